@@ -1,0 +1,87 @@
+"""What the cascade is told, and what it finds."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+VERDICTS = ("misclassified", "attacked", "certified", "undecided")
+MISCLASSIFIED, ATTACKED, CERTIFIED, UNDECIDED = range(4)
+
+
+class Counts(NamedTuple):
+    misclassified: int
+    attacked: int
+    certified: int
+    undecided: int
+
+
+@dataclass(frozen=True, eq=False)
+class Clean:
+    """The model on the unperturbed data, in float64. One entry a sample."""
+
+    prediction: Tensor  # class numbers, by the real-valued function
+    agreed: Tensor  # False where the original file predicts another class
+    margin: Tensor
+    spread: Tensor  # max v − min v of arg-max scores; otherwise the largest |score|
+    length: Tensor  # ‖x‖₂
+    radius: Tensor  # the Lipschitz certificate: no error within this ℓ2 distance
+    low: float  # the smallest feature value
+    high: float  # the largest
+
+
+@dataclass
+class Control:
+    """How the caller steers a run. A signal handler may set `interrupted` at any time."""
+
+    effort: str = "standard"
+    seed: int = 0
+    device: str = "cpu"
+    cluster: str | None = None
+    deadline: float | None = None  # on time.monotonic()
+    interrupted: bool = False
+    settled: Callable[[Counts], bool] | None = None  # True ends the run early
+    progress: Callable[[str, float, Counts], None] | None = None  # stage, its finished share, counts so far
+
+    @property
+    def expired(self) -> bool:
+        return self.interrupted or (self.deadline is not None and time.monotonic() >= self.deadline)
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """Every sample's verdict at one ε."""
+
+    verdict: NDArray[np.int8]  # indices into VERDICTS
+    method: NDArray[np.int8]  # indices into `methods`
+    methods: tuple[str, ...]  # "" for an undecided sample
+    radius: NDArray[np.float64]  # proven lower bound on the distance to an error, in the units of ε
+    attacked: NDArray[np.int64]  # positions in the dataset of the kept examples, ascending
+    examples: NDArray[Any]  # one flat confirmed example for each of those
+    example_predictions: NDArray[np.int64]  # the class number of each
+    stopped: str | None = None  # "timeout", "interrupted" or "settled" if work was cut short
+    skipped: tuple[str, ...] = ()  # sentences
+    seconds: dict[str, float] = field(default_factory=dict)  # by stage
+
+    @property
+    def counts(self) -> Counts:
+        return Counts(*np.bincount(self.verdict, minlength=4).tolist())
+
+
+@dataclass(frozen=True, eq=False)
+class Radii:
+    """A bracket on each sample's distance to an error, in the units of ε."""
+
+    points: tuple[float, ...]  # the values of ε that were examined, ascending
+    lower: NDArray[np.float64]  # certified at ε if lower > ε; 0 if misclassified
+    upper: NDArray[np.float64]  # has a witness at ε if upper ≤ ε; 0 if misclassified; inf if none is known
+    misclassified: NDArray[np.bool_]
+    stopped: str | None = None
+    skipped: tuple[str, ...] = ()
+    seconds: dict[str, float] = field(default_factory=dict)

@@ -1,0 +1,51 @@
+"""Labelled samples, kept as they were stored and converted one batch at a time."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+BATCH_NUMBERS = 2**20
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    stored: NDArray[Any]  # (n, *shape), in the file's own dtype and layout
+    y: Tensor  # (n,) class numbers, int64
+    rows: NDArray[np.int64]  # (n,) each sample's row in the file, from 0
+    scale: float = 1.0
+    order: NDArray[np.int64] | None = None  # model feature i is flat stored feature order[i]
+    held_out: bool = True
+    path: str | None = None
+    sha256: str | None = None
+    feature_names: tuple[str, ...] | None = None  # in the model's order
+    notes: tuple[str, ...] = ()  # sentences on how the file was read, and why it is not held out
+
+    def __len__(self) -> int:
+        return len(self.stored)
+
+    @property
+    def dim(self) -> int:
+        return math.prod(self.stored.shape[1:])
+
+    def take(self, index: slice | Tensor) -> Tensor:
+        """Samples as flat float64 vectors, in the model's feature order and the units of ε."""
+        x = self.stored[index if isinstance(index, slice) else index.numpy()].reshape(-1, self.dim)
+        x = (x if self.order is None else x[:, self.order]).astype(np.float64, order="C")
+        return torch.from_numpy(x if self.scale == 1 else np.divide(x, self.scale, out=x))
+
+    def batches(self, width: int = 0) -> Iterator[slice]:
+        """Slices small enough that `width` numbers a sample (at least its features) stay in the cache."""
+        size = max(1, BATCH_NUMBERS // max(width, self.dim))
+        return (slice(start, min(start + size, len(self))) for start in range(0, len(self), size))
+
+    def restore(self, x: NDArray[Any]) -> NDArray[Any]:
+        """Flat vectors in the model's order, back in the data's shape. They keep the units of ε."""
+        return (x if self.order is None else x[:, self.order.argsort()]).reshape(-1, *self.stored.shape[1:])

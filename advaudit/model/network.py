@@ -1,0 +1,137 @@
+"""A feed-forward network in normal form: each layer is one affine map, then at most one nonlinearity."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from advaudit.model.activations import Activation
+from advaudit.model.linear import Linear
+
+# Takes one cotangent of the scores for each input, and returns the gradients at the inputs.
+Pullback = Callable[[Tensor], Tensor]
+
+
+@dataclass(frozen=True, eq=False)
+class MaxPool:
+    """y[i] = max z[windows[i]]. A window cut short by padding repeats one of its entries."""
+
+    windows: Tensor  # (outputs, window size) of indices
+    name = "max_pool"
+
+    @cached_property
+    def lipschitz(self) -> float:
+        """√(the most windows that share one input)."""
+        ordered = self.windows.sort(1).values
+        distinct = torch.cat([ordered[:, 0], ordered[:, 1:][ordered[:, 1:] != ordered[:, :-1]]])
+        return math.sqrt(int(distinct.bincount().max()))
+
+    def forward(self, z: Tensor) -> Tensor:
+        return reduce(torch.maximum, (z.index_select(-1, column) for column in self.windows.T))
+
+    def pullback(self, z: Tensor, rows: Tensor) -> Tensor:
+        winner = z[..., self.windows].max(-1).indices
+        chosen = self.windows[torch.arange(len(self.windows), device=z.device), winner]
+        return torch.zeros_like(z).scatter_add_(-1, chosen, rows)
+
+
+class Term(NamedTuple):
+    source: int  # 0 is the network's input, and i + 1 the output of layer i
+    op: Linear
+
+
+@dataclass(frozen=True, eq=False)
+class Layer:
+    """nonlinearity(Σ op(source) + bias). More than one term makes a residual sum."""
+
+    name: str
+    terms: tuple[Term, ...]
+    bias: Tensor  # one entry for each pre-activation
+    nonlinearity: Activation | MaxPool | None = None
+
+    @property
+    def out_size(self) -> int:
+        return len(self.nonlinearity.windows if isinstance(self.nonlinearity, MaxPool) else self.bias)
+
+    def linear(self, values: list[Tensor]) -> Tensor:
+        """The pre-activation without its bias."""
+        return reduce(torch.add, (op.forward(values[source]) for source, op in self.terms))
+
+    def activate(self, z: Tensor) -> Tensor:
+        return z if self.nonlinearity is None else self.nonlinearity.forward(z)
+
+
+@dataclass(frozen=True, eq=False)
+class Network:
+    """Layers in order of evaluation, in float64 as read. The last has no nonlinearity and gives the scores.
+
+    Two nonlinearities in a row, or one at either end, show as a layer whose map is the identity.
+    """
+
+    in_size: int
+    layers: tuple[Layer, ...]
+
+    @property
+    def out_size(self) -> int:
+        return self.layers[-1].out_size
+
+    @cached_property
+    def cost(self) -> int:
+        """Multiplications in one forward pass."""
+        return sum(op.cost for layer in self.layers for _, op in layer.terms)
+
+    @cached_property
+    def width(self) -> int:
+        """Numbers that one forward pass holds, for sizing batches."""
+        return self.in_size + sum(len(layer.bias) for layer in self.layers)
+
+    @property
+    def is_affine(self) -> bool:
+        return all(layer.nonlinearity is None for layer in self.layers)
+
+    def trace(self, x: Tensor) -> list[Tensor]:
+        """Every layer's pre-activation."""
+        values, trace = [x], []
+        for layer in self.layers:
+            trace.append(layer.linear(values) + layer.bias)
+            values.append(layer.activate(trace[-1]))
+        return trace
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.trace(x)[-1]
+
+    def linearise(self, x: Tensor) -> tuple[Tensor, Pullback]:
+        """The scores, and their vector-Jacobian product."""
+        trace = self.trace(x)
+
+        def pullback(rows: Tensor) -> Tensor:
+            pending = {len(self.layers): rows}
+            for index, layer in reversed(list(enumerate(self.layers))):
+                rows = pending.pop(index + 1)
+                if layer.nonlinearity is not None:
+                    rows = layer.nonlinearity.pullback(trace[index], rows)
+                for source, op in layer.terms:
+                    part = op.backward(rows)
+                    pending[source] = pending[source] + part if source in pending else part
+            return pending[0]
+
+        return trace[-1], pullback
+
+    def to(self, dtype: torch.dtype, device: torch.device | str = "cpu") -> Network:
+        def move(tensor: Tensor) -> Tensor:
+            return tensor.to(device, dtype)
+
+        def moved(layer: Layer) -> Layer:
+            after = layer.nonlinearity
+            if isinstance(after, MaxPool):
+                after = MaxPool(after.windows.to(device))
+            terms = tuple(Term(source, op.map(move)) for source, op in layer.terms)
+            return Layer(layer.name, terms, move(layer.bias), after)
+
+        return replace(self, layers=tuple(map(moved, self.layers)))

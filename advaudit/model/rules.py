@@ -1,0 +1,117 @@
+"""Decision rules: how scores become a class, and the margin rows that prove it."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+Label = int | float | str | bool
+
+
+@dataclass(frozen=True)
+class Rule(ABC):
+    """Classes are numbered by their place in `classes`. Each has one margin row for each rival."""
+
+    classes: tuple[Label, ...]
+
+    @abstractmethod
+    def predict(self, scores: Tensor) -> Tensor:
+        """Class numbers, with the source library's rule for ties."""
+
+    @abstractmethod
+    def margins(self, scores: Tensor, y: Tensor) -> Tensor:
+        """(samples, rivals): all positive only if the prediction is y. Linear in the scores."""
+
+    @abstractmethod
+    def row(self, y: Tensor, which: Tensor) -> Tensor:
+        """Margin row number `which` of class y, as float64 coefficients on the scores. Broadcasts."""
+
+    def margin(self, scores: Tensor, y: Tensor) -> Tensor:
+        return self.margins(scores, y).amin(-1)
+
+    def rows(self, y: Tensor) -> Tensor:
+        """(samples, rivals, scores)."""
+        return self.row(y[:, None], self._numbers(y))
+
+    def rival(self, y: Tensor, which: Tensor) -> Tensor:
+        """The class that margin row `which` of class y is against."""
+        return which + (which >= y)
+
+    def _numbers(self, y: Tensor) -> Tensor:
+        return torch.arange(len(self.classes) - 1, device=y.device)
+
+
+def _unit(index: Tensor, size: int) -> Tensor:
+    return (index[..., None] == torch.arange(size, device=index.device)).double()
+
+
+@dataclass(frozen=True)
+class ArgMax(Rule):
+    """One score a class. The first of the largest wins."""
+
+    def predict(self, scores: Tensor) -> Tensor:
+        return scores.argmax(-1)
+
+    def margins(self, scores: Tensor, y: Tensor) -> Tensor:
+        return scores.gather(1, y[:, None]) - scores.gather(1, self.rival(y[:, None], self._numbers(y)))
+
+    def row(self, y: Tensor, which: Tensor) -> Tensor:
+        return _unit(y, len(self.classes)) - _unit(self.rival(y, which), len(self.classes))
+
+
+@dataclass(frozen=True)
+class OneScore(Rule):
+    """Two classes and one score: positive is the second class, and exactly zero is class `at_zero`."""
+
+    at_zero: int = 0
+
+    def predict(self, scores: Tensor) -> Tensor:
+        return (scores[:, 0] >= 0 if self.at_zero else scores[:, 0] > 0).long()
+
+    def margins(self, scores: Tensor, y: Tensor) -> Tensor:
+        return scores * (2 * y[:, None] - 1)
+
+    def row(self, y: Tensor, which: Tensor) -> Tensor:
+        return (2 * y - 1 + 0 * which)[..., None].double()
+
+
+@dataclass(frozen=True)
+class Votes(Rule):
+    """One-vs-one, as libsvm does it: one score for each pair i < j, in the order (0, 1), (0, 2), …
+
+    A positive score is a vote for i, any other for j. The first class with the most votes wins.
+    """
+
+    @cached_property
+    def _pairs(self) -> Tensor:
+        return torch.triu_indices(len(self.classes), len(self.classes), 1)
+
+    def tally(self, for_first: Tensor, for_second: Tensor) -> Tensor:
+        """Votes of each class, given for each duel whether it counts for i and whether for j."""
+        first, second = self._pairs.to(for_first.device)
+        votes = torch.zeros(len(for_first), len(self.classes), dtype=torch.long, device=for_first.device)
+        return votes.index_add_(1, first, for_first.long()).index_add_(1, second, for_second.long())
+
+    def predict(self, scores: Tensor) -> Tensor:
+        return self.tally(scores > 0, scores <= 0).argmax(-1)
+
+    def wins(self, lower: Tensor, upper: Tensor, y: Tensor) -> Tensor:
+        """Whether y is elected for all scores between the bounds."""
+        first, second = lower > 0, upper < 0
+        sure, possible = self.tally(first, second), self.tally(~second, ~first)
+        return possible.scatter_(1, y[:, None], sure.gather(1, y[:, None])).argmax(-1) == y
+
+    def margins(self, scores: Tensor, y: Tensor) -> Tensor:
+        duel, sign = self._duel(y[:, None], self._numbers(y))
+        return scores.gather(1, duel) * sign
+
+    def row(self, y: Tensor, which: Tensor) -> Tensor:
+        duel, sign = self._duel(y, which)
+        return _unit(duel, self._pairs.shape[1]) * sign[..., None]
+
+    def _duel(self, y: Tensor, which: Tensor) -> tuple[Tensor, Tensor]:
+        rival = self.rival(y, which)
+        i, j = torch.minimum(y, rival), torch.maximum(y, rival)
+        return i * (2 * len(self.classes) - i - 1) // 2 + j - i - 1, (rival - y).sign()
