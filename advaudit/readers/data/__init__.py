@@ -1,0 +1,1 @@
+"""Labelled data from files and from memory, fitted to a model."""
