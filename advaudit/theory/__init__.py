@@ -1,0 +1,1 @@
+"""Norms, Lipschitz bounds, Theorem 1 and confidence limits."""
