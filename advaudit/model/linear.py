@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import torch
 from torch import Tensor
 from torch.nn import functional
+
+from advaudit.model.matmul import Multiplier, in_few_sizes
 
 Entrywise = Callable[[Tensor], Tensor]
 
@@ -66,11 +69,15 @@ class Dense(Linear):
     def cost(self) -> int:
         return self.weight.numel()
 
+    @cached_property
+    def _multipliers(self) -> tuple[Multiplier, Multiplier]:
+        return Multiplier(self.weight), Multiplier(self.weight.T)
+
     def forward(self, x: Tensor) -> Tensor:
-        return x @ self.weight.T
+        return self._multipliers[0](x)
 
     def backward(self, rows: Tensor) -> Tensor:
-        return rows @ self.weight
+        return self._multipliers[1](rows)
 
     def map(self, change: Entrywise) -> Dense:
         return Dense(change(self.weight))
@@ -178,22 +185,59 @@ class Conv(Linear):
         return self.out_size * self.weight[0].numel()
 
     def forward(self, x: Tensor) -> Tensor:
-        top, left, bottom, right = self.padding
-        images = functional.pad(x.reshape(-1, *self.in_shape), (left, right, top, bottom))
-        out = functional.conv2d(images, self.weight, None, self.stride, 0, self.dilation, self.groups)
+        images = x.reshape(-1, *self.in_shape)
+        out = _correlate(images, self.weight, self.padding, self.stride, self.dilation, self.groups)
         return out.reshape(*x.shape[:-1], self.out_size)
 
+    @cached_property
+    def _phases(self) -> Tensor:
+        """The transposed map as a stride-1 kernel, with one output channel for each phase of the stride."""
+        (outputs, inputs), (down, across) = self.weight.shape[:2], self.stride
+        height, width = -(-self.span[0] // down), -(-self.span[1] // across)
+        kernel = self.weight.new_zeros(outputs, inputs, height * down, width * across)
+        kernel[..., : self.span[0] : self.dilation[0], : self.span[1] : self.dilation[1]] = self.weight
+        kernel = kernel.view(self.groups, -1, inputs, height, down, width, across).flip(3, 5)
+        return kernel.permute(0, 2, 4, 6, 1, 3, 5).reshape(-1, outputs // self.groups, height, width)
+
     def backward(self, rows: Tensor) -> Tensor:
+        # Several times as fast as conv_transpose2d when the stride exceeds 1.
+        (channels, *sizes), kernel = self.in_shape, self._phases
+        first = [self.padding[i] // self.stride[i] for i in (0, 1)]
+        last = [(self.padding[i] + sizes[i] - 1) // self.stride[i] for i in (0, 1)]
+        before = [kernel.shape[2 + i] - 1 - first[i] for i in (0, 1)]
+        after = [last[i] + 1 - self.out_shape[1 + i] for i in (0, 1)]
         images = rows.reshape(-1, *self.out_shape)
-        out = functional.conv_transpose2d(
-            images, self.weight, None, self.stride, 0, 0, self.groups, self.dilation
-        )
-        (top, left), (_, height, width) = self.padding[:2], self.in_shape
-        out = functional.pad(out, (-left, width + left - out.shape[3], -top, height + top - out.shape[2]))
-        return out.reshape(*rows.shape[:-1], self.in_size)
+        phases = _correlate(images, kernel, (*before, *after), (1, 1), (1, 1), self.groups)
+        if self.stride == (1, 1):
+            return phases.reshape(*rows.shape[:-1], self.in_size)
+        phases = phases.unflatten(1, (channels, *self.stride))
+        out = rows.new_empty(len(images), *self.in_shape)
+        for down, across in itertools.product(*map(range, self.stride)):
+            top, row = divmod(self.padding[0] + down, self.stride[0])
+            left, column = divmod(self.padding[1] + across, self.stride[1])
+            part = out[:, :, down :: self.stride[0], across :: self.stride[1]]
+            source = phases[:, :, row, column, top - first[0] :, left - first[1] :]
+            part.copy_(source[:, :, : part.shape[2], : part.shape[3]])
+        return out.view(*rows.shape[:-1], self.in_size)
 
     def map(self, change: Entrywise) -> Conv:
         return replace(self, weight=change(self.weight))
+
+
+def _correlate(
+    images: Tensor,
+    kernel: Tensor,
+    padding: Sequence[int],
+    stride: tuple[int, int],
+    dilation: tuple[int, int],
+    groups: int,
+) -> Tensor:
+    """conv2d with padding that may be uneven, or negative to crop."""
+    top, left, bottom, right = padding
+    if (top, left) != (bottom, right) or min(padding) < 0:
+        images, top, left = functional.pad(images, (left, right, top, bottom)), 0, 0
+    out = functional.conv2d(in_few_sizes(images), kernel, None, stride, (top, left), dilation, groups)
+    return out[: len(images)]
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,0 +1,47 @@
+"""Products with one fixed matrix."""
+
+from functools import cached_property
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+_FEWEST_ROWS = 32
+_SMALLEST_MATRIX = 2**13
+
+
+class Multiplier:
+    """x ↦ x · matrixᵀ.
+
+    Large float32 products go through oneDNN, which is up to three times as fast as torch's default
+    BLAS on AMD processors. oneDNN compiles a kernel for each new shape, so rows come in few sizes.
+    """
+
+    def __init__(self, matrix: Tensor) -> None:
+        self._matrix = matrix
+        self._suits_onednn = (
+            matrix.dtype == torch.float32
+            and matrix.is_cpu
+            and matrix.numel() >= _SMALLEST_MATRIX
+            and not matrix.requires_grad
+            and torch.backends.mkldnn.is_available()
+        )
+
+    @cached_property
+    def _packed(self) -> Tensor:
+        return self._matrix.contiguous().to_mkldnn()
+
+    def __call__(self, x: Tensor) -> Tensor:
+        count = x.numel() // x.shape[-1]
+        if not self._suits_onednn or count < _FEWEST_ROWS or x.requires_grad:
+            return x @ self._matrix.T
+        rows = in_few_sizes(x.reshape(count, -1))
+        product = functional.linear(rows.to_mkldnn(), self._packed).to_dense()
+        return product[:count].view(*x.shape[:-1], -1)
+
+
+def in_few_sizes(rows: Tensor) -> Tensor:
+    """Pad the first axis with zeros to one of four sizes an octave."""
+    step = 1 << max(0, len(rows).bit_length() - 3)
+    extra = -len(rows) % step
+    return torch.cat([rows, rows.new_zeros(extra, *rows.shape[1:])]) if extra else rows
