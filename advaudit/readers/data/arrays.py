@@ -1,0 +1,143 @@
+"""NumPy's .npy and .npz files."""
+
+from __future__ import annotations
+
+import math
+import re
+import zipfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from numpy.lib import format as npy
+from numpy.typing import NDArray
+
+from advaudit.errors import InputError
+from advaudit.readers.data.objects import read_objects
+from advaudit.readers.data.options import DataOptions
+from advaudit.readers.data.samples import MAX_DATA_BYTES, Samples, check_size, listing
+from advaudit.readers.files import in_units, open_archive
+
+FEATURE_KEYS = {"x", "xs", "images", "image", "imgs", "data", "features", "inputs", "input", "samples"}
+LABEL_KEYS = {"y", "ys", "labels", "label", "target", "targets"}
+SPARSE_KEYS = {"format", "shape", "data", "indices", "indptr"}
+_SPLIT = re.compile(r"(test|val|train)(?:ing|idation|id)?")
+
+
+def read_npy(path: Path) -> NDArray[Any]:
+    with path.open("rb") as stream:
+        return _read_array(stream, path.stat().st_size, str(path))
+
+
+def read_npz(path: Path, options: DataOptions, for_training: bool) -> Samples:
+    """The features, and their labels unless --labels gives them. Only those two arrays are unpacked."""
+    with open_archive(path, MAX_DATA_BYTES) as archive:
+        keys = _keys(archive, path)
+        if SPARSE_KEYS.issubset(keys):
+            return Samples(str(path), _sparse(lambda key: _member(archive, path, key), path))
+        x_key, y_key = _choose(keys, path, options, for_training)
+        used = [key for key in (x_key, y_key) if key is not None]
+        return Samples(
+            str(path),
+            _member(archive, path, x_key),
+            None if y_key is None else _member(archive, path, y_key),
+            training=any(_parse(key)[1] == "train" for key in used),
+            notes=(f"Read {listing(used)} of the arrays {listing(keys)}.",) if len(keys) > len(used) else (),
+        )
+
+
+def read_npz_array(path: Path, key: str | None) -> NDArray[Any]:
+    """The array under `key`, or the only one, or the only labels."""
+    with open_archive(path, MAX_DATA_BYTES) as archive:
+        keys = _keys(archive, path)
+        found = [key] if key else [k for k in keys if len(keys) == 1 or _parse(k)[0] in LABEL_KEYS]
+        if len(found) != 1 or found[0] not in keys:
+            raise InputError(f"{path}: holds the arrays {listing(keys)}. Save the one to use as a .npy file.")
+        return _member(archive, path, found[0])
+
+
+def _keys(archive: zipfile.ZipFile, path: Path) -> list[str]:
+    keys = [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
+    if not keys:
+        raise InputError(
+            f"{path}: this archive holds no NumPy arrays. Save the data with numpy.savez(file, x=x, y=y), "
+            "or a spreadsheet as CSV. The model comes first on the command line, and the data second."
+        )
+    return keys
+
+
+def _parse(key: str) -> tuple[str, str]:
+    """What a key holds and its split: 'X_test' and 'testX' give ('x', 'test')."""
+    split = _SPLIT.search(key.lower().replace("eval", "val"))
+    if split is None:
+        return key.lower(), ""
+    return re.sub(r"[\W_]|set", "", split.string[: split.start()] + split.string[split.end() :]), split[1]
+
+
+def _choose(keys: list[str], path: Path, options: DataOptions, for_training: bool) -> tuple[str, str | None]:
+    x_key, y_key = options.x_key, options.y_key
+    for flag, key in (("--x-key", x_key), ("--y-key", y_key)):
+        if key is not None and key not in keys:
+            raise InputError(f"{path}: has no array {key!r}. Give {flag} one of {listing(keys)}.")
+
+    def find(words: set[str], splits: tuple[str, ...], other: str | None, flag: str, what: str) -> str:
+        rest = [key for key in keys if key != other]
+        for split in splits:
+            if found := [key for key in rest if _parse(key)[0] in words and _parse(key)[1] == split]:
+                break
+        else:
+            found = [key for key in rest if _parse(key)[1] in splits] if len(rest) == 1 else []
+        if len(found) == 1:
+            return found[0]
+        if not rest:
+            raise InputError(f"{path}: holds only {other!r}. Save x and y together, or give --labels FILE.")
+        raise InputError(
+            f"{path}: cannot tell which of {listing(rest)} holds the {what}. Name it with {flag}."
+        )
+
+    if x_key is None and y_key is None and sorted(keys) == ["arr_0", "arr_1"]:
+        x_key = "arr_0"
+    if x_key is None:
+        splits = ("train", "", "val", "test") if for_training else ("test", "val", "", "train")
+        x_key = find(FEATURE_KEYS, (_parse(y_key)[1],) if y_key else splits, y_key, "--x-key", "features")
+    if options.labels is not None:
+        return x_key, None
+    return x_key, y_key or find(LABEL_KEYS, (_parse(x_key)[1],), x_key, "--y-key", "labels")
+
+
+def _member(archive: zipfile.ZipFile, path: Path, key: str) -> NDArray[Any]:
+    member = archive.getinfo(f"{key}.npy")
+    with archive.open(member) as stream:
+        return _read_array(stream, member.file_size, f"{path} (array {key!r})")
+
+
+def _read_array(stream: IO[bytes], size: int, name: str) -> NDArray[Any]:
+    """Hold the header against the bytes that are there before anything is allocated."""
+    old = npy.read_magic(stream) == (1, 0)
+    shape, _, dtype = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(stream)
+    declared = math.prod(shape) * max(dtype.itemsize, 1)
+    check_size(name, declared)
+    if dtype.hasobject:
+        return read_objects(stream, name)
+    if declared > size - stream.tell():
+        raise InputError(
+            f"{name}: is truncated: its shape {shape} needs {in_units(declared)}, and it holds "
+            f"{in_units(size - stream.tell())}. Save or download it again."
+        )
+    stream.seek(0)
+    return npy.read_array(stream, allow_pickle=False)
+
+
+def _sparse(read: Callable[[str], NDArray[Any]], path: Path) -> NDArray[Any]:
+    """The matrix that scipy.sparse.save_npz wrote."""
+    from scipy import sparse
+
+    kind = {"csr": sparse.csr_matrix, "csc": sparse.csc_matrix}.get(read("format").astype(str).item())
+    if kind is None:
+        raise InputError(f"{path}: this sparse format is not read. Save matrix.tocsr() instead.")
+    shape, values = tuple(read("shape").tolist()), read("data")
+    check_size(str(path), math.prod(shape) * values.itemsize)
+    matrix = kind((values, read("indices"), read("indptr")), shape=shape)
+    matrix.check_format(full_check=True)
+    return np.asarray(matrix.toarray())

@@ -1,0 +1,121 @@
+"""Which stored value feeds which model input: columns by name, and images by their axes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from advaudit.errors import InputError
+from advaudit.readers.data.samples import fold, listing
+
+Shape = tuple[int, ...]
+MAX_COLOURS = 4  # RGBA
+_TRANSPOSE = {"hwc": (2, 0, 1), "chw": (1, 2, 0)}  # from this layout to the other
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    shape: Shape  # of the model's input, without axes of length 1; an image's, if only the data says so
+    layout: str | None = None  # of `shape`, where it is a colour image and the layout is known
+    order: NDArray[np.int64] | None = None  # as in Dataset
+    notes: tuple[str, ...] = ()
+
+
+def find_columns(wanted: Sequence[str], columns: Sequence[str], name: str) -> list[int]:
+    """The position of each wanted name. An exact match beats one in another letter case."""
+    exact: dict[str, list[int]] = {}
+    loose: dict[str, list[int]] = {}
+    for at, column in enumerate(columns):
+        exact.setdefault(column, []).append(at)
+        loose.setdefault(fold(column), []).append(at)
+    found = [exact.get(feature) or loose.get(fold(feature), []) for feature in wanted]
+    if missing := [feature for feature, places in zip(wanted, found, strict=True) if not places]:
+        raise InputError(
+            f"{name}: lacks the features {listing(missing)}. It has {listing(columns)}. Add or rename them."
+        )
+    taken: set[int] = set()
+    for feature, places in zip(wanted, found, strict=True):
+        if len(places) > 1 or places[0] in taken:
+            raise InputError(f"{name}: the name {feature!r} fits more than one column. Rename the others.")
+        taken.add(places[0])
+    return [places[0] for places in found]
+
+
+def fit_columns(wanted: Sequence[str], columns: Sequence[str], name: str) -> Fit:
+    order = find_columns(wanted, columns, name)
+    if order == sorted(order):
+        return Fit((len(order),))
+    note = "The columns were put in the model's order by name."
+    return Fit((len(order),), order=np.array(order, np.int64), notes=(note,))
+
+
+def fit_shape(stored: Shape, expected: Shape, layout: str | None, name: str) -> Fit:
+    """Fit samples to the model's input. `layout` is the data's, or else that of whichever side is flat."""
+    data, model = _squeeze(stored), _squeeze(expected)
+    problem = f"{name}: the samples have shape {stored}, and the model takes {expected}"
+    if math.prod(data) != math.prod(model):
+        raise InputError(f"{problem}. Check that the data belongs to this model, with one sample a row.")
+    if len(data) == len(model) == 3:
+        return _fit_images(data, model, layout, problem)
+    if data == model or sorted((len(data), len(model))) == [1, 2]:
+        return Fit(max(data, model, key=len), layout)
+    if sorted((len(data), len(model))) != [1, 3]:
+        raise InputError(f"{problem}. Reshape or transpose the data to the model's shape.")
+    image, flat = (data, "the model's inputs") if len(data) == 3 else (model, "the rows")
+    own = image_layout(image)
+    if layout is None:
+        raise InputError(
+            f"{problem}. A flat colour image can be in two orders. Give --layout chw if {flat} hold one "
+            "whole channel after another, or --layout hwc if they hold one pixel after another."
+        )
+    if own is None:
+        raise InputError(
+            f"{problem}, and the channel axis is unclear. Reshape the data to the model's shape."
+        )
+    if own == layout:
+        return Fit(image, layout)
+    return _transposed(data, own) if len(data) == 3 else _transposed(_turned(model, own), layout)
+
+
+def image_layout(shape: Shape) -> str | None:
+    """Where the channels of an image with three axes are, if its shape tells."""
+    first, middle, last = shape
+    if (first <= MAX_COLOURS) != (last <= MAX_COLOURS):
+        return "chw" if first <= MAX_COLOURS else "hwc"
+    if first != last and middle in (first, last):
+        return "chw" if middle == last else "hwc"
+    return None
+
+
+def _fit_images(data: Shape, model: Shape, layout: str | None, problem: str) -> Fit:
+    own = image_layout(data)
+    if layout and own and layout != own and min(data[0], data[2]) <= MAX_COLOURS < max(data[0], data[2]):
+        raise InputError(
+            f"{problem}. --layout {layout} describes the data, which looks like {own}. Leave the option out."
+        )
+    if data == model:
+        return Fit(model, layout or own)
+    if (layout := layout or own) is None:
+        layout = next((option for option in _TRANSPOSE if _turned(data, option) == model), None)
+    if layout is None or _turned(data, layout) != model:
+        raise InputError(f"{problem}. Transpose the data to the model's shape.")
+    return _transposed(data, layout)
+
+
+def _transposed(data: Shape, layout: str) -> Fit:
+    other = "chw" if layout == "hwc" else "hwc"
+    order = np.arange(math.prod(data), dtype=np.int64).reshape(data).transpose(_TRANSPOSE[layout])
+    note = f"The images were transposed from {layout.upper()} to the model's {other.upper()}."
+    return Fit(order.shape, other, order.reshape(-1), (note,))
+
+
+def _turned(shape: Shape, layout: str) -> Shape:
+    return tuple(shape[axis] for axis in _TRANSPOSE[layout])
+
+
+def _squeeze(shape: Shape) -> Shape:
+    return tuple(length for length in shape if length != 1) or (1,)

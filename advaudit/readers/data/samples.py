@@ -1,0 +1,58 @@
+"""Features and labels as a file holds them, and what all the data readers share."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from numpy.typing import NDArray
+
+from advaudit.errors import InputError
+from advaudit.readers.files import in_units
+
+MAX_DATA_BYTES = 32 * 2**30  # of a data file, and of the numbers that it holds
+CHUNK_NUMBERS = 2**20
+
+
+@dataclass(frozen=True, eq=False)
+class Samples:
+    name: str  # what messages call the source
+    x: NDArray[Any]
+    y: NDArray[Any] | None = None
+    columns: tuple[str, ...] | None = None  # the features' names, in the order of `x`
+    training: bool = False  # stored under a key such as x_train
+    notes: tuple[str, ...] = ()
+
+    @property
+    def sample_shape(self) -> tuple[int, ...]:
+        return self.x.shape[1:] or (1,)
+
+
+def chunks(x: NDArray[Any]) -> Iterator[tuple[int, NDArray[Any]]]:
+    """The first row of each run of samples, and the run as a matrix in the stored dtype."""
+    dim = math.prod(x.shape[1:])
+    step = max(1, CHUNK_NUMBERS // dim)
+    return ((start, x[start : start + step].reshape(-1, dim)) for start in range(0, len(x), step))
+
+
+def check_size(name: str, size: int) -> None:
+    """Refuse `size` bytes of numbers before they are allocated."""
+    if size > MAX_DATA_BYTES:
+        raise InputError(
+            f"{name}: declares {in_units(size)} of numbers, above the limit of {in_units(MAX_DATA_BYTES)}. "
+            "Save a random subsample of the rows."
+        )
+
+
+def fold(name: str) -> str:
+    """A name without the differences that people do not mean: letter case, spaces and underscores."""
+    return re.sub(r"[\s_]+", " ", name).strip().casefold()
+
+
+def listing(items: Iterable[object], most: int = 12) -> str:
+    """Values for a message, with long lists and long texts cut short."""
+    shown = [repr(item[:40]) if isinstance(item, str) else str(item) for item in items]
+    return ", ".join(shown[:most]) + (f" and {len(shown) - most:,} more" if len(shown) > most else "")
