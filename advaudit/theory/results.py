@@ -1,4 +1,4 @@
-"""What the theory finds. Every float here is finite: a value beyond float64's range is None."""
+"""What the theory finds. Every float to report is finite: a value beyond float64's range is None."""
 
 from __future__ import annotations
 
@@ -30,6 +30,7 @@ class Lipschitz:
     upper: float | None  # L_m, the largest of `rows`. None on overflow
     method: str  # what gave `upper`: "exact" (an affine model), "product", "lipsdp" or "kernel"
     rows: Tensor = field(repr=False, compare=False)  # (classes, rivals) float64; inf on overflow
+    log_upper: float = field(default=0.0, repr=False, compare=False)  # ln L_m, −inf for 0: not for the report
 
 
 @dataclass(frozen=True)
