@@ -1,0 +1,143 @@
+"""The audit, from a model and its data to a Report."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from advaudit.cascade.decide import decide
+from advaudit.cascade.outcome import UNDECIDED, VERDICTS, Control, Counts, Outcome
+from advaudit.options import Options
+from advaudit.report import gates
+from advaudit.report.formatting import number
+from advaudit.report.judging import judge
+from advaudit.report.report import (
+    ClassCounts,
+    Evidence,
+    Example,
+    MethodCount,
+    Report,
+    ShiftRisk,
+    Verdicts,
+    Witnesses,
+    document,
+)
+from advaudit.subject import Subject, describe_lipschitz, prepare
+from advaudit.theory.confidence import interval, shift_risk
+from advaudit.theory.results import Theorem1
+from advaudit.theory.theorem import theorem1
+
+EXAMPLES_SHOWN = 6
+
+
+def run_audit(model: Any, data: Any, options: Options, control: Control) -> Report:
+    conditions = gates.conditions(options)
+    subject = prepare(model, data, options, control)
+    inputs = subject.model, subject.data, subject.threat, subject.clean
+    with subject.stopwatch.stage("theorem1"):
+        theorem = theorem1(
+            *inputs,
+            subject.lipschitz,
+            delta=options.delta,
+            gamma=options.gamma,
+            radius=options.radius,
+            seed=control.seed,
+        )
+    known = {
+        "model": subject.model_info(),
+        "data": subject.data_info(),
+        "threat": subject.threat_info(),
+        "delta": options.delta,
+        "lipschitz": describe_lipschitz(subject.lipschitz, theorem.lipschitz_lower),
+        "theorem1": theorem,
+    }
+
+    def from_counts(counts: Counts) -> dict[str, Any]:
+        risk = interval(counts, options.delta) if subject.data.held_out else None
+        return {"samples": counts, "adversarial_risk": risk}
+
+    if options.stop_early:
+        fixed = document(**known)
+        control.settled = lambda counts: gates.settled(
+            conditions, [fixed | document(**from_counts(end)) for end in gates.extremes(counts)]
+        )
+    with subject.stopwatch.stage("decide"):
+        outcome = decide(*inputs, control, None if options.keep_examples else EXAMPLES_SHOWN)
+
+    report = Report(
+        **known,  # type: ignore[arg-type]
+        **from_counts(outcome.counts),
+        disagreements=subject.disagreements,
+        methods=_by_method(outcome),
+        per_class=_by_class(subject, outcome),
+        shift_risk=_shift_risk(subject, outcome),
+        gate=None,
+        warnings=subject.warnings(),
+        assumptions=subject.assumptions(f"ε = {number(options.eps)}") + _theorem_assumptions(theorem),
+        evidence=_evidence(subject, outcome),
+        run=subject.run_info(outcome),
+    )
+    return replace(report, gate=judge(conditions, report))
+
+
+def _by_method(outcome: Outcome) -> tuple[MethodCount, ...]:
+    return tuple(
+        MethodCount(outcome.methods[method], VERDICTS[verdict], decided)
+        for verdict in range(UNDECIDED)
+        for method, decided in enumerate(np.bincount(outcome.method[outcome.verdict == verdict]).tolist())
+        if decided
+    )
+
+
+def _by_class(subject: Subject, outcome: Outcome) -> tuple[ClassCounts, ...]:
+    labels, kinds = subject.model.rule.classes, len(VERDICTS)
+    table = np.bincount(subject.data.y.numpy() * kinds + outcome.verdict, minlength=len(labels) * kinds)
+    rows = table.reshape(-1, kinds).tolist()
+    return tuple(ClassCounts(label, sum(row), *row) for label, row in zip(labels, rows, strict=True))
+
+
+def _shift_risk(subject: Subject, outcome: Outcome) -> ShiftRisk | None:
+    if not subject.data.held_out:
+        return None
+    return ShiftRisk(shift_risk(outcome.radius, subject.threat.eps, subject.options.delta))
+
+
+def _theorem_assumptions(theorem: Theorem1) -> tuple[str, ...]:
+    """Only what is not a fact: a radius that follows from --clip holds for every input."""
+    radius = f"every input, perturbed or not, has ‖x‖₂ ≤ {number(theorem.constants.radius, 'up')}"
+    source = {"data": "as in this sample (no --radius)", "radius": "as --radius declares"}
+    given = source.get(theorem.constants.radius_source)
+    fixed = "ε, γ and the architecture were fixed before the data was seen"
+    return (f"For Theorem 1, {fixed}" + (f", and {radius}, {given}." if given else "."),)
+
+
+def _evidence(subject: Subject, outcome: Outcome) -> Evidence:
+    data, labels = subject.data, subject.model.rule.classes
+    y, found = data.y.numpy(), data.restore(outcome.examples)
+    shown = outcome.attacked[:EXAMPLES_SHOWN]
+    originals = data.restore(data.take(torch.from_numpy(shown)).numpy())
+    examples = tuple(
+        Example(int(data.rows[at]), labels[y[at]], labels[prediction], original, adversarial)
+        for at, prediction, original, adversarial in zip(
+            shown, outcome.example_predictions, originals, found, strict=False
+        )
+    )
+    names = data.feature_names
+    return Evidence(
+        verdicts=Verdicts(
+            row=data.rows,
+            label=y,
+            prediction=subject.clean.prediction.numpy(),
+            verdict=outcome.verdict,
+            method=outcome.method,
+            verdict_names=VERDICTS,
+            method_names=outcome.methods,
+        ),
+        examples=examples,
+        witnesses=Witnesses(data.rows[outcome.attacked], found) if subject.options.keep_examples else None,
+        input_shape=data.stored.shape[1:],
+        feature_names=names and tuple(data.restore(np.array([names])).ravel().tolist()),
+    )

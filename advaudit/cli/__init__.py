@@ -1,0 +1,5 @@
+"""The command line: one module a command, and what they share. Nothing here imports torch at the top."""
+
+from advaudit.cli.process import main
+
+__all__ = ["main"]

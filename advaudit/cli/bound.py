@@ -1,0 +1,92 @@
+"""`advaudit bound`: the audit."""
+
+from collections.abc import Callable
+from functools import partial
+from importlib import import_module
+from typing import Any, NamedTuple
+
+import click
+
+from advaudit.cli import params
+from advaudit.cli.config import config_option
+from advaudit.cli.output import GATE_FAILED, deliver
+from advaudit.cli.session import session
+from advaudit.options import Options
+from advaudit.report import gates
+from advaudit.report.atomic import check_destinations
+from advaudit.report.report import Report, to_json
+
+
+class Export(NamedTuple):
+    help: str
+    render: Callable[[Report], str | bytes]
+    seconds: float = 0.0  # to set aside for it under --timeout
+
+
+def _renderer(module: str, function: str = "render") -> Callable[[Report], Any]:
+    return lambda report: getattr(import_module(f"advaudit.report.{module}"), function)(report)
+
+
+EXPORTS = {
+    "json": Export(
+        "Write the report as JSON. For any export, - is standard output.", lambda r: to_json(r.to_dict())
+    ),
+    "markdown": Export("Write a summary for a pull request.", _renderer("markdown")),
+    "html": Export("Write one self-contained page for a reviewer.", _renderer("html"), 1.0),
+    "junit": Export("Write the gates as JUnit XML.", _renderer("junit")),
+    "samples": Export("Write each sample's verdict as CSV.", _renderer("samples", "render_csv")),
+    "adversarial": Export("Write every adversarial example as .npz.", _renderer("samples", "render_npz")),
+}
+REPORT_SECONDS = 0.1
+
+
+@click.command(short_help="Bound the adversarial risk of a model, and gate on it.")
+@params.model_argument
+@params.data_argument
+@params.eps_option
+@params.threat_options
+@params.number_option("--radius", "R", "A known bound on the l2 norm of inputs, for Theorem 1.")
+@params.data_options
+@params.delta_option
+@params.number_option("--gamma", "G", "The ramp loss's margin, for Theorem 1.", default=Options.gamma)
+@params.work_options
+@params.number_option("--max-risk", "R", "Fail unless the risk's upper limit is at most R.")
+@params.number_option("--max-bound", "B", "Fail unless Theorem 1's rigorous total is at most B.")
+@click.option(
+    "--require",
+    metavar="'PATH<=V'",
+    multiple=True,
+    help="Fail unless this holds of a number in the JSON report; >= too. Repeatable.",
+)
+@click.option("--stop-early/--no-stop-early", help="Stop as soon as the gates' outcome is certain.")
+@params.stack(*(params.export_option(name, export.help) for name, export in EXPORTS.items()))
+@params.trust_option
+@config_option
+def bound(model: str, data: str, **keywords: Any) -> None:
+    """Audit MODEL on DATA: how often can an adversary who moves each input by at most E make it err?
+
+    MODEL is an ONNX, scikit-learn or PyTorch file. DATA is an .npz, .npy, CSV or Parquet file of labelled
+    samples that the model was not trained on.
+
+    \b
+    Examples:
+      advaudit bound model.onnx test.npz --eps 0.1 --max-risk 0.2
+      advaudit bound cnn.onnx images.npz --scale 255 --norm inf --eps 2/255
+    """
+    files = {name: path for name in EXPORTS if (path := keywords.pop(f"{name}_file")) is not None}
+    options = Options.from_keywords(**keywords, keep_examples="adversarial" in files)
+    gates.conditions(options)
+    check_destinations({f"--{name}": path for name, path in files.items()}, [model, data, *options.files])
+
+    with session(options) as running:
+        from advaudit.auditing import run_audit
+        from advaudit.report.terminal import report_view
+
+        reserve = REPORT_SECONDS + sum(EXPORTS[name].seconds for name in files)
+        report = run_audit(model, data, options, running.control(options, reserve))
+        running.bar.close()
+        deliver(
+            report_view(report), {path: partial(EXPORTS[name].render, report) for name, path in files.items()}
+        )
+    if report.gate is not None and not report.gate.passed:
+        raise click.exceptions.Exit(GATE_FAILED)

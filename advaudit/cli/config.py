@@ -1,0 +1,124 @@
+"""Defaults from `[tool.advaudit]` in pyproject.toml, or from the file that `--config` names.
+
+Keys are the options' names. Those at the top serve every command that has the option, except that output
+files there are `bound`'s alone. A table named after a command serves that command.
+"""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import click
+
+from advaudit.cli.params import Destination, Numbers, Source
+from advaudit.errors import InputError
+from advaudit.options import FEATURE_STATISTICS, suggestion
+from advaudit.report.atomic import STANDARD_OUTPUT
+
+# Whoever can change a repository's files must not be able to run code, or to send the data elsewhere.
+FLAGS_ONLY = ("trust-pickle", "cluster")
+
+
+def _apply(ctx: click.Context, _: click.Parameter, given: str | None) -> str | None:
+    """Make the file's settings the command's defaults. Returns the file's name if there is one."""
+    path = None if ctx.resilient_parsing else Path(given) if given else _nearest_pyproject()
+    if path is None or (table := _read(path, named=bool(given))) is None:
+        return None
+    group = ctx.find_root().command
+    commands = group.commands if isinstance(group, click.Group) else {ctx.command.name or "": ctx.command}
+    sections = {name: table.pop(name) for name in commands if isinstance(table.get(name), dict)}
+    shared = _by_key(path, table, {key for command in commands.values() for key in _options(command)})
+    own = {name: _by_key(path, part, set(_options(commands[name]))) for name, part in sections.items()}
+
+    name, options = ctx.command.name or "", _options(ctx.command)
+    inherited = {key: shared[key] for key in shared if key in options and _inherits(name, options[key])}
+    ctx.default_map = {
+        options[key].name or "": _default(path, key, value, options[key], ctx)
+        for key, value in (inherited | own.get(name, {})).items()
+    }
+    return str(path)
+
+
+config_option = click.option(
+    "--config",
+    type=Source(),
+    metavar="FILE",
+    is_eager=True,
+    callback=_apply,
+    help="A TOML file of defaults, in place of [tool.advaudit] in pyproject.toml.",
+)
+
+
+def _nearest_pyproject() -> Path | None:
+    """In this folder or one above it, within the repository."""
+    for folder in (Path.cwd(), *Path.cwd().parents):
+        if os.path.isfile(candidate := folder / "pyproject.toml"):
+            return Path(os.path.relpath(candidate))
+        if os.path.exists(folder / ".git"):
+            break
+    return None
+
+
+def _read(path: Path, named: bool) -> dict[str, Any] | None:
+    import tomllib
+
+    try:
+        document = tomllib.loads(path.read_text("utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read ({error.strerror}). Check the path.") from error
+    except ValueError as error:
+        raise InputError(f"{path}: this is not valid TOML: {error}. Correct the file.") from error
+    tools = document.get("tool")
+    if isinstance(tools, dict) and isinstance(tools.get("advaudit"), dict):
+        return dict(tools["advaudit"])
+    if named and path.name == "pyproject.toml":
+        raise InputError(f"{path}: there is no [tool.advaudit] table. Add one, or leave out --config.")
+    return document if named else None
+
+
+def _options(command: click.Command) -> dict[str, click.Option]:
+    """By their long flags, without the dashes in front."""
+    options = (param for param in command.params if isinstance(param, click.Option))
+    return {max(option.opts, key=len)[2:]: option for option in options if option.name != "config"}
+
+
+def _by_key(path: Path, table: dict[str, Any], known: set[str]) -> dict[str, Any]:
+    settings = {}
+    for written, value in table.items():
+        key = written.replace("_", "-")
+        if key in FLAGS_ONLY:
+            raise InputError(f"{path}: a file may not set {written!r}. Give --{key} on the command line.")
+        if key not in known:
+            advice = suggestion(key, known) or " Keys are named like the options in --help."
+            raise InputError(f"{path}: unknown key {written!r}.{advice}")
+        if key in settings:
+            raise InputError(f"{path}: {key!r} is set twice. Remove one.")
+        settings[key] = value
+    return settings
+
+
+def _inherits(command: str, option: click.Option) -> bool:
+    """Other commands neither overwrite the audit's exports nor take its one ε for their list of points."""
+    is_points = option.name == "eps" and (command == "curve" or isinstance(option.type, Numbers))
+    return command == "bound" or not (is_points or isinstance(option.type, Destination))
+
+
+def _default(path: Path, key: str, value: Any, option: click.Option, ctx: click.Context) -> Any:
+    """The value as the command line would spell it, checked here so that an error names the file."""
+    if option.is_flag:
+        if not isinstance(value, bool):
+            raise InputError(f"{path}: {key} = {value!r} should be true or false.")
+        return value
+    entries = value if isinstance(value, list) else [value]
+    if any(isinstance(entry, dict | list) for entry in entries):
+        raise InputError(f"{path}: {key} should be a number, a string or a list of those.")
+    words = [str(entry) for entry in entries]
+    if isinstance(option.type, click.Path):
+        special = (STANDARD_OUTPUT, *FEATURE_STATISTICS)
+        words = [word if word in special else str(path.parent / word) for word in words]
+    spelled = words if option.multiple or option.nargs > 1 else ",".join(words)
+    try:
+        option.type_cast_value(ctx, spelled)
+    except click.BadParameter as error:
+        raise InputError(f"{path}: {key}: {error.message}") from error
+    return spelled

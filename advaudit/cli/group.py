@@ -1,0 +1,95 @@
+"""The `advaudit` command, and the exit status of everything that can go wrong in it."""
+
+import errno
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any
+
+import click
+
+from advaudit import __version__
+from advaudit.cli.output import ERROR, INTERRUPTED
+from advaudit.errors import AuditError
+from advaudit.report.formatting import plain
+
+_NO_MEMORY = ("allocate memory", "out of memory", "bad_alloc", "failed to map segment", "start new thread")
+
+
+class Group(click.Group):
+    """Left alone, click and Python end most failures with status 1, which here means a failed gate."""
+
+    def make_context(self, *args: Any, **kwargs: Any) -> click.Context:
+        with _statuses():
+            return super().make_context(*args, **kwargs)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        with _statuses():
+            return super().invoke(ctx)
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+
+@contextmanager
+def _statuses() -> Iterator[None]:
+    try:
+        yield
+    except click.exceptions.Exit:
+        raise
+    except click.ClickException as error:
+        with suppress(OSError):
+            error.show()
+        raise click.exceptions.Exit(ERROR) from error
+    except (KeyboardInterrupt, click.Abort) as error:
+        _say("Interrupted.")
+        raise click.exceptions.Exit(INTERRUPTED) from error
+    except Exception as error:
+        if os.environ.get("ADVAUDIT_DEBUG"):
+            sys.excepthook(type(error), error, error.__traceback__)
+        _say(f"Error: {_describe(error)}")
+        raise click.exceptions.Exit(ERROR) from error
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, AuditError):
+        return str(error)
+    if isinstance(error, MemoryError) or any(sign in str(error).lower() for sign in _NO_MEMORY):
+        return "Out of memory. Allow the process more, or audit fewer samples with --limit."
+    if isinstance(error, OSError) and error.errno in (errno.EPIPE, errno.ENOSPC):
+        return f"The output could not be written ({error.strerror})."
+    return (
+        f"advaudit failed unexpectedly, and gives no result ({type(error).__name__}: {error}). "
+        "Set ADVAUDIT_DEBUG=1 to see where."
+    )
+
+
+def _say(message: str) -> None:
+    with suppress(OSError):
+        click.echo("\n".join(map(plain, message.split("\n"))), err=True)
+
+
+@click.group("advaudit", cls=Group, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="advaudit")
+def cli() -> None:
+    """Audit a trained classifier against adversarial inputs.
+
+    \b
+    Start with:
+      advaudit bound model.onnx test.npz --eps 0.1
+
+    \b
+    Exit status:
+      0    audited, and every gate passed
+      1    a gate failed
+      2    anything else: usage, bad input, a crash
+      130  interrupted
+    """
+
+
+for _name in ("bound", "inspect", "curve", "compare", "train"):
+    if find_spec(f"advaudit.cli.{_name}"):
+        cli.add_command(getattr(import_module(f"advaudit.cli.{_name}"), _name))

@@ -1,0 +1,59 @@
+"""`advaudit inspect`: a model's layers and norms, without data."""
+
+import re
+from typing import Any
+
+import click
+
+from advaudit.cli import params
+from advaudit.cli.config import config_option
+from advaudit.cli.output import deliver
+from advaudit.cli.session import session
+from advaudit.options import Options
+from advaudit.report.atomic import check_destinations
+from advaudit.report.report import to_json
+
+
+class Shape(click.ParamType):
+    name = "shape"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        sizes = re.split(r"\s*[,x×]\s*", value.strip("()[] ,"))
+        if not all(size.isdecimal() and int(size) > 0 for size in sizes):
+            self.fail(f"{value!r} is not a shape such as 784 or 3,32,32.", param, ctx)
+        return tuple(map(int, sizes))
+
+
+@click.command(short_help="Show a model's layers, norms and Lipschitz bounds.")
+@params.model_argument
+@click.option(
+    "--input-shape",
+    type=Shape(),
+    metavar="C,H,W",
+    help="The shape of one sample, without the batch, for a model that does not fix it.",
+)
+@params.json_option
+@params.trust_option
+@config_option
+def inspect(
+    model: str,
+    input_shape: tuple[int, ...] | None,
+    json_file: str | None,
+    trust_pickle: bool,
+    config: str | None,
+) -> None:
+    """Show MODEL as advaudit reads it: layers, their norms, Lipschitz bounds, what was folded or stripped."""
+    check_destinations({"--json": json_file}, [model, config])
+    with session(Options()) as running:
+        from advaudit.readers.models import read_model
+        from advaudit.report.report import Inspection
+        from advaudit.report.terminal import inspection_view
+        from advaudit.subject import describe_lipschitz, describe_model
+        from advaudit.theory.lipschitz import analyse
+
+        classifier = read_model(model, trust_pickle=trust_pickle, sample_shape=input_shape)
+        running.bar.show("lipschitz")
+        lipschitz = analyse(classifier)
+        found = Inspection(describe_model(classifier, lipschitz), describe_lipschitz(lipschitz))
+        running.bar.close()
+        deliver(inspection_view(found), {json_file: lambda: to_json(found.to_dict())})

@@ -1,0 +1,55 @@
+"""The process around the commands: its clock, its threads and its exit."""
+
+import gc
+import math
+import os
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import NoReturn
+
+from advaudit.cli.output import ERROR
+
+
+def main() -> NoReturn:
+    # Starting the interpreter kept one core busy, so its CPU time says when the process began.
+    started = time.monotonic() - min(time.process_time(), 1.0)
+    from advaudit.cli.group import cli
+
+    if (quota := cpu_quota(Path("/sys/fs/cgroup"), Path("/proc/self/cgroup"))) and quota < _usable_cpus():
+        os.environ.setdefault("OMP_NUM_THREADS", str(quota))  # OpenMP follows affinity, but not quotas
+    gc.set_threshold(100_000)  # importing torch makes many objects and little garbage
+    status = ERROR
+    try:
+        cli.main(prog_name="advaudit", obj=started)
+    except SystemExit as ending:
+        status = ending.code if isinstance(ending.code, int) else ERROR
+    finally:
+        for stream in (sys.stdout, sys.stderr):
+            with suppress(OSError, AttributeError):
+                stream.flush()
+        os._exit(status)  # every file is closed, and unloading torch would take half a second
+
+
+def cpu_quota(mount: Path, membership: Path) -> int | None:
+    """The CPUs, rounded up, that the tightest control group of this process allows. None without a limit."""
+    quotas = []
+    for line in _words(membership):
+        for group in (own := Path(line.split(":", 2)[-1].lstrip("/")), *own.parents):
+            version1 = [mount / "cpu" / group / f"cpu.cfs_{name}_us" for name in ("quota", "period")]
+            limit = _words(mount / group / "cpu.max") or [word for file in version1 for word in _words(file)]
+            if len(limit) == 2 and limit[0].isdigit():  # no limit is spelled "max" or -1
+                quotas.append(math.ceil(int(limit[0]) / int(limit[1])))
+    return min(quotas, default=None)
+
+
+def _words(path: Path) -> list[str]:
+    try:
+        return path.read_text().split()
+    except OSError:
+        return []
+
+
+def _usable_cpus() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -1,0 +1,76 @@
+"""Progress on standard error: a bar on a terminal, and now and then a line in a log."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from advaudit.report.formatting import percent
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+    from advaudit.cascade.outcome import Counts
+
+REFRESH_SECONDS = 0.1
+LOG_SECONDS = 30.0
+
+
+class ProgressBar:
+    def __init__(self, delta: float) -> None:
+        self._delta = delta
+        self._live = _start_bar() if sys.stderr.isatty() else None
+        self._due = time.monotonic() + (0 if self._live else LOG_SECONDS)
+
+    def update(self, stage: str, share: float, counts: Counts) -> None:
+        """Show the risk interval that the verdicts so far give."""
+        if time.monotonic() < self._due:
+            return
+        from advaudit.theory.confidence import interval
+
+        lower, upper = interval(counts, self._delta)
+        risk = f"risk {percent(lower, 'down')} to {percent(upper, 'up')}, {counts.undecided:,} open"
+        self.show(stage, share, risk if sum(counts) else "")
+
+    def show(self, stage: str, share: float | None = None, detail: str = "") -> None:
+        """`share` is the finished part of the stage, or None if that is unknown."""
+        if self._live is not None:
+            task = self._live.task_ids[0]
+            self._live.update(task, description=stage, completed=share or 0, detail=detail)
+            self._live.tasks[0].total, self._live.tasks[0].finished_time = None if share is None else 1, None
+            self._due = time.monotonic() + REFRESH_SECONDS
+        elif time.monotonic() >= self._due:
+            with suppress(OSError):
+                print(f"{stage}{'' if share is None else f' {share:.0%}'}  {detail}", file=sys.stderr)
+            self._due = time.monotonic() + LOG_SECONDS
+
+    def announce(self, message: str) -> None:
+        """Takes no lock, so that a signal handler may call it."""
+        with suppress(OSError):
+            os.write(2, (("\r\x1b[K" if self._live else "") + f"{message}\n").encode())
+
+    def close(self) -> None:
+        if self._live is not None:
+            self._live.stop()
+            self._live = None
+
+
+def _start_bar() -> Progress:
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
+    bar = Progress(
+        TextColumn("{task.description}", markup=False),
+        BarColumn(bar_width=16),
+        TextColumn("{task.fields[detail]}", markup=False),
+        TimeElapsedColumn(),
+        console=Console(stderr=True),
+        transient=True,
+        refresh_per_second=5,
+    )
+    bar.add_task("loading", total=None, detail="")
+    bar.start()
+    return bar

@@ -1,0 +1,79 @@
+"""A command's working time: its deadline, its progress bar, and what Ctrl-C does."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from types import FrameType
+from typing import TYPE_CHECKING
+
+import click
+
+from advaudit.cli.output import INTERRUPTED
+from advaudit.cli.progress import ProgressBar
+from advaudit.options import Options
+from advaudit.report.atomic import discard_drafts
+
+if TYPE_CHECKING:
+    from advaudit.cascade.outcome import Control
+
+ECHO_SECONDS = 0.02  # a wrapper that passes Ctrl-C on to its whole process group delivers it twice
+
+
+class Session:
+    """Hand `control` to the analysis. Call `bar.close()` before printing."""
+
+    def __init__(self, bar: ProgressBar) -> None:
+        self.bar = bar
+        self.interrupted_at: float | None = None
+        self._control: Control | None = None
+
+    @property
+    def interrupted(self) -> bool:
+        return self.interrupted_at is not None
+
+    def control(self, options: Options, reserve: float = 0.0) -> Control:
+        """Its deadline is `reserve` seconds before `--timeout` ends, counted from the start of the process."""
+        from advaudit.subject import control_for
+
+        started = click.get_current_context().obj or time.monotonic()
+        self._control = control = control_for(options, started - reserve)
+        control.progress = self.bar.update
+        control.interrupted |= self.interrupted
+        return control
+
+    def on_signal(self, number: int, _: FrameType | None) -> None:
+        if self.interrupted_at is None:
+            self.interrupted_at = time.monotonic()
+            self.bar.announce("Interrupted: finishing the report. Press Ctrl-C again to quit at once.")
+            if self._control is not None:
+                self._control.interrupted = True
+        elif number == signal.SIGINT and time.monotonic() - self.interrupted_at > ECHO_SECONDS:
+            discard_drafts()
+            with suppress(OSError):
+                os.write(2, b"\x1b[?25h\n" if sys.stderr.isatty() else b"")  # brings the cursor back
+            os._exit(INTERRUPTED)
+
+
+@contextmanager
+def session(options: Options) -> Iterator[Session]:
+    """Within the block, Ctrl-C and SIGTERM only ask the work to stop, and a second Ctrl-C ends the process.
+
+    Write the exports inside it. If a signal came, the command leaves the block with status 130.
+    """
+    current = Session(ProgressBar(options.delta))
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    before = {number: signal.signal(number, current.on_signal) for number in numbers}
+    try:
+        yield current
+    finally:
+        current.bar.close()
+        for number, handler in before.items():
+            signal.signal(number, handler)
+    if current.interrupted:
+        raise click.exceptions.Exit(INTERRUPTED)

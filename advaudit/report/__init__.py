@@ -1,0 +1,1 @@
+"""The frozen Report, its gates, and one renderer a format."""

@@ -1,0 +1,57 @@
+"""Numbers and users' text as every renderer shows them."""
+
+import math
+import unicodedata
+from decimal import ROUND_CEILING, ROUND_FLOOR, ROUND_HALF_EVEN, Context, Decimal
+from typing import Literal
+
+Rounding = Literal["nearest", "up", "down"]  # an upper bound is rounded up and a lower one down
+_MODES = {"nearest": ROUND_HALF_EVEN, "up": ROUND_CEILING, "down": ROUND_FLOOR}
+_BIDI_CONTROLS = frozenset("\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069")
+NORM_NAMES = {"2": "ℓ2", "inf": "ℓ∞", "1": "ℓ1"}
+MISSING = "n/a"
+
+
+def number(value: float | None, rounding: Rounding = "nearest", digits: int = 4) -> str:
+    """`digits` significant digits: 0.1234, 1,235, 1.235e+07. Whole numbers keep all of theirs."""
+    if value is None or math.isnan(value):
+        return MISSING
+    if math.isinf(value):
+        return "∞" if value > 0 else "-∞"
+    if isinstance(value, int) and abs(value) < 10**12:
+        return f"{value:,}"
+    rounded = float(Context(digits, _MODES[rounding]).create_decimal(str(value)))
+    return f"{rounded:,.0f}" if 10 ** (digits - 1) <= abs(rounded) < 10**6 else f"{rounded:.{digits}g}"
+
+
+def percent(share: float | None, rounding: Rounding = "nearest") -> str:
+    """To a tenth of a percent; below 1%, to two significant digits."""
+    if share is None:
+        return MISSING
+    value = Decimal(str(share)) * 100
+    if 0 < abs(value) < 1:
+        return f"{Context(2, _MODES[rounding]).create_decimal(value).normalize():f}%"
+    return f"{value.quantize(Decimal('0.1'), _MODES[rounding]):f}".removesuffix(".0") + "%"
+
+
+def exact_percent(share: float) -> str:
+    """A share that the user chose, with all its digits."""
+    return f"{share * 100:.12g}%"
+
+
+def confidence(delta: float) -> str:
+    return f"{((1 - Decimal(str(delta))) * 100).normalize():f}%"
+
+
+def count(n: int, noun: str = "sample") -> str:
+    return f"{number(n)} {noun}{'' if n == 1 else 's'}"
+
+
+def plain(text: object) -> str:
+    """On one line, with control characters spelled out so that they cannot steer a terminal."""
+    return "".join(
+        ascii(letter)[1:-1]
+        if unicodedata.category(letter) in ("Cc", "Cs", "Zl", "Zp") or letter in _BIDI_CONTROLS
+        else letter
+        for letter in str(text)
+    )

@@ -1,0 +1,121 @@
+"""Hold a report to its gates, and say of each failure which kind it is."""
+
+from __future__ import annotations
+
+import math
+from bisect import bisect_left
+from collections.abc import Sequence
+
+from advaudit.report.formatting import count, exact_percent, number, percent
+from advaudit.report.gates import BOUND, RISK, Condition, extremes
+from advaudit.report.report import Check, Gate, Report, document
+from advaudit.report.sentences import RETRAIN, more_effort
+from advaudit.theory.confidence import interval, samples_needed
+
+_Failure = tuple[str, str]  # its kind, and the explanation
+_GROWS_WITH_EFFORT = ("shift_risk", "methods", "per_class")  # sections that the four counts do not determine
+
+
+def judge(conditions: Sequence[Condition], report: Report) -> Gate | None:
+    checks = tuple(_check(condition, report) for condition in conditions)
+    return Gate(all(check.passed for check in checks), checks) if checks else None
+
+
+def _check(condition: Condition, report: Report) -> Check:
+    content = report.to_dict()
+    value, failure = condition.value(content), None
+    if report.run.interrupted:
+        failure, explanation = "interrupted", "An interrupted audit passes no gate. Run it again."
+    elif value is None:
+        failure, explanation = "missing", _missing(condition, report)
+    elif condition.holds(content):
+        explanation = _comparison(condition, value, passed=True)
+    else:
+        diagnose = {(RISK, "<="): _risk, (BOUND, "<="): _bound}.get(
+            (condition.path, condition.relation), _other
+        )
+        failure, cause = diagnose(condition, report)
+        explanation = f"{_comparison(condition, value, passed=False)} {cause}"
+    name, path, relation, limit = condition.name, condition.path, condition.relation, condition.limit
+    return Check(name, path, relation, value, limit, failure is None, failure, explanation)
+
+
+def _comparison(condition: Condition, value: float, passed: bool) -> str:
+    """With as many digits as it takes for the number to be seen on its side of the limit."""
+    side = "within" if passed else "above" if condition.relation == "<=" else "below"
+    limit = condition.limit
+    digits = next((d for d in range(4, 17) if number(value, digits=d) != number(limit, digits=d)), 4)
+    if condition.path == RISK and 0 <= limit <= 1:
+        shown = percent(value, "up")
+        if (float(shown[:-1]) <= limit * 100) != (value <= limit):
+            shown = f"{number(value * 100, digits=digits)}%"
+        return f"The risk's upper limit is {shown}, {side} the limit of {exact_percent(limit)}."
+    return f"{condition.path} is {number(value, digits=digits)}, {side} the limit of {limit:.12g}."
+
+
+def _missing(condition: Condition, report: Report) -> str:
+    section = condition.path.split(".")[0]
+    if section in ("adversarial_risk", "shift_risk"):
+        cause = "The data is not held out. Audit on data that the model has not seen."
+    elif section == "theorem1" and report.theorem1.reason:
+        cause = f"{report.theorem1.reason} Gate on --max-risk instead."
+    else:
+        cause = "It does not apply to this audit. Gate on another number."
+    return f"{condition.path} has no value, and a gate without its number never passes. {cause}"
+
+
+def _risk(condition: Condition, report: Report) -> _Failure:
+    counts, limit, n = report.samples, condition.limit, report.data.n
+    errors = counts.misclassified + counts.attacked
+    lower = interval(counts, report.delta).lower
+    if lower > limit:
+        cause = (
+            f"Even the lower limit, {percent(lower, 'down')}, is too high: the model errs on "
+            f"{number(errors)} of {count(n)} ({number(counts.misclassified)} with no attack at all)."
+        )
+        return "refuted", f"{cause} More effort or data will not help. {RETRAIN}"
+
+    def upper_with(more: int) -> float:
+        better = counts._replace(certified=counts.certified + more, undecided=counts.undecided - more)
+        return interval(better, report.delta).upper
+
+    provable = counts.undecided - report.disagreements
+    if upper_with(provable) <= limit:
+        enough = bisect_left(range(provable), True, key=lambda more: upper_with(more) <= limit)
+        cause = f"With {count(counts.undecided)} undecided, certifying {number(enough)} of them would pass."
+        return "unproven", f"{cause} {more_effort(report)}"
+
+    best = counts._replace(certified=counts.certified + provable, undecided=report.disagreements)
+    proviso = f", even if all {number(provable)} undecided were certified" if provable else ""
+    if (needed := samples_needed(best, report.delta, limit)) is not None:
+        source = "Raise or drop --limit." if report.data.subsampled else "Audit on more held-out data."
+        cause = f"At this error rate the limit needs about {count(needed)}, and there are {number(n)}"
+        return "too little data", f"{cause}{proviso}. {source}"
+    if limit == 0:
+        return "too little data", "No number of samples can prove a risk of 0. Raise the limit."
+    return "too little data", (
+        f"{count(n)} can neither prove nor refute it, but the {percent(1 - best.certified / n)} that already "
+        f"fail are not below the limit, so more data would probably refute it. {RETRAIN}"
+    )
+
+
+def _bound(condition: Condition, report: Report) -> _Failure:
+    terms, total = report.theorem1.terms, report.theorem1.rigorous_total or math.inf
+    floor = terms.empirical_risk + (terms.adversary or 0)
+    advice = "On held-out data, gate on --max-risk instead."
+    if floor >= condition.limit:
+        return "refuted", f"T1 + T2 alone are {number(floor)}, and more data does not shrink them. {advice}"
+    ratio = (total - floor) / (condition.limit - floor)
+    needed = number(report.data.n * ratio * ratio, "up", 2)
+    return "too little data", f"The limit needs about {needed} samples, not {number(report.data.n)}. {advice}"
+
+
+def _other(condition: Condition, report: Report) -> _Failure:
+    reachable = any(
+        condition.holds(document(samples=end, adversarial_risk=interval(end, report.delta)))
+        for end in extremes(report.samples)
+    )
+    if reachable or (report.samples.undecided and condition.path.startswith(_GROWS_WITH_EFFORT)):
+        cause = f"With {count(report.samples.undecided)} undecided, more effort could change it."
+        return "unproven", f"{cause} {more_effort(report)}"
+    return "refuted", "Deciding more samples cannot bring it there. Change the model or the limit."

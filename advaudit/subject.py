@@ -1,0 +1,191 @@
+"""The steps that every audit begins with: load, analyse, screen."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+import torch
+
+from advaudit import __version__
+from advaudit.cascade.outcome import Clean, Control, Counts, Outcome, Radii
+from advaudit.cascade.screen import screen
+from advaudit.dataset import Dataset
+from advaudit.errors import InputError
+from advaudit.model import Model
+from advaudit.options import Options
+from advaudit.readers.inputs import load, make_threat
+from advaudit.report.formatting import count, number, percent
+from advaudit.report.report import DataInfo, LipschitzBounds, ModelInfo, Run, ThreatInfo
+from advaudit.report.sentences import near_chance
+from advaudit.theory.lipschitz import analyse
+from advaudit.theory.results import Lipschitz
+from advaudit.threat import Threat
+
+LIBRARIES = ("torch", "numpy", "scipy", "onnx", "onnxruntime")
+
+
+class Stopwatch:
+    """Times each stage, and announces it to whoever shows progress."""
+
+    def __init__(self, control: Control) -> None:
+        self._control, self._start = control, time.monotonic()
+        self._seconds: dict[str, float] = {}
+
+    @contextmanager
+    def stage(self, name: str) -> Iterator[None]:
+        if self._control.progress is not None:
+            self._control.progress(name, 0, Counts(0, 0, 0, 0))
+        start = time.monotonic()
+        yield
+        self._seconds[name] = time.monotonic() - start
+
+    def seconds(self, others: dict[str, float]) -> dict[str, float]:
+        spent = others | self._seconds | {"total": time.monotonic() - self._start}
+        return {name: round(seconds, 3) for name, seconds in spent.items()}
+
+
+@dataclass(frozen=True, eq=False)
+class Subject:
+    """A model and its data, ready for the cascade, and the parts of a report that describe them."""
+
+    options: Options
+    control: Control
+    model: Model
+    data: Dataset
+    threat: Threat
+    lipschitz: Lipschitz
+    clean: Clean
+    stopwatch: Stopwatch
+
+    @property
+    def disagreements(self) -> int:
+        return int((~self.clean.agreed).sum())
+
+    def model_info(self) -> ModelInfo:
+        return describe_model(self.model, self.lipschitz)
+
+    def data_info(self) -> DataInfo:
+        data = self.data
+        return DataInfo(
+            path=data.path,
+            sha256=data.sha256,
+            n=len(data),
+            dim=data.dim,
+            held_out=data.held_out,
+            low=self.clean.low,
+            high=self.clean.high,
+            scale=data.scale,
+            subsampled=self.options.data.limit == len(data),
+            rows_sha256=hashlib.sha256(data.rows.astype("<i8").tobytes()).hexdigest(),
+            notes=data.notes,
+        )
+
+    def threat_info(self) -> ThreatInfo:
+        threat, given = self.threat, self.options.feature_scale
+        source = digest = None
+        if threat.scale is not None:
+            source = os.fspath(given) if isinstance(given, str | os.PathLike) else "array"
+            digest = hashlib.sha256(self.data.restore(threat.scale.numpy()[None]).tobytes()).hexdigest()
+        return ThreatInfo(threat.norm, threat.eps, threat.eps_b, threat.clip, source, digest)
+
+    def run_info(self, result: Outcome | Radii) -> Run:
+        """Call it last: it stops the clock and looks whether an interrupt came."""
+        control = self.control
+        loaded = {name: str(sys.modules[name].__version__) for name in LIBRARIES if name in sys.modules}
+        return Run(
+            versions={"advaudit": __version__, "python": sys.version.split()[0], **loaded},
+            seed=control.seed,
+            effort=control.effort,
+            date=datetime.now(UTC).isoformat(timespec="seconds"),
+            seconds=self.stopwatch.seconds(result.seconds),
+            device=control.device,
+            config=self.options.config,
+            stopped="interrupted" if control.interrupted else result.stopped,
+            interrupted=control.interrupted,
+            skipped=result.skipped,
+        )
+
+    def warnings(self) -> tuple[str, ...]:
+        found = []
+        accuracy = float((self.clean.prediction == self.data.y).double().mean())
+        chance = 1 / len(self.model.rule.classes)
+        if near_chance(accuracy, len(self.model.rule.classes)):
+            found.append(
+                f"Clean accuracy is {percent(accuracy)}, {'near' if accuracy > chance / 2 else 'below'} "
+                f"chance ({percent(chance)}): the preprocessing or the labels are probably wrong. "
+                "Check --scale, --mean, --std, --layout and --classes."
+            )
+        if self.disagreements:
+            found.append(
+                f"On {count(self.disagreements)} the model's own runtime and exact arithmetic predict "
+                "different classes, because of rounding. They count as undecided."
+            )
+        return tuple(found)
+
+    def assumptions(self, eps: str) -> tuple[str, ...]:
+        """`eps` names the budget in words, such as "ε = 0.1"."""
+        data, clip = self.data, self.threat.clip
+        scaled = f" after division by {number(data.scale)}" if data.scale != 1 else ""
+        box = f"within {number(clip[0])} to {number(clip[1])}" if clip else "beyond that range (no --clip)"
+        return (
+            f"Features run from {number(self.clean.low)} to {number(self.clean.high)}{scaled}, and {eps} is "
+            f"in those units. The adversary may move them {box}.",
+            "The samples are independent draws from the inputs that the model will meet"
+            + (", and played no part in training or choosing it." if data.held_out else "."),
+            "Proofs are about the real-valued function that the stored weights define, not its rounding.",
+        )
+
+
+def prepare(model: Any, data: Any, options: Options, control: Control) -> Subject:
+    """Read the model and the data, bound the model's Lipschitz constant, and evaluate every sample."""
+    stopwatch = Stopwatch(control)
+    with stopwatch.stage("load"):
+        classifier, samples = load(model, data, options.data, options.trust_pickle)
+        threat = make_threat(samples, options.norm, options.eps, options.clip, options.feature_scale)
+    with stopwatch.stage("lipschitz"):
+        lipschitz = analyse(classifier)
+    with stopwatch.stage("screen"):
+        clean = screen(classifier, samples, lipschitz.rows)
+    return Subject(options, control, classifier, samples, threat, lipschitz, clean, stopwatch)
+
+
+def control_for(options: Options, started: float) -> Control:
+    """`started` is the moment on time.monotonic() from which `options.timeout` counts."""
+    _check_device(options.device)
+    deadline = None if options.timeout is None else started + options.timeout
+    return Control(options.effort, options.data.seed, options.device, options.cluster, deadline)
+
+
+def describe_model(model: Model, lipschitz: Lipschitz) -> ModelInfo:
+    return ModelInfo(
+        path=model.path,
+        sha256=model.sha256,
+        format=model.format,
+        kind=model.kind,
+        input_shape=model.input_shape,
+        classes=model.rule.classes,
+        layers=lipschitz.layers,
+        notes=model.notes,
+    )
+
+
+def describe_lipschitz(lipschitz: Lipschitz, lower: float | None = None) -> LipschitzBounds:
+    return LipschitzBounds(lower, lipschitz.upper, lipschitz.product, lipschitz.method)
+
+
+def _check_device(device: str) -> None:
+    try:
+        torch.ones(1, dtype=torch.float64, device=device).cpu()
+    except Exception as error:  # each backend has its own kind
+        cause = str(error).strip().partition("\n")[0].partition(". ")[0].rstrip(".")
+        raise InputError(
+            f"--device {device}: torch cannot compute in float64 there ({cause}). Use --device cpu."
+        ) from error
