@@ -2,52 +2,136 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from advaudit.dataset import Dataset
 from advaudit.errors import InputError
-from advaudit.model import Model
-from advaudit.readers.data.labels import match_labels, with_classes
-from advaudit.readers.data.layout import fit_shape
+from advaudit.model import Label, Model
+from advaudit.readers.data.columns import sample_shape, split_table
+from advaudit.readers.data.feature_scale import feature_scales
+from advaudit.readers.data.label_file import read_labels
+from advaudit.readers.data.labels import find_classes, match_labels, one_a_row, with_classes
+from advaudit.readers.data.layout import Fit, fit_columns, fit_shape
 from advaudit.readers.data.normalisation import normalised
 from advaudit.readers.data.options import DataOptions
-from advaudit.readers.data.sources import open_data
+from advaudit.readers.data.overlap import judge_overlap
+from advaudit.readers.data.samples import Samples
+from advaudit.readers.data.sources import open_data, reading
+from advaudit.readers.data.table import Table
 from advaudit.readers.data.values import checked, covering_clip
-from advaudit.readers.files import existing_file, sha256
+from advaudit.readers.files import sha256
 from advaudit.readers.models import read_model
 from advaudit.threat import Threat
 
 
 def load(model: Any, data: Any, options: DataOptions, trust_pickle: bool = False) -> tuple[Model, Dataset]:
-    path = existing_file(data) if isinstance(data, str | PathLike) else None
-    samples = checked(open_data(path or data, options, False), options.scale)
-    read = read_model(model, trust_pickle=trust_pickle, sample_shape=samples.sample_shape)
-    read = with_classes(read, options.classes)
-    fit = fit_shape(samples.sample_shape, read.input_shape, options.layout, samples.name)
-    y, notes = match_labels(samples.y, read.rule.classes, samples.name)
-    rows = np.arange(len(y))
-    if options.limit and options.limit < len(y):
-        rows = np.sort(np.random.default_rng(options.seed).choice(len(y), options.limit, replace=False))
-    dataset = Dataset(
-        samples.x[rows],
-        torch.from_numpy(y[rows]),
-        rows,
-        options.scale or 1.0,
-        fit.order,
-        not (options.training_data or samples.training),
-        path and str(path),
-        path and sha256(path),
-        None,
-        (*samples.notes, *fit.notes, *notes),
+    """The model, with --classes, --mean and --std built in, and the samples to audit it on.
+
+    `model` is a path, a fitted estimator or an `nn.Module`. `data` is a path, a pair (x, y) or a DataFrame.
+    """
+    source, labels = open_data(data, options, for_training=False)
+    shape = (
+        sample_shape(source, options, labels is not None)
+        if isinstance(source, Table)
+        else source.sample_shape
     )
-    return normalised(read, fit, options.mean, options.std), dataset
+    read = with_classes(read_model(model, trust_pickle=trust_pickle, sample_shape=shape), options.classes)
+    samples, y, origin = _labelled(source, labels, options, read)
+    fit = _fit(samples, read, options)
+    fitted = normalised(read, fit, options.mean, options.std)
+    whole = _dataset(data, samples, fit, match_labels(y, fitted.rule.classes, origin), options, fitted)
+    return fitted, _subsample(judge_overlap(fitted, whole), options)
 
 
-def make_threat(data: Dataset, norm: str, eps: float, clip: Any = None, feature_scale: Any = None) -> Threat:
-    if feature_scale is not None:
-        raise InputError("--feature-scale is not read yet.")
-    return Threat(norm, eps, data.dim, None if clip is None else covering_clip(data, *clip))
+def load_training(
+    data: Any, options: DataOptions, model: Model | None = None
+) -> tuple[Dataset, tuple[Label, ...]]:
+    """Samples to train on, from the training split if there is one, and their classes.
+
+    With a `model` to go on from, the samples are fitted to its inputs and its classes.
+    """
+    model = model and with_classes(model, options.classes)
+    samples, y, origin = _labelled(*open_data(data, options, for_training=True), options, model)
+    classes = model.rule.classes if model else find_classes(y, options.classes, origin)
+    fit = _fit(samples, model, options) if model else Fit(samples.sample_shape)
+    whole = _dataset(data, samples, fit, match_labels(y, classes, origin), options, model)
+    return _subsample(replace(whole, held_out=False), options), classes
+
+
+def make_threat(
+    data: Dataset, norm: str, eps: float, clip: tuple[float, float] | None = None, feature_scale: Any = None
+) -> Threat:
+    """`feature_scale` is "std", "range", a path, the factors themselves, or a mapping from feature names."""
+    return Threat(
+        norm,
+        eps,
+        data.dim,
+        None if clip is None else covering_clip(data, *clip),
+        None if feature_scale is None else feature_scales(data, feature_scale),
+    )
+
+
+def _labelled(
+    source: Samples | Table, labels: Any, options: DataOptions, model: Model | None
+) -> tuple[Samples, NDArray[Any], str]:
+    """Checked features, one label for each row, and the name of the labels' source."""
+    if isinstance(source, Table):
+        with reading(source.name):
+            source = split_table(source, options, model, labels is not None)
+    samples = checked(source, options.scale)
+    y, origin = (samples.y, samples.name) if labels is None else read_labels(labels, options, len(samples.x))
+    if y is None:
+        raise InputError(f"{samples.name}: holds features and no labels. Give those with --labels FILE.")
+    return samples, one_a_row(y, len(samples.x), origin), origin
+
+
+def _fit(samples: Samples, model: Model, options: DataOptions) -> Fit:
+    if model.feature_names and samples.columns:
+        return fit_columns(model.feature_names, samples.columns, samples.name)
+    return fit_shape(samples.sample_shape, model.input_shape, options.layout, samples.name)
+
+
+def _dataset(
+    data: Any,
+    samples: Samples,
+    fit: Fit,
+    labels: tuple[NDArray[np.int64], tuple[str, ...]],
+    options: DataOptions,
+    model: Model | None,
+) -> Dataset:
+    path = Path(data) if isinstance(data, str | PathLike) else None
+    y, notes = labels
+    names = samples.columns
+    if names and fit.order is not None:
+        names = tuple(names[at] for at in fit.order)
+    if options.training_data:
+        notes += ("The data was declared to be training data, so it is not held out.",)
+    elif samples.training:
+        notes += ("The data is stored as the training split, so it is not held out.",)
+    return Dataset(
+        samples.x,
+        torch.from_numpy(y),
+        np.arange(len(y), dtype=np.int64),
+        scale=1.0 if options.scale is None else options.scale,
+        order=fit.order,
+        held_out=not (options.training_data or samples.training),
+        path=None if path is None else str(path),
+        sha256=None if path is None else sha256(path),
+        feature_names=names or (model.feature_names if model else None),
+        notes=(*samples.notes, *fit.notes, *notes),
+    )
+
+
+def _subsample(data: Dataset, options: DataOptions) -> Dataset:
+    if options.limit is None or options.limit >= len(data):
+        return data
+    rows = np.sort(np.random.default_rng(options.seed).choice(len(data), options.limit, replace=False))
+    note = f"Used {len(rows):,} of the {len(data):,} rows, drawn at random with seed {options.seed}."
+    return replace(data, stored=data.stored[rows], y=data.y[rows], rows=rows, notes=(*data.notes, note))

@@ -39,9 +39,9 @@ def match_labels(y: NDArray[Any], classes: Sequence[Label], name: str) -> tuple[
                 f"{name}: the labels have {y.shape[1]} columns, but the model has {len(classes)} classes. "
                 "Give one label a row, or one column for each class."
             )
-        return _hot_columns(y, name), ()
+        return hot_columns(y, name), ()
     values, codes = _distinct(y, name)
-    if (numbers := _by_name(values, classes)) and None not in numbers:
+    if None not in (numbers := _by_name(values, classes)):
         return np.array(numbers, np.int64)[codes], ()
     if (positions := _by_position(values, classes)) is None:
         unknown = [at for at, number in enumerate(numbers) if number is None]
@@ -78,11 +78,21 @@ def find_classes(y: NDArray[Any], given: Sequence[Label] | None, name: str) -> t
     return classes
 
 
-def could_be_labels(values: Sequence[Label], classes: Sequence[Label] | None) -> bool:
-    """Whether a column with these distinct values could hold the labels."""
-    if classes is None:
-        return len(values) > 1 and not any(isinstance(_meaning(value), float) for value in values)
-    return None not in _by_name(values, classes) or _by_position(values, classes) is not None
+def is_class(value: Label, classes: Sequence[Label]) -> bool:
+    """Whether the value could stand for one of the classes."""
+    return _by_name([value], classes) != [None] or _by_position([value], classes) is not None
+
+
+def one_a_row(y: NDArray[Any], count: int, name: str) -> NDArray[Any]:
+    """Labels with the samples along the first axis. MATLAB saves a vector as one row."""
+    if y.shape == (1, count):
+        return y[0]
+    if y.shape[:1] != (count,):
+        raise InputError(
+            f"{name}: the labels have shape {y.shape}, and there are {count:,} samples. "
+            "Give one label for each sample."
+        )
+    return y
 
 
 def _given(classes: Sequence[Label]) -> tuple[Label, ...]:
@@ -147,7 +157,7 @@ def _is_one_hot(y: NDArray[Any], name: str) -> bool:
     return True
 
 
-def _hot_columns(y: NDArray[Any], name: str) -> Codes:
+def hot_columns(y: NDArray[Any], name: str) -> Codes:
     for start, part in chunks(y):
         valid = ((part == 1).sum(1) == 1) & ((part == 1) | (part == 0) | (part == -1)).all(1)
         if not valid.all():

@@ -55,7 +55,7 @@ def fit_columns(wanted: Sequence[str], columns: Sequence[str], name: str) -> Fit
 
 def fit_shape(stored: Shape, expected: Shape, layout: str | None, name: str) -> Fit:
     """Fit samples to the model's input. `layout` is the data's, or else that of whichever side is flat."""
-    data, model = _squeeze(stored), _squeeze(expected)
+    data, model = squeeze(stored), squeeze(expected)
     problem = f"{name}: the samples have shape {stored}, and the model takes {expected}"
     if math.prod(data) != math.prod(model):
         raise InputError(f"{problem}. Check that the data belongs to this model, with one sample a row.")
@@ -66,7 +66,7 @@ def fit_shape(stored: Shape, expected: Shape, layout: str | None, name: str) -> 
     if sorted((len(data), len(model))) != [1, 3]:
         raise InputError(f"{problem}. Reshape or transpose the data to the model's shape.")
     image, flat = (data, "the model's inputs") if len(data) == 3 else (model, "the rows")
-    own = image_layout(image)
+    own = _image_layout(image)
     if layout is None:
         raise InputError(
             f"{problem}. A flat colour image can be in two orders. Give --layout chw if {flat} hold one "
@@ -81,7 +81,7 @@ def fit_shape(stored: Shape, expected: Shape, layout: str | None, name: str) -> 
     return _transposed(data, own) if len(data) == 3 else _transposed(_turned(model, own), layout)
 
 
-def image_layout(shape: Shape) -> str | None:
+def _image_layout(shape: Shape) -> str | None:
     """Where the channels of an image with three axes are, if its shape tells."""
     first, middle, last = shape
     if (first <= MAX_COLOURS) != (last <= MAX_COLOURS):
@@ -92,7 +92,7 @@ def image_layout(shape: Shape) -> str | None:
 
 
 def _fit_images(data: Shape, model: Shape, layout: str | None, problem: str) -> Fit:
-    own = image_layout(data)
+    own = _image_layout(data)
     if layout and own and layout != own and min(data[0], data[2]) <= MAX_COLOURS < max(data[0], data[2]):
         raise InputError(
             f"{problem}. --layout {layout} describes the data, which looks like {own}. Leave the option out."
@@ -117,5 +117,5 @@ def _turned(shape: Shape, layout: str) -> Shape:
     return tuple(shape[axis] for axis in _TRANSPOSE[layout])
 
 
-def _squeeze(shape: Shape) -> Shape:
+def squeeze(shape: Shape) -> Shape:
     return tuple(length for length in shape if length != 1) or (1,)

@@ -14,7 +14,7 @@ from advaudit.model import Model
 from advaudit.readers.data.layout import MAX_COLOURS, Fit
 
 
-def normalisation(
+def _normalisation(
     fit: Fit, mean: Sequence[float] | None, std: Sequence[float] | None
 ) -> tuple[Tensor, Tensor]:
     """One mean and one deviation for each model input."""
@@ -30,7 +30,7 @@ def normalisation(
 
 
 def normalised(model: Model, fit: Fit, mean: Sequence[float] | None, std: Sequence[float] | None) -> Model:
-    return model if mean is None and std is None else model.normalised(*normalisation(fit, mean, std))
+    return model if mean is None and std is None else model.normalised(*_normalisation(fit, mean, std))
 
 
 def _spread(given: Sequence[float] | float, fit: Fit, flag: str) -> Tensor:
@@ -46,8 +46,8 @@ def _spread(given: Sequence[float] | float, fit: Fit, flag: str) -> Tensor:
     axes = [axis for axis in ends if shape[axis] == count]
     if len(axes) != 1:
         raise InputError(
-            f"{flag} has {count} values, and the model's input has shape {fit.shape}. Give one value, one for "
-            f"each channel{' (with --layout to say where they are)' * (fit.layout is None)}, "
+            f"{flag} has {count} values, and the model's input has shape {fit.shape}. Give one value, "
+            f"one for each channel{' (with --layout to say where they are)' * (fit.layout is None)}, "
             f"or one for each of the {dim} features."
         )
     along = values.reshape([count if axis == axes[0] else 1 for axis in range(len(shape))])

@@ -1,61 +1,39 @@
-"""Object arrays, which NumPy stores as pickles: string labels from pandas, above all.
-
-No name in the pickle is imported or called. Each stands for an inert record of its arguments.
-"""
+"""Object arrays, which NumPy stores as pickles: string labels from pandas, above all. No code is run."""
 
 from __future__ import annotations
 
-import pickle
 from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from advaudit.errors import InputError
+from advaudit.readers.sklearn.arrays import as_array
+from advaudit.readers.sklearn.tree import Refusal
+from advaudit.readers.sklearn.unpickle import unpickle
 
 _REMEDY = "Save it with a plain dtype, such as y.astype(str) or x.astype(float)."
-_NAMES = {("numpy", "ndarray"), ("numpy", "dtype")} | {
-    (f"numpy.{core}.multiarray", name) for core in ("core", "_core") for name in ("_reconstruct", "scalar")
-}
-
-
-class _Record:
-    """An array, a dtype or a scalar: the arguments that would have built it, and its state."""
-
-    __slots__ = ("arguments", "state")
-
-    def __init__(self, *arguments: Any) -> None:
-        self.arguments = arguments
-        self.state: Any = None
-
-    def __setstate__(self, state: Any) -> None:
-        self.state = state
-
-
-class _Unpickler(pickle._Unpickler):  # the C one sizes its memo by whatever index the file names
-    def find_class(self, module: str, name: str) -> Any:
-        if (module, name) not in _NAMES:
-            raise TypeError(f"holds objects of type {module}.{name}")
-        return lambda *arguments: _Record(*arguments)
 
 
 def read_objects(stream: IO[bytes], name: str) -> NDArray[Any]:
     """An object array whose items are all numbers, strings or None."""
     try:
-        _, shape, _, _, items = _Unpickler(stream).load().state
-        array = np.empty(len(items), object)
-        array[:] = [_item(item) for item in items]
-    except TypeError as error:
-        raise InputError(f"{name}: this object array {error}, which are not loaded. {_REMEDY}") from error
-    return array.reshape(shape)  # pickled in C order, whatever the order in memory was
+        tree, code = unpickle(stream.read())
+    except Refusal as error:
+        raise InputError(f"{name}: this object array is too large. {_REMEDY}") from error
+    if code or (array := as_array(tree)) is None:
+        raise _not_plain(name)
+    return np.fromiter((_item(item, name) for item in array.flat), object, array.size).reshape(array.shape)
 
 
-def _item(item: Any) -> Any:
+def _item(item: object, name: str) -> object:
     if item is None or isinstance(item, str | bytes | int | float):
         return item
-    if isinstance(item, _Record) and item.state is None:
-        kind, raw = item.arguments
-        dtype = np.dtype(str(kind.arguments[0])).newbyteorder(kind.state[1])
-        if dtype.kind in "biufSU":
-            return np.frombuffer(raw, dtype).item()
-    raise TypeError("holds nested objects")
+    scalar = as_array(item)
+    if scalar is None or scalar.ndim or scalar.dtype.kind not in "biufSU":
+        raise _not_plain(name)
+    return scalar.item()
+
+
+def _not_plain(name: str) -> InputError:
+    return InputError(f"{name}: holds Python objects other than numbers and strings. {_REMEDY}")

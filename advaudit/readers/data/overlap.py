@@ -2,17 +2,32 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 
 from advaudit.dataset import Dataset
-from advaudit.model import Network
+from advaudit.model import Model, Network
 from advaudit.readers.data.values import rounding
 
 ROUNDINGS = 8  # the data, the scaler and the vectors may each have been rounded, or printed to 7 digits
 
 
-def support_vectors_found(front: Network, vectors: Tensor, data: Dataset) -> int:
+def judge_overlap(model: Model, data: Dataset) -> Dataset:
+    """The data, no longer held out if half or more of the model's support vectors occur in it."""
+    if model.support_vectors is None or not data.held_out:
+        return data
+    front, vectors = model.support_vectors
+    if not (found := _count_found(front, vectors, data)):
+        return data
+    held_out = 2 * found < len(vectors)
+    verdict = "; so few may be chance duplicates" if held_out else ", so it is training data and not held out"
+    note = f"{found:,} of the model's {len(vectors):,} support vectors occur in the data{verdict}."
+    return replace(data, held_out=held_out, notes=(*data.notes, note))
+
+
+def _count_found(front: Network, vectors: Tensor, data: Dataset) -> int:
     """How many of `vectors` equal front(x) for some sample x, up to rounding.
 
     Both are projected on one direction, and only pairs whose projections agree are compared in full.

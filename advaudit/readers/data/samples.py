@@ -15,6 +15,7 @@ from advaudit.readers.files import in_units
 
 MAX_DATA_BYTES = 32 * 2**30  # of a data file, and of the numbers that it holds
 CHUNK_NUMBERS = 2**20
+LABEL_NAMES = {"label", "labels", "target", "targets", "class", "y", "y true", "y test", "class label"}
 
 
 @dataclass(frozen=True, eq=False)

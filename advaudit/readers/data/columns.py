@@ -1,0 +1,221 @@
+"""Which column of a table is the label, and which are the features."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from advaudit.errors import InputError
+from advaudit.model import Label, Model
+from advaudit.readers.data.labels import is_class
+from advaudit.readers.data.layout import find_columns
+from advaudit.readers.data.options import DataOptions
+from advaudit.readers.data.samples import LABEL_NAMES, Samples, fold, listing
+from advaudit.readers.data.table import Column, Table
+
+_INDEX = re.compile(r"|unnamed: \d+(\.\d+)?|index level \d+|\.\.\.1")  # as pandas and R write them
+_IDENTIFIER = re.compile(r"((sample|row|image) ?)?(id|index|idx|no\.?|nr\.?)|row|rownames|level 0")
+_LIKELY_LABELS = {"y", "digit", "species", "diagnosis", "outcome", "category", "result", "output"}
+
+
+def sample_shape(table: Table, options: DataOptions, labelled: bool) -> tuple[int]:
+    """The likely number of features, for a model that does not fix its input."""
+    free = [column for column in _kept(table, options) if not _is_index(table, column)]
+    return (max(1, sum(not _is_identifier(table, column) for column in free) - (not labelled)),)
+
+
+def split_table(table: Table, options: DataOptions, model: Model | None, labelled: bool) -> Samples:
+    """Read the features, and the label too unless the samples are `labelled` from elsewhere."""
+    kept = _kept(table, options)
+    label = None if labelled or options.label is None else locate(table, options.label, "--label")
+    free = [column for column in kept if column != label]
+    seek = not labelled and label is None
+    classes = model.rule.classes if model else None
+    if model and model.feature_names and table.header and _has_names(table.header, model.feature_names):
+        places = find_columns(model.feature_names, [table.header[column] for column in free], table.name)
+        features = sorted(free[place] for place in places)
+        if seek:
+            rest = sorted(set(free).difference(features))
+            label = named_label(table, rest)
+            label = _label_by_values(table, _without_index(table, rest), classes) if label is None else label
+        names = table.header
+    else:
+        label = named_label(table, free) if seek else label
+        seek = seek and label is None
+        features = _features(table, [column for column in free if column != label], model, seek)
+        if seek:
+            label = _label_by_values(table, features, classes)
+            features.remove(label)
+        names = table.header if table.header and _has_names(table.header, ()) else ()
+    if not features:
+        raise InputError(f"{table.name}: no column is left for the features. Check the delimiter and --drop.")
+    x, y = table.read(features, label)
+    notes = [] if label is None or options.label else [f"The labels are column {table.title(label)}."]
+    if ignored := sorted(set(kept).difference(features, [label])):
+        notes.append(f"Columns that are not features were left out: {_titles(table, ignored)}.")
+    columns = tuple(names[column] for column in features) if names else None
+    return Samples(table.name, x, y, columns, notes=(*table.notes, *notes))
+
+
+def locate(table: Table, reference: str, flag: str) -> int:
+    """The column with this name, or else at this position from 0 (from the end if negative)."""
+    reference = str(reference)
+    if table.header and fold(reference) in map(fold, table.header):
+        return find_columns([reference], table.header, table.name)[0]
+    if re.fullmatch(r"-?[0-9]+", reference) and -table.width <= int(reference) < table.width:
+        return int(reference) % table.width
+    names = f"one of {listing(table.header)}, or " if table.header else ""
+    raise InputError(
+        f"{table.name}: has no column {reference!r}. "
+        f"Give {flag} {names}a position from 0 to {table.width - 1}."
+    )
+
+
+def named_label(table: Table, columns: Sequence[int]) -> int | None:
+    """The column with one of the usual names for a label. Beside an x, y is a coordinate."""
+    if table.header is None:
+        return None
+    names = {column: fold(table.header[column]) for column in columns}
+    found = [column for column, name in names.items() if name in LABEL_NAMES]
+    if "x" in names.values():
+        found = [column for column in found if names[column] != "y"]
+    if len(found) > 1:
+        raise _which_label(table, found)
+    return found[0] if found else None
+
+
+def value_columns(table: Table) -> list[int]:
+    """All but the index and identifiers."""
+    return _without_index(table, range(table.width))
+
+
+def is_text(table: Table, cells: Column) -> bool:
+    if cells.dtype.kind in "biuf":
+        return False
+    return 2 * sum(table.number(cell) is None for cell in cells[:200]) > len(cells[:200])
+
+
+def _kept(table: Table, options: DataOptions) -> list[int]:
+    dropped = {locate(table, reference, "--drop") for reference in options.drop}
+    return [column for column in range(table.width) if column not in dropped]
+
+
+def _has_names(header: Sequence[str], wanted: Sequence[str]) -> bool:
+    """False for a header that only numbers the columns, unless the model's names are those numbers."""
+    return 2 * sum(name.isdigit() for name in header) < len(header) or bool(
+        wanted and set(wanted) <= set(header)
+    )
+
+
+def _is_index(table: Table, column: int) -> bool:
+    if column in table.index or table.header is None:
+        return column in table.index
+    name = fold(table.header[column])
+    return bool(_INDEX.fullmatch(name)) and (name != "" or not any(table.header[:column]))
+
+
+def _is_identifier(table: Table, column: int) -> bool:
+    return table.header is not None and bool(_IDENTIFIER.fullmatch(fold(table.header[column])))
+
+
+def _without_index(table: Table, columns: Sequence[int]) -> list[int]:
+    return [column for column in columns if not (_is_index(table, column) or _is_identifier(table, column))]
+
+
+def _counts_rows(table: Table, column: int) -> bool:
+    (cells,) = table.head([column])
+    values = np.array([table.number(cell) for cell in cells[:1000]], np.float64)
+    return len(values) > 2 and values[0] in (0, 1) and bool((np.diff(values) == 1).all())
+
+
+def _features(table: Table, columns: list[int], model: Model | None, with_label: bool) -> list[int]:
+    """The columns without the index; identifiers and row counters go too, unless the model needs them."""
+    columns = [column for column in columns if not _is_index(table, column)]
+    needed = None if model is None else math.prod(model.input_shape) + with_label
+    if len(columns) == needed:
+        return columns
+    fewer = _without_index(table, columns)
+    if len(fewer) != needed and fewer and _counts_rows(table, fewer[0]):
+        fewer = fewer[1:]
+    if needed in (None, len(fewer)):
+        return fewer
+    assert needed is not None
+    if len(columns) > needed:
+        remedy = "Leave out those that are not features with --drop."
+    elif with_label and len(columns) == needed - 1:
+        remedy = "If the labels are in another file, give it with --labels."
+    else:
+        remedy = "Check that the data belongs to this model."
+    raise InputError(
+        f"{table.name}: has {len(columns)} {'columns' if with_label else 'feature columns'}"
+        f"{f' ({_titles(table, columns)})' if table.header else ''}, and the model takes "
+        f"{needed - with_label} features{' beside the label' * with_label}. {remedy}"
+    )
+
+
+def _label_by_values(table: Table, columns: list[int], classes: Sequence[Label] | None) -> int:
+    """The one column whose values can be labels. Without a header, numbers are sought only at either end."""
+    if len(columns) <= 1:
+        if not columns:
+            raise InputError(f"{table.name}: has no column for the labels. Add one, or give --labels FILE.")
+        return columns[0]
+    head = dict(zip(columns, table.head(columns), strict=True))
+    text = [column for column in columns if is_text(table, head[column])]
+    candidates = columns if table.header else sorted({columns[0], columns[-1], *text})
+    found = [column for column in candidates if _plausible(table, head[column], classes)]
+    if len(text) == 1 and (not found or text[0] in found):
+        return text[0]
+    if table.header and len(found) > 1:
+        found = [column for column in found if fold(table.header[column]) in _LIKELY_LABELS] or found
+    if len(found) > 1 and not table.header:
+        # The corner of an image is 0 throughout, and 0 is also a class.
+        values = {
+            column: _values(table, cells) for column, cells in zip(found, table.whole(found), strict=True)
+        }
+        varied = [column for column in found if values[column] != {0}]
+        if len(varied) == 1 and (classes is None or len(values[varied[0]]) > 2):
+            return varied[0]
+    if len(found) != 1:
+        raise _which_label(table, found)
+    return found[0]
+
+
+def _values(table: Table, cells: Column) -> set[Label]:
+    """The distinct values that are not missing."""
+    pairs = ((cell, table.number(cell)) for cell in set(cells.tolist()))
+    return {
+        str(cell) if number is None else number
+        for cell, number in pairs
+        if number is None or not math.isnan(number)
+    }
+
+
+def _plausible(table: Table, cells: Column, classes: Sequence[Label] | None) -> bool:
+    """Lenient, so that a label column with a stray value is reported and not passed over for a feature."""
+    values = _values(table, cells[:2000])
+    if classes is None:
+        whole = all(isinstance(value, str) or float(value).is_integer() for value in values)
+        return whole and len(values) <= max(2, len(cells[:2000]) // 2)
+    if len(values) > len(classes) + 1:
+        return False
+    strays = [value for value in values if not is_class(value, classes)]
+    return len(strays) < len(values) and not any(isinstance(v, float) and not v.is_integer() for v in strays)
+
+
+def _which_label(table: Table, candidates: Sequence[int]) -> InputError:
+    cause = (
+        f"the labels could be in any of the columns {_titles(table, candidates)}"
+        if candidates
+        else "no column looks like the labels"
+    )
+    return InputError(
+        f"{table.name}: {cause}. Give --label the column's {'name or ' * bool(table.header)}position "
+        "(0 is the first, -1 the last), or give --labels FILE."
+    )
+
+
+def _titles(table: Table, columns: Sequence[int]) -> str:
+    return listing((table.header and table.header[column]) or column for column in columns)

@@ -1,0 +1,138 @@
+"""Columns from any source, streamed into one matrix of the narrowest type that holds them exactly."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from advaudit.errors import InputError
+from advaudit.readers.data.notation import Notation, is_number
+from advaudit.readers.data.samples import CHUNK_NUMBERS, check_size
+
+Column = NDArray[Any]  # numbers, or objects such as text
+_WIDTHS = (np.int16, np.float32, np.float64)  # not uint8, which would declare the data to be pixels
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    name: str
+    header: tuple[str, ...] | None
+    width: int
+    capacity: int  # no fewer than the rows
+    blocks: Callable[[Sequence[int]], Iterator[list[Column]]]  # these columns, a run of rows at a time
+    columns_a_pass: int | None = None  # for formats that store one column after another
+    index: frozenset[int] = frozenset()  # the columns that the file declares to be its index
+    notation: Notation = field(default_factory=Notation)
+    notes: tuple[str, ...] = ()
+
+    def title(self, column: int) -> str:
+        """How messages name a column."""
+        return repr(self.header[column][:60]) if self.header and self.header[column] else str(column)
+
+    def head(self, columns: Sequence[int]) -> list[Column]:
+        """The first rows of these columns."""
+        return [column for group in self._passes(columns) for column in next(self._filled(group))]
+
+    def whole(self, columns: Sequence[int]) -> list[Column]:
+        """A few columns in full, as they are stored."""
+        blocks = [[_shared(column) for column in block] for block in self._filled(columns)]
+        return [np.concatenate(parts) for parts in zip(*blocks, strict=True)]
+
+    def read(self, features: Sequence[int], label: int | None = None) -> tuple[NDArray[Any], Column | None]:
+        """The features as a matrix, and the label column."""
+        check_size(self.name, self.capacity * len(features) * 4)
+        matrix: NDArray[Any] = np.empty((self.capacity, len(features)), _WIDTHS[0])  # untouched rows are free
+        labels: list[Column] = []
+        rows = left = 0
+        for group in self._passes(features):
+            extra = [label] if label is not None and left == 0 else []
+            top, right = 0, left + len(group)
+            for block in self._filled([*group, *extra]):
+                if extra:
+                    labels.append(_shared(block.pop()))
+                values = np.stack([self._numbers(*pair, top) for pair in zip(block, group, strict=True)])
+                if (dtype := _narrowest(values, matrix.dtype)) != matrix.dtype:
+                    narrow, matrix = matrix, np.empty(matrix.shape, dtype)
+                    matrix[:rows, :right] = narrow[:rows, :right]
+                    del narrow
+                matrix[top : top + values.shape[1], left:right] = values.T
+                top += values.shape[1]
+                rows = max(rows, top)
+            left = right
+        return matrix[:rows], np.concatenate(labels) if labels else None
+
+    def number(self, cell: object) -> float | None:
+        """NaN for a missing value, and None for anything else that is not a number."""
+        if isinstance(cell, str):
+            return self.notation.number(cell)
+        if isinstance(cell, int | float | Decimal | np.number | np.bool_):
+            with suppress(OverflowError):
+                return float(cell)
+        return math.nan if cell is None else None
+
+    def _passes(self, columns: Sequence[int]) -> list[Sequence[int]]:
+        step = self.columns_a_pass or max(len(columns), 1)
+        return [columns[at : at + step] for at in range(0, len(columns), step)]
+
+    def _filled(self, columns: Sequence[int]) -> Iterator[list[Column]]:
+        empty = True
+        for block in self.blocks(columns):
+            if len(block[0]):
+                empty = False
+                yield block
+        if empty:
+            raise InputError(f"{self.name}: the table has no rows of data. Save one sample a row.")
+
+    def _numbers(self, cells: Column, column: int, top: int) -> NDArray[Any]:
+        if cells.dtype.kind in "biuf":
+            return cells
+        items = cells.tolist() if cells.dtype.kind in "OU" else [str(cell) for cell in cells]
+        known = {cell: self.number(cell) for cell in dict.fromkeys(items)}
+        for cell, value in known.items():
+            if value is None:
+                remedy = (
+                    f"Write every number with the decimal mark {self.notation.mark!r} and no digit groups."
+                    if is_number(str(cell))
+                    else "Correct it, encode the column as in training, or leave it out with --drop."
+                )
+                raise InputError(
+                    f"{self.name}: row {top + items.index(cell)}, column {self.title(column)}, holds "
+                    f"{str(cell)[:40]!r}, which cannot be read as a number (rows count from 0). {remedy}"
+                )
+        return np.fromiter(map(known.__getitem__, items), np.float64, len(items))
+
+
+def from_columns(name: str, header: Sequence[str], columns: Sequence[Column]) -> Table:
+    """A table over arrays that are in memory already."""
+    rows = len(columns[0]) if columns else 0
+
+    def blocks(wanted: Sequence[int]) -> Iterator[list[Column]]:
+        step = max(1, CHUNK_NUMBERS // len(wanted))
+        return ([columns[at][top : top + step] for at in wanted] for top in range(0, rows, step))
+
+    return Table(name, tuple(header), len(header), rows, blocks)
+
+
+def _shared(column: Column) -> Column:
+    """A copy that holds on to no reader's buffer, and to one string for all equal ones."""
+    if column.dtype.kind != "O":
+        return column.copy()
+    seen: dict[object, object] = {}
+    return np.fromiter((seen.setdefault(cell, cell) for cell in column), object, len(column))
+
+
+def _narrowest(values: NDArray[Any], least: np.dtype[Any]) -> np.dtype[Any]:
+    with np.errstate(invalid="ignore", over="ignore"):
+        for dtype in map(np.dtype, _WIDTHS[:-1]):
+            if dtype.itemsize >= least.itemsize and (
+                np.can_cast(values.dtype, dtype) or np.array_equal(values.astype(dtype), values)
+            ):
+                return dtype
+    return np.dtype(_WIDTHS[-1])
