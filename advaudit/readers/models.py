@@ -60,18 +60,30 @@ def _from_file(path: Path, trust: bool, sample_shape: tuple[int, ...] | None) ->
             from advaudit.readers.pytorch import read_torch
 
             return read_torch(path, sample_shape, trust)
-        case "skops":
-            from advaudit.readers.sklearn import read_skops
-
-            return read_skops(path)
-        case "pickle":
-            from advaudit.readers.sklearn import read_pickle
-
-            return read_pickle(path, trust)
+        case "skops" | "pickle" as family:
+            return _from_pickle(path, family, trust, sample_shape)
         case _:
             from advaudit.readers.onnx import read_onnx
 
             return read_onnx(path, sample_shape)
+
+
+def _from_pickle(path: Path, family: str, trust: bool, sample_shape: tuple[int, ...] | None) -> Model:
+    """Even a trusted file runs its code only if it cannot be read without."""
+    from advaudit.readers.sklearn import NeedsTrust, read_pickle, read_skops
+    from advaudit.readers.sklearn.trusted import load_trusted
+
+    try:
+        return read_skops(path) if family == "skops" else read_pickle(path)
+    except NeedsTrust as refusal:
+        if not trust:
+            raise
+        file_format = refusal.file_format
+    loaded = load_trusted(path, file_format)
+    try:
+        return replace(_from_object(loaded, sample_shape), format=file_format)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
 
 
 def _family(path: Path) -> str:

@@ -1,0 +1,91 @@
+"""Estimators that exist as Python objects: their place in the inert tree, and their own predictions."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import re
+import sys
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from advaudit.errors import InputError
+from advaudit.model import Rule
+from advaudit.readers.sklearn.tree import Record, Unsupported
+
+# What a subclass may replace without changing how a fitted estimator predicts.
+_HARMLESS = re.compile(
+    r"__(init|repr|str|sklearn_tags|sklearn_clone|getstate|setstate|dict|weakref)__|_more_tags"
+    r"|(partial_)?fit|score|[gs]et_params|set_\w+_request"
+)
+_ROUNDING = 1e-4  # relative; generous, as steps fitted on float32 data do some of their work in float32
+
+
+def record_of(thing: object) -> Record:
+    """The object as the scikit-learn class that it behaves as, with its attributes as they are."""
+    state = dict(getattr(thing, "__dict__", {}))
+    classes = type(thing).__mro__
+    base = next((cls for cls in classes if cls.__module__.startswith("sklearn.")), None)
+    if base is None or base.__module__ == "sklearn.base":
+        return Record(f"{classes[0].__module__}.{classes[0].__qualname__}", state=state)
+    replaced = {
+        name
+        for cls in classes
+        if cls not in base.__mro__
+        for name, member in vars(cls).items()
+        if (callable(member) or hasattr(member, "__get__"))
+        and (hasattr(base, name) or name in state or name == "__getattr__")
+        and not _HARMLESS.fullmatch(name)
+    }
+    if replaced:
+        raise Unsupported(
+            f"{classes[0].__name__}, which overrides {', '.join(sorted(replaced))} of {base.__name__}"
+        )
+    state["_sklearn_version"] = getattr(sys.modules.get("sklearn"), "__version__", None)
+    return Record(f"{base.__module__}.{base.__qualname__}", state=state)
+
+
+@dataclass(frozen=True, eq=False)
+class OwnPredictions:
+    """The `Original` of a live estimator."""
+
+    estimator: Any
+    rule: Rule
+    feature_names: tuple[str, ...] | None
+
+    def predict(self, x: NDArray[np.float64], scores: NDArray[np.float64] | None) -> NDArray[np.int64]:
+        number = {label: at for at, label in enumerate(self.rule.classes)}
+        name = type(self.estimator).__name__
+        try:
+            theirs = np.array([number[label] for label in self._labels(x)], dtype=np.int64)
+        except Exception as error:
+            raise InputError(
+                f"{name}: its own predict fails on this data ({type(error).__name__}: {error}). "
+                "Check that it predicts its classes from an array of floats."
+            ) from error
+        if scores is not None and self._contradicts(torch.tensor(scores), torch.from_numpy(theirs)):
+            raise InputError(
+                f"{name}: its own predictions differ from those of the weights read from it, so an audit "
+                "would not describe it. Pass an estimator whose methods are scikit-learn's own."
+            )
+        return theirs
+
+    def _labels(self, x: NDArray[np.float64]) -> list[object]:
+        if not len(x):
+            return []
+        table: object = x.copy()  # a scaler with copy=False writes into its input
+        if self.feature_names and importlib.util.find_spec("pandas"):
+            table = importlib.import_module("pandas").DataFrame(table, columns=self.feature_names)
+        with warnings.catch_warnings(action="ignore"):
+            return list(np.ravel(self.estimator.predict(table)).tolist())
+
+    def _contradicts(self, scores: torch.Tensor, theirs: torch.Tensor) -> bool:
+        """Whether they name another class where ours wins by more than rounding."""
+        ours = self.rule.predict(scores)
+        clear = self.rule.margin(scores, ours) > _ROUNDING * (1 + scores.abs().amax(1))
+        return bool((clear & (ours != theirs)).any())

@@ -1,0 +1,171 @@
+"""One estimator of the tree, whose attributes are checked as they are asked for."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from advaudit.model import Label
+from advaudit.readers.sklearn import arrays
+from advaudit.readers.sklearn.live import record_of
+from advaudit.readers.sklearn.tree import Record, Refusal, Unsupported, short
+
+MAX_PARTS = 20_000
+MAX_NUMBERS = 2**27  # 1 GiB in float64
+
+T = TypeVar("T")
+_METHOD = re.compile(r"_?(predict|decision_function|transform|inverse_transform|forward_pass_fast)")
+_SPARSE_ROWS = ("scipy.sparse._csr.csr_matrix", "scipy.sparse._csr.csr_array", "scipy.sparse.csr.csr_matrix")
+
+
+@dataclass
+class Reading:
+    """What the parts of one model share. A file can name one part or array many times, so uses count."""
+
+    parts: int = 0
+    numbers: int = 0
+    notes: dict[str, None] = field(default_factory=dict)
+
+
+class Part:
+    def __init__(self, node: object, reading: Reading) -> None:
+        record = node if isinstance(node, Record) else record_of(node)
+        self.name, self.title, self._reading = record.name, short(record.name), reading
+        self._state: dict[str, object] = record.state if isinstance(record.state, dict) else {}
+        reading.parts += 1
+        if reading.parts > MAX_PARTS:
+            raise Refusal(f"the model has more than {MAX_PARTS:,} parts, the limit. Audit a smaller model.")
+        self.reserve(len(self._state) * 100)
+        if patched := [key for key in self._state if _METHOD.fullmatch(key)]:
+            raise Unsupported(f"{self.title}, whose {patched[0]} method was replaced")
+
+    def child(self, node: object) -> Part:
+        return Part(node, self._reading)
+
+    def note(self, sentence: str) -> None:
+        self._reading.notes[sentence] = None
+
+    def reserve(self, *shape: int) -> None:
+        """Count an array against the limit before it is made."""
+        self._reading.numbers += math.prod(max(length, 1) for length in shape)
+        if self._reading.numbers > MAX_NUMBERS:
+            raise Refusal(
+                f"with {self.title} the model holds more than {MAX_NUMBERS:,} numbers, the limit. "
+                "Audit a smaller model."
+            )
+
+    def has(self, key: str) -> bool:
+        return self._state.get(key) is not None
+
+    def node(self, key: str) -> object:
+        if key in self._state:
+            return self._state[key]
+        if not any(name.endswith("_") for name in self._state):
+            raise Refusal(f"{self.title} is not fitted. Call its fit method first.")
+        raise Refusal(
+            f"{self.title} has no {key}, so its fit did not finish or it is older than scikit-learn 1.2. "
+            "Fit it again."
+        )
+
+    def part(self, key: str) -> Part:
+        return self.child(self.node(key))
+
+    def setting(self, key: str, default: Label | None = None) -> Label | None:
+        """A number, string or flag. Anything else that is not None comes out as 'custom'."""
+        return _plain(self._state.get(key, default))
+
+    def integer(self, key: str) -> int:
+        if not isinstance(value := _plain(self.node(key)), int) or value < 0:
+            raise self.damaged(key)
+        return value
+
+    def sequence(self, key: str) -> list[Any]:
+        if not isinstance(node := self.node(key), list | tuple) or len(node) > MAX_PARTS:
+            raise self.damaged(key)
+        self.reserve(len(node) * 100)
+        return list(node)
+
+    def array(self, key: str, node: object = None) -> NDArray[Any]:
+        """The attribute, or `node` if that is one of the attribute's elements, as a dense array."""
+        node = self.node(key) if node is None else node
+        if isinstance(node, list | tuple):
+            self.reserve(len(node) * 100)
+            return np.array([self._number(key, value) for value in node])
+        if isinstance(node, int | float):
+            return np.array(node)
+        if (array := arrays.as_array(node)) is not None:
+            self.reserve(max(array.size, array.nbytes // 8))
+            return array
+        if (sparse := self.child(node)).name not in _SPARSE_ROWS:
+            raise self.damaged(key)
+        self.reserve(*(shape := arrays.as_shape(tuple(map(_plain, sparse.sequence("_shape"))))))
+        return arrays.densify(shape, *map(sparse.array, ("data", "indices", "indptr")))
+
+    def weights(self, key: str, *shape: int | None, node: object = None) -> Tensor:
+        """A float64 copy, finite and of the given shape, where None is any length above zero."""
+        array = self.array(key, node)
+        array = array.reshape((1,) * (len(shape) - array.ndim) + array.shape)
+        if array.dtype.kind not in "biuf" or array.ndim != len(shape) or not array.size:
+            raise self.damaged(key)
+        if any(wanted not in (None, length) for wanted, length in zip(shape, array.shape, strict=True)):
+            raise self.damaged(key)
+        if not np.isfinite(array).all():
+            raise Refusal(f"{self.title}'s {key} holds NaN or infinite weights. Fit the model again.")
+        return torch.from_numpy(np.array(array, dtype=np.float64, order="C"))
+
+    def labels(self, key: str) -> tuple[Label, ...]:
+        array = self.array(key)
+        if array.ndim != 1:
+            raise self.damaged(key)
+        labels = []
+        for value in array:
+            if (label := _plain(value, None)) is None:
+                raise Refusal(f"{self.title}'s {key} are not numbers or strings. Fit it with such labels.")
+            self.reserve(100 + len(str(label)))
+            labels.append(label)
+        return tuple(labels)
+
+    def saved_before(self, *version: int) -> bool:
+        """Whether an earlier scikit-learn than this version wrote the part."""
+        saved = re.match(r"(\d{1,4})\.(\d{1,4})(?:\.(\d{1,4}))?", str(self.setting("_sklearn_version")))
+        return saved is not None and tuple(map(int, saved.groups("0"))) < version
+
+    def damaged(self, key: str) -> Refusal:
+        return Refusal(
+            f"{self.title}'s {key} has the wrong type or shape, so the model is damaged. Save it again."
+        )
+
+    def _number(self, key: str, node: object) -> int | float:
+        if not isinstance(value := _plain(node), int | float):
+            raise self.damaged(key)
+        return value
+
+
+def _plain(node: object, otherwise: Label | None = "custom") -> Label | None:
+    is_scalar = not isinstance(node, Record) or node.name == arrays.SCALAR
+    array = arrays.as_array(node) if is_scalar else None
+    if array is not None and array.ndim == 0 and array.dtype.kind in "biufU":
+        node = array.item()
+    return node if node is None or isinstance(node, int | float | str) else otherwise
+
+
+def each(tasks: Iterable[Callable[[], T]]) -> list[T]:
+    """The result of every task. If some meet unsupported steps, one error lists those of all."""
+    results: list[T] = []
+    steps: list[str] = []
+    for task in tasks:
+        try:
+            results.append(task())
+        except Unsupported as error:
+            steps += error.steps
+    if steps:
+        raise Unsupported(*steps)
+    return results
