@@ -1,0 +1,79 @@
+"""Read ONNX classifiers: find the scores, trace one sample to them, and keep the file for replay."""
+
+from pathlib import Path
+
+import onnx
+
+from advaudit.errors import InputError
+from advaudit.model import Model
+from advaudit.readers.onnx.decision import decide
+from advaudit.readers.onnx.file import load
+from advaudit.readers.onnx.graph import Graph, Shape
+from advaudit.readers.onnx.head import Head, find_head
+from advaudit.readers.onnx.refusal import MALFORMED, Refusal
+from advaudit.readers.onnx.replay import Replay
+from advaudit.readers.onnx.runtime import runtime
+from advaudit.readers.onnx.signature import Signature, signatures
+from advaudit.readers.onnx.trace import check_operators, follow
+
+_FOLDED = {
+    "BatchNormalization": "Batch normalisation is folded into the neighbouring layers.",
+    "Dropout": "Dropout is removed, as it does nothing at inference.",
+    "Scaler": "The scaler is folded into the model.",
+}
+_STRIPPED = {"LogSoftmax": "log-softmax", "Sigmoid": "sigmoid", "Softmax": "softmax"}
+
+
+def read_onnx(source: Path | onnx.ModelProto, sample_shape: Shape | None = None, name: str = "") -> Model:
+    """`sample_shape` is the data's, for a graph that leaves its own open. Messages call the model `name`."""
+    name = name or str(source)
+    try:
+        graph = Graph(load(source) if isinstance(source, Path) else source)
+        head = find_head(graph)
+        check_operators(graph, head)
+        refusals = []
+        for signature in signatures(graph, sample_shape):
+            try:
+                return _model(name, graph, head, signature)
+            except Refusal as refusal:
+                refusals.append(refusal)
+        raise refusals[0]
+    except Refusal as refusal:
+        raise InputError(f"{name} {refusal}") from refusal
+    except OSError as error:
+        raise InputError(f"{name} cannot be read: {error}. Check the path and its permissions.") from error
+    except MALFORMED as error:
+        raise InputError(f"{name} is not a valid ONNX model ({error}). Export it again.") from error
+
+
+def _model(name: str, graph: Graph, head: Head, signature: Signature) -> Model:
+    trace, end = follow(graph, head, signature)
+    decision = decide(trace, head, end)
+    labels = (head.classes or tuple(range(len(decision.rule.classes)))) if head.gives_labels else None
+    replay = Replay(
+        runtime(name, trace, head, signature),
+        decision,
+        trace.precision,
+        labels,
+        head.threshold,
+        head.saturates,
+    )
+    present = {node.op for node in graph.ancestors([head.end])}
+    notes = [note for op, note in _FOLDED.items() if op in present]
+    notes += [
+        f"The final {_STRIPPED[node.op]} is stripped: margins are taken on the scores before it."
+        for node in head.stripped
+        if node.op in _STRIPPED
+    ]
+    return Model(
+        decision.function,
+        decision.rule,
+        signature.shape,
+        signature.dtype,
+        "onnx",
+        replay,
+        named_classes=bool(head.classes or head.declared),
+        feature_names=signature.names if len(signature.names) > 1 else None,
+        support_vectors=decision.support_vectors,
+        notes=(*notes, *trace.notes),
+    )

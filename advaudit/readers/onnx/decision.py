@@ -1,0 +1,114 @@
+"""Turn the end of a trace into the function and the decision rule that the file stands for."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from advaudit.model import (
+    ArgMax,
+    Dense,
+    Gather,
+    KernelMachine,
+    Label,
+    Layer,
+    Network,
+    OneScore,
+    Rule,
+    Term,
+    Value,
+    Votes,
+)
+from advaudit.readers.onnx.head import Head
+from advaudit.readers.onnx.operators.dense import linear_scores
+from advaudit.readers.onnx.refusal import MAX_WEIGHTS, Refusal, checked_size
+from advaudit.readers.onnx.step import Step, Trace, Traced
+
+
+@dataclass(frozen=True, eq=False)
+class Decision:
+    function: Network | KernelMachine
+    rule: Rule
+    columns: slice  # of the file's scores, those that `function` computes
+    as_computed: Network | KernelMachine  # the same function in the runtime's order, which sets its rounding
+    support_vectors: tuple[Network, Tensor] | None = None
+
+
+def decide(trace: Trace, head: Head, end: Traced) -> Decision:
+    if head.classifier:
+        step = Step(trace, head.classifier, [end])
+        if head.classifier.op == "SVMClassifier":
+            return _svm(step, _classes(head, len(step.get("vectors_per_class", ()))))
+        end = linear_scores(step)
+    if math.prod(end.shape) != max(end.shape, default=1):
+        raise Refusal(
+            f"gives each sample an output of shape {list(end.shape[1:])}, not one score a class. "
+            "Give a classifier."
+        )
+    assert end.value is not None
+    scores, columns = end.value, slice(None)
+    if _is_mirrored(scores):
+        second = Gather(torch.tensor([1]), torch.ones(1, dtype=torch.float64), 2)
+        scores, columns = trace.builder.linear(scores, second), slice(1, 2)
+        trace.notes.append("The mirrored pair of scores (−h, h) is read as the one score h.")
+    classes = _classes(head, max(scores.size, 2))
+    network = trace.builder.finish(scores)
+    return Decision(network, OneScore(classes) if scores.size == 1 else ArgMax(classes), columns, network)
+
+
+def _is_mirrored(scores: Value) -> bool:
+    if scores.size != 2:
+        return False
+    return not any(rows.sum(0).any() for rows in (scores.bias, *(op.matrix() for _, op in scores.terms)))
+
+
+def _classes(head: Head, count: int) -> tuple[Label, ...]:
+    classes = head.classes or head.declared or tuple(range(count))
+    if len(classes) != count or len(set(classes)) != count or count < 2:
+        raise Refusal(
+            f"stores {len(set(classes))} different class labels, but its scores are for {count} classes. "
+            "Export it again."
+        )
+    return classes
+
+
+def _svm(step: Step, classes: tuple[Label, ...]) -> Decision:
+    kernel, features = step.get("kernel_type", "LINEAR"), step.value(step.traced())
+    if kernel not in ("LINEAR", "RBF"):
+        step.refuse(f"has the {kernel} kernel", "Fit the SVM with a linear or an RBF kernel.")
+    step.axis(-1, step.traced())
+    step.trace.round_to(np.dtype(np.float32))
+    front = step.builder.finish(features)
+    vectors = step.weights("support_vectors").view(sum(step.get("vectors_per_class")), features.size)
+    coefficients = _duels(step.weights("coefficients").view(-1, len(vectors)), step.get("vectors_per_class"))
+    intercept = step.weights("rho").view(len(coefficients))
+    rule: Rule = Votes(classes)
+    columns = slice(None)
+    if len(classes) == 2:  # a positive duel is a vote for the first class; the runtime gives (−duel, duel)
+        coefficients, intercept, rule, columns = -coefficients, -intercept, OneScore(classes, 1), slice(1)
+    if step.get("prob_a"):
+        step.trace.notes.append("The SVM's calibrated probabilities are ignored, as they are by its labels.")
+    plain_front = len(front.layers) == len(front.layers[0].terms) == 1
+    support = (front, vectors) if plain_front else None
+    if kernel == "RBF":
+        gamma = step.weights("kernel_params")[0].item()
+        if not plain_front or gamma < 0:
+            step.refuse("has a negative gamma or follows steps that are not affine")
+        machine = KernelMachine(front, vectors, coefficients, intercept, gamma)
+        return Decision(machine, rule, columns, machine, support)
+    scores = step.builder.linear(features, Dense(coefficients @ vectors), intercept, step.layer_name())
+    depth = len(front.layers)
+    products = Layer("products", (Term(depth, Dense(vectors)),), vectors.new_zeros(len(vectors)))
+    duels = Layer("duels", (Term(depth + 1, Dense(coefficients)),), intercept)
+    dual = replace(front, layers=(*front.layers, products, duels))
+    return Decision(step.builder.finish(scores), rule, columns, dual, support)
+
+
+def _duels(packed: Tensor, counts: list[int]) -> Tensor:
+    """(duels, support vectors), from libsvm's packing of one row for each rival of a vector's class."""
+    checked_size((len(counts) * (len(counts) - 1) // 2, packed.shape[1]), MAX_WEIGHTS)
+    owner = torch.repeat_interleave(torch.tensor(counts))
+    first, second = torch.triu_indices(len(counts), len(counts), 1)
+    return packed[second - 1] * (owner == first[:, None]) + packed[first] * (owner == second[:, None])

@@ -1,0 +1,103 @@
+"""An ONNX graph as plain Python values, indexed by the tensors that its nodes produce."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from graphlib import TopologicalSorter
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+from onnx import helper, numpy_helper
+
+from advaudit.readers.onnx.refusal import MAX_NODES, Refusal
+
+Array = NDArray[Any]
+Shape = tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    proto: onnx.NodeProto
+
+    @cached_property
+    def op(self) -> str:
+        standard = self.proto.domain in ("", "ai.onnx", "ai.onnx.ml")
+        return str(self.proto.op_type) if standard else f"{self.proto.domain}.{self.proto.op_type}"
+
+    @cached_property
+    def inputs(self) -> list[str]:
+        return list(self.proto.input)
+
+    @cached_property
+    def outputs(self) -> list[str]:
+        return list(self.proto.output)
+
+    @cached_property
+    def attributes(self) -> dict[str, Any]:
+        return {entry.name: _plain(helper.get_attribute_value(entry)) for entry in self.proto.attribute}
+
+    def __str__(self) -> str:
+        return f"{self.op} node {self.proto.name or self.outputs[0]!r}"
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, bytes):
+        return value.decode()
+    if isinstance(value, onnx.TensorProto):
+        return numpy_helper.to_array(value)
+    if isinstance(value, list) and value and isinstance(value[0], bytes):
+        return [entry.decode() for entry in value]
+    return value
+
+
+class Graph:
+    def __init__(self, proto: onnx.ModelProto) -> None:
+        if proto.functions:
+            from onnx.inliner import inline_local_functions
+
+            proto = inline_local_functions(proto)
+        if len(proto.graph.node) > MAX_NODES:
+            raise Refusal(f"is too large: it has more than {MAX_NODES:,} nodes. Audit a smaller model.")
+        self.proto = proto
+        self.opsets = {entry.domain: entry.version for entry in proto.opset_import}
+        self.opset: int = self.opsets.get("", self.opsets.get("ai.onnx", 7))
+        self.constants: dict[str, Array] = {
+            tensor.name: numpy_helper.to_array(tensor) for tensor in proto.graph.initializer
+        }
+        self.producer: dict[str, Node] = {}
+        for node in map(Node, proto.graph.node):
+            if node.op == "Constant":
+                ((kind, value),) = node.attributes.items()
+                self.constants[node.outputs[0]] = np.asarray(value, np.float32 if "float" in kind else None)
+            else:
+                self.producer.update((name, node) for name in node.outputs if name)
+        # Old exporters list the weights among the inputs.
+        self.inputs = [entry for entry in proto.graph.input if entry.name not in self.constants]
+
+    def ancestors(self, names: Iterable[str]) -> list[Node]:
+        """The nodes that these tensors are computed by, in an order in which they can run."""
+        needs: dict[Node, list[Node]] = {}
+        pending = self._producers(names)
+        while pending:
+            node = pending.pop()
+            if node not in needs:
+                needs[node] = self._producers(node.inputs)
+                pending += needs[node]
+        return list(TopologicalSorter(needs).static_order())
+
+    @cached_property
+    def varying(self) -> set[str]:
+        """The tensors that depend on the input's values, and not just on its shape."""
+        names = {entry.name for entry in self.inputs}
+        for node in self.ancestors(entry.name for entry in self.proto.graph.output):
+            control_flow = node.op in ("If", "Loop", "Scan")  # their bodies may use any tensor
+            if control_flow or (node.op != "Shape" and names.intersection(node.inputs)):
+                names.update(filter(None, node.outputs))
+        return names
+
+    def _producers(self, names: Iterable[str]) -> list[Node]:
+        return [self.producer[name] for name in names if name in self.producer]

@@ -1,0 +1,147 @@
+"""Walk back from the outputs to the scores: past labels, probabilities and whatever keeps their order."""
+
+from __future__ import annotations
+
+import json
+import math
+from dataclasses import dataclass, field, replace
+
+import onnx
+
+from advaudit.model import Label
+from advaudit.readers.onnx.graph import Graph, Node
+from advaudit.readers.onnx.operators.layout import FLOATS
+from advaudit.readers.onnx.refusal import Refusal
+
+CLASSIFIERS = ("LinearClassifier", "SVMClassifier")
+RESHAPES = ("Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze")
+_POSITIVE = ("Sigmoid", "Softmax")
+_REGRESSOR = "is a regressor or a transformer: it predicts no class. Give a classifier."
+
+
+@dataclass(frozen=True)
+class Head:
+    output: str  # the tensor by which the file answers: labels, or numbers whose largest wins
+    gives_labels: bool
+    end: str  # the tensor to trace up to
+    scores: str  # the tensor that holds the scores
+    classes: tuple[Label, ...] | None = None
+    classifier: Node | None = None  # an ai.onnx.ml node that turns `end` into labels and `scores`
+    stripped: dict[Node, str] = field(default_factory=dict)  # each ranks as the input named here does
+    declared: tuple[Label, ...] | None = None  # the classes according to the file's metadata
+
+    @property
+    def threshold(self) -> float:
+        """What a single score of zero has become at the output."""
+        level = 0.0
+        for node in reversed(self.stripped):
+            if node.op == "Sigmoid":
+                level = 1 / (1 + math.exp(-level))
+            elif node.op == "Log":
+                level = math.log(level)
+        return level
+
+    @property
+    def saturates(self) -> bool:
+        """Whether scores far apart can round to the same answer."""
+        return any(node.op == "Sigmoid" for node in self.stripped)
+
+
+def find_head(graph: Graph) -> Head:
+    if any(node.op.endswith("Regressor") for node in graph.producer.values()):
+        raise Refusal(_REGRESSOR)
+    outputs = [entry for entry in graph.proto.graph.output if entry.name in graph.varying]
+    if not outputs:
+        raise Refusal("has no output that depends on its input. Export the model again.")
+    heads = [_head(graph, entry) for entry in outputs]
+    heads = [head for head in heads if head.gives_labels] or heads
+    if len({head.scores for head in heads}) > 1:
+        names = ", ".join(repr(head.output) for head in heads)
+        raise Refusal(f"has several outputs ({names}). Export it with the class scores as its only output.")
+    head = heads[0]
+    if graph.proto.producer_name == "skl2onnx" and head.output == "variable":
+        raise Refusal(_REGRESSOR)
+    return replace(head, declared=_declared_classes(graph))
+
+
+def _head(graph: Graph, output: onnx.ValueInfoProto) -> Head:
+    name, classes = output.name, None
+    if (node := graph.producer.get(name)) and node.op == "ZipMap":
+        name, classes = node.inputs[0], stored_classes(node)
+    elif head := _from_labels(graph, name):
+        return head
+    elif output.type.tensor_type.elem_type not in (*FLOATS, onnx.TensorProto.UNDEFINED):
+        return Head(name, True, name, name)  # labels made some other way: tracing names the operators
+    scores, stripped = _strip(graph, name)
+    return Head(name, False, name, scores, classes, stripped=stripped)
+
+
+def _from_labels(graph: Graph, output: str) -> Head | None:
+    name, table = output, None
+    while node := graph.producer.get(name):
+        if node.op in CLASSIFIERS and name == node.outputs[0] and table is None:
+            return Head(output, True, node.inputs[0], node.outputs[1], stored_classes(node), node)
+        if node.op == "ArgMax":
+            scores, stripped = _strip(graph, node.inputs[0])
+            return Head(output, True, name, scores, table, stripped={node: node.inputs[0], **stripped})
+        if node.op in ("ArrayFeatureExtractor", "Gather") and node.inputs[0] in graph.constants and not table:
+            name, table = node.inputs[1], tuple(graph.constants[node.inputs[0]].ravel().tolist())
+        elif node.op in (*RESHAPES, "Cast"):
+            name = node.inputs[0]
+        else:
+            break
+    return None
+
+
+def _strip(graph: Graph, name: str) -> tuple[str, dict[Node, str]]:
+    """The scores behind a tensor, and the nodes in between that keep their order."""
+    scores, stripped = name, {}
+    pending: dict[Node, str] = {}  # these keep the order of probabilities only
+    while node := graph.producer.get(name):
+        if node.op in (*_POSITIVE, "LogSoftmax"):
+            if pending and node.op not in _POSITIVE:
+                break
+            scores = name = node.inputs[0]
+            stripped |= {**pending, node: name}
+            pending = {}
+        elif (source := _rescaled(graph, node)) is not None and not (pending and node.op == "Log"):
+            name = pending[node] = source
+        elif node.op in (*RESHAPES, "Cast"):
+            name = node.inputs[0]
+        else:
+            break
+    return scores, stripped
+
+
+def _rescaled(graph: Graph, node: Node) -> str | None:
+    """p, if the node computes log p, p over its norm, or the pair (1 − p, p)."""
+    if node.op in ("Log", "LpNormalization", "Normalizer"):
+        return node.inputs[0]
+    if len(node.inputs) != 2:
+        return None
+    first, second = node.inputs
+    if node.op == "Div" and (total := graph.producer.get(second)) and total.op == "ReduceSum":
+        return first if total.inputs[0] == first else None
+    if node.op == "Concat" and (rest := graph.producer.get(first)) and rest.op == "Sub":
+        one = graph.constants.get(rest.inputs[0])
+        return (
+            second if one is not None and one.ravel().tolist() == [1] and rest.inputs[1] == second else None
+        )
+    return None
+
+
+def stored_classes(node: Node) -> tuple[Label, ...]:
+    lists = (value for key, value in node.attributes.items() if key.startswith("classlabels_"))
+    return tuple(label for labels in lists for label in labels)
+
+
+def _declared_classes(graph: Graph) -> tuple[Label, ...] | None:
+    """The labels that `advaudit train` stores: a JSON list in the metadata entry `classes`."""
+    text = {entry.key: entry.value for entry in graph.proto.metadata_props}.get("classes", "")
+    try:
+        labels = json.loads(text)
+    except json.JSONDecodeError:  # other tools use the same key for free text
+        return None
+    return (
+        tuple(labels) if isinstance(labels, list) and all(isinstance(one, Label) for one in labels) else None
+    )

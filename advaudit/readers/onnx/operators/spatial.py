@@ -1,0 +1,188 @@
+"""Convolutions, pooling and reductions. One spatial axis is read as an image of height 1."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.lib.stride_tricks import sliding_window_view
+from torch import Tensor
+
+from advaudit.model import Conv, Dense, MaxPool
+from advaudit.readers.onnx.graph import Array, Shape
+from advaudit.readers.onnx.refusal import checked_size
+from advaudit.readers.onnx.step import Operator, Step, Traced
+
+
+def _pair(values: Any, neutral: int) -> tuple[int, int]:
+    """Height and width, from a setting for one or two axes."""
+    height, width = (neutral, neutral, *(values or ()))[-2:]
+    if min(height, width) < neutral:
+        raise ValueError(f"it has the setting {list(values)}")
+    return height, width
+
+
+def _pads(values: Any) -> tuple[int, int, int, int]:
+    half = len(values) // 2
+    return *_pair(values[:half], 0), *_pair(values[half:], 0)
+
+
+def _sliding(step: Step, tensor: Traced, weight: Tensor, groups: int) -> Conv:
+    """The convolution with this kernel and the node's strides, dilations and padding."""
+    if len(tensor.shape) not in (3, 4):
+        step.refuse("has more than two spatial axes")
+    if tensor.shape[0] != 1:
+        step.refuse("acts on several images of one sample")
+    conv = Conv(
+        weight.view(*weight.shape[:2], *_pair(weight.shape[2:], 1)),
+        (tensor.shape[1], *_pair(tensor.shape[2:], 1)),
+        _pair(step.get("strides"), 1),
+        dilation=_pair(step.get("dilations"), 1),
+        groups=groups,
+    )
+    mode = step.get("auto_pad") or "NOTSET"
+    if mode in ("NOTSET", "VALID"):
+        conv = replace(conv, padding=_pads(step.get("pads", ()) if mode == "NOTSET" else ()))
+    else:
+        totals = [
+            max(0, (math.ceil(length / stride) - 1) * stride + span - length)
+            for length, stride, span in zip(conv.in_shape[1:], conv.stride, conv.span, strict=True)
+        ]
+        before = [(total + {"SAME_UPPER": 0, "SAME_LOWER": 1}[mode]) // 2 for total in totals]
+        conv = replace(conv, padding=(before[0], before[1], totals[0] - before[0], totals[1] - before[1]))
+    checked_size((conv.in_shape[0], *conv.padded))
+    return conv
+
+
+def _rounded_up(step: Step, conv: Conv) -> Conv:
+    """With the padding that `ceil_mode` adds for a last window that starts before the input ends."""
+    if not step.get("ceil_mode"):
+        return conv
+    top, left, *after = conv.padding
+    for axis in (0, 1):
+        overhang = (conv.span[axis] - conv.padded[axis]) % conv.stride[axis]
+        if conv.padded[axis] + overhang - conv.span[axis] < conv.padding[axis] + conv.in_shape[1 + axis]:
+            after[axis] += overhang
+    checked_size((conv.in_shape[0], *(conv.padded[axis] + after[axis] for axis in (0, 1))))
+    return replace(conv, padding=(top, left, after[0], after[1]))
+
+
+def _output_shape(tensor: Traced, conv: Conv) -> Shape:
+    if min(conv.out_shape) < 1:
+        raise ValueError(f"its window does not fit a sample of shape {list(tensor.shape)}")
+    checked_size(conv.out_shape)
+    return (1, *conv.out_shape) if len(tensor.shape) == 4 else (1, conv.out_shape[0], conv.out_shape[2])
+
+
+def _convolve(step: Step, tensor: Traced, conv: Conv, bias: Tensor | None = None) -> Traced:
+    """Apply the convolution. It takes over the zeros of a Pad just before it."""
+    shape = _output_shape(tensor, conv)
+    if tensor.unpadded:
+        tensor, pads = tensor.unpadded
+        top, left, bottom, right = map(sum, zip(conv.padding, _pads(pads), strict=True))
+        in_shape = (tensor.shape[1], *_pair(tensor.shape[2:], 1))
+        conv = replace(conv, in_shape=in_shape, padding=(top, left, bottom, right))
+    if bias is not None:
+        bias = bias.view(shape[1]).repeat_interleave(math.prod(shape[2:]))
+    whole = conv.groups == 1 and conv.weight.shape[1:] == conv.in_shape and not any(conv.padding)
+    op = Dense(conv.weight.flatten(1)) if whole else conv  # how MATLAB writes a dense layer
+    return Traced(shape, step.builder.linear(step.value(tensor), op, bias, step.layer_name()))
+
+
+def _conv(step: Step) -> Traced:
+    tensor, weight, groups = step.traced(), step.weights(1), step.get("group", 1)
+    if weight.ndim != len(tensor.shape) or weight.shape[1] * groups != tensor.shape[1]:
+        raise ValueError(f"weights of shape {list(weight.shape)} do not fit a sample of {list(tensor.shape)}")
+    bias = None if step.constant(2) is None else step.weights(2)
+    return _convolve(step, tensor, _sliding(step, tensor, weight, groups), bias)
+
+
+def _mean_kernel(channels: int, window: Shape) -> Tensor:
+    checked_size((channels, *window))
+    return torch.full((channels, 1, *window), 1 / math.prod(window), dtype=torch.float64)
+
+
+def _pooling(step: Step, tensor: Traced) -> Conv:
+    channels = tensor.shape[1]
+    return _sliding(step, tensor, _mean_kernel(channels, tuple(step.get("kernel_shape"))), channels)
+
+
+def _windows(conv: Conv, images: Array, outside: int) -> Array:
+    """(images, outputs of one image, window size): what each window covers."""
+    checked_size((len(images), *conv.out_shape[1:], *conv.weight.shape[2:]))
+    top, left, bottom, right = conv.padding
+    padded = np.pad(images, ((0, 0), (top, bottom), (left, right)), constant_values=outside)
+    (down, across), (tall, wide) = conv.stride, conv.dilation
+    windows = sliding_window_view(padded, conv.span, (1, 2))[:, ::down, ::across, ::tall, ::wide]
+    return windows.reshape(len(images), -1, conv.weight[0].numel())
+
+
+def _average_pool(step: Step) -> Traced:
+    tensor = step.traced()
+    exact = _pooling(step, tensor)
+    conv = _rounded_up(step, exact)
+    pooled = _convolve(step, tensor, conv)
+    counted = conv
+    if step.get("count_include_pad"):  # the declared padding counts, and what `ceil_mode` adds does not
+        bottom, right = (conv.padding[side] - exact.padding[side] for side in (2, 3))
+        counted = replace(conv, in_shape=(conv.in_shape[0], *exact.padded), padding=(0, 0, bottom, right))
+    shares = torch.from_numpy(_windows(counted, np.ones((1, *counted.in_shape[1:])), 0).mean(-1).ravel())
+    if bool((shares == 1).all()):
+        return pooled
+    return Traced(
+        pooled.shape, step.builder.scale(step.value(pooled), step.finite(1 / shares).repeat(conv.groups))
+    )
+
+
+def _maximum(step: Step, tensor: Traced, windows: Array, shape: Shape) -> Traced:
+    pool = MaxPool(torch.from_numpy(np.ascontiguousarray(windows.reshape(math.prod(shape), -1))))
+    return Traced(shape, step.builder.apply(step.value(tensor), pool))
+
+
+def _max_pool(step: Step) -> Traced:
+    tensor = step.traced()
+    conv = _rounded_up(step, _pooling(step, tensor))
+    shape = _output_shape(tensor, conv)
+    windows = _windows(conv, tensor.positions().reshape(conv.in_shape), -1)
+    inside = windows.max(-1, keepdims=True)
+    if inside.min() < 0:
+        raise ValueError("one of its windows covers only padding")
+    return _maximum(step, tensor, np.where(windows < 0, inside, windows), shape)
+
+
+def _reduce(step: Step) -> Traced:
+    tensor, op = step.traced(), step.node.op
+    rank = len(tensor.shape)
+    listed = range(2, rank) if op.startswith("Global") else step.setting("axes", 1)
+    if not listed and step.get("noop_with_empty_axes"):
+        return tensor
+    axes = sorted({step.axis(axis, tensor) for axis in listed or range(rank)})
+    kept = [axis for axis in range(rank) if axis not in axes]
+    shape = tuple(tensor.shape[axis] for axis in kept)
+    if step.get("keepdims", 1):
+        shape = tuple(1 if axis in axes else length for axis, length in enumerate(tensor.shape))
+    groups = tensor.positions().transpose(*kept, *axes)
+    if "Max" in op:
+        return _maximum(step, tensor, groups, shape)
+    channels, width = math.prod(shape), tensor.shape[axes[-1]]
+    window = (groups.size // (channels * width), width)
+    kernel = _mean_kernel(channels, window)
+    conv = Conv(
+        torch.ones_like(kernel) if op == "ReduceSum" else kernel, (channels, *window), window, groups=channels
+    )
+    return Traced(
+        shape, step.builder.linear(step.value(step.select(tensor, groups)), conv, name=step.layer_name())
+    )
+
+
+OPERATORS: dict[str, Operator] = {
+    "AveragePool": _average_pool,
+    "Conv": _conv,
+    "GlobalAveragePool": _reduce,
+    "GlobalMaxPool": _reduce,
+    "MaxPool": _max_pool,
+    "ReduceMax": _reduce,
+    "ReduceMean": _reduce,
+    "ReduceSum": _reduce,
+}

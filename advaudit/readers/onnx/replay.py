@@ -1,0 +1,84 @@
+"""Hold advaudit's reading of an ONNX file against onnxruntime."""
+
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from advaudit.errors import InputError
+from advaudit.model import OneScore
+from advaudit.readers.onnx import rounding
+from advaudit.readers.onnx.decision import Decision
+from advaudit.readers.onnx.graph import Array
+from advaudit.readers.onnx.runtime import Runtime
+
+
+@dataclass(frozen=True, eq=False)
+class Replay:
+    runtime: Runtime
+    decision: Decision
+    precision: np.dtype[Any]
+    labels: tuple[object, ...] | None  # what the file answers for each class, if it answers with labels
+    threshold: float  # above which a single number means the second class
+    saturates: bool  # the scores pass a sigmoid before they are ranked
+
+    def predict(self, x: NDArray[np.float64], scores: NDArray[np.float64] | None) -> NDArray[np.int64]:
+        if not len(x):
+            return np.empty(0, np.int64)
+        answer, theirs = self.runtime.run(x)
+        classes = self._classes(answer)
+        if scores is not None:
+            self._compare(x, scores, theirs[:, self.decision.columns].astype(np.float64), classes)
+        return classes
+
+    def _classes(self, answer: Array) -> NDArray[np.int64]:
+        if self.labels is None:
+            winner = answer[:, 0] > self.threshold if answer.shape[1] == 1 else answer.argmax(1)
+            return np.asarray(winner, np.int64)
+        number = {label: at for at, label in enumerate(self.labels)}
+        try:
+            return np.array([number[label] for label in answer[:, 0].tolist()], np.int64)
+        except KeyError as error:
+            self._stop(f"onnxruntime answers {error}, which is not among the file's classes")
+
+    def _compare(self, x: Array, ours: Array, theirs: Array, classes: Array) -> None:
+        if ours.shape != theirs.shape:
+            self._stop(f"onnxruntime gives {theirs.shape[1]} scores a sample, and advaudit {ours.shape[1]}")
+        if not np.isfinite(theirs).all():
+            raise InputError(
+                f"{self.runtime.name} overflows {self.precision} on this data: onnxruntime's scores are not "
+                "finite. Check --scale, --mean and --std."
+            )
+        error = max(rounding.unit(self.precision), rounding.unit(self.runtime.dtype))
+        gap = np.abs(ours - theirs).max(1)
+        # The cheap test settles most samples; scores that are small by cancellation need the costly one.
+        doubtful = np.flatnonzero(gap > rounding.SAFETY * error * np.abs(ours).max(1))
+        if len(doubtful):
+            allowed = rounding.tolerance(
+                self.decision.as_computed, torch.from_numpy(x[doubtful]), error
+            ).numpy()
+            if not (gap[doubtful] <= allowed).all():
+                worst = int((gap[doubtful] - allowed).argmax())
+                self._stop(
+                    f"a score differs from onnxruntime's by {gap[doubtful[worst]]:.3g}, "
+                    f"where rounding explains {allowed[worst]:.3g}"
+                )
+        if not self._explains(torch.from_numpy(theirs), torch.from_numpy(classes), error):
+            self._stop("onnxruntime's label is not the one that the scores give")
+
+    def _explains(self, scores: torch.Tensor, classes: torch.Tensor, error: float) -> bool:
+        """Whether the runtime's labels follow from its own scores, but for ties that rounding makes."""
+        rule = self.decision.rule
+        if self.saturates and not isinstance(rule, OneScore):
+            scores = scores.sigmoid()
+        expected = rule.predict(scores)
+        slack = rounding.SAFETY * error * (1 + scores.abs().amax(1))
+        return bool(((expected == classes) | (rule.margins(scores, expected).abs().amin(1) <= slack)).all())
+
+    def _stop(self, cause: str) -> NoReturn:
+        raise InputError(
+            f"{self.runtime.name} is not read as onnxruntime runs it: {cause}. An audit would be about another "
+            "model. Export it again with another exporter or opset, and please report the file."
+        )

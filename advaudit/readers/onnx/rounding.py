@@ -1,0 +1,52 @@
+"""How far rounding alone can move a model's scores. It sets a tolerance and enters no bound."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from advaudit.model import Activation, KernelMachine, Network
+
+SAFETY = 8
+_DRAWS = 8
+
+
+def unit(dtype: np.dtype[Any]) -> float:
+    """The relative error of one layer. Long sums round many times; float16 ones are kept in float32."""
+    return float(np.finfo(dtype).eps) * (1 if dtype == np.float16 else 64)
+
+
+def tolerance(function: Network | KernelMachine, x: Tensor, error: float) -> Tensor:
+    """For each sample, a multiple of the largest change that random errors of this relative size cause.
+
+    A worst-case analysis would grow exponentially with depth, and let any misreading of a deep model pass.
+    """
+    generator = torch.Generator().manual_seed(0)
+    exact = function.forward(x)
+    changes = [(_perturbed(function, x, error, generator) - exact).abs().amax(1) for _ in range(_DRAWS)]
+    return SAFETY * (torch.stack(changes).amax(0) + error * exact.abs().amax(1))
+
+
+def _perturbed(
+    function: Network | KernelMachine, x: Tensor, error: float, generator: torch.Generator
+) -> Tensor:
+    def noise(size: Tensor) -> Tensor:
+        return error * size * torch.randn(size.shape, generator=generator)
+
+    if isinstance(function, KernelMachine):
+        features = _perturbed(function.front, x, error, generator)
+        kernel = (-function.gamma * function.squared_distances(features)).exp()
+        size = kernel @ function.coefficients.abs().T + function.intercept.abs()
+        return kernel @ function.coefficients.T + function.intercept + noise(size)
+    values = [x]
+    for layer in function.layers:
+        z = layer.linear(values) + layer.bias
+        squares = z.square() + layer.bias.square()
+        for source, op in layer.terms:
+            squares += op.map(torch.square).forward(values[source].square())
+        out = layer.activate(z + noise(squares.sqrt()))
+        if isinstance(layer.nonlinearity, Activation) and layer.nonlinearity.touches:
+            out = out + noise(out.abs() + 1)  # runtimes approximate curves to an absolute error
+        values.append(out)
+    return values[-1]

@@ -1,0 +1,153 @@
+"""What an operator's rule works with: traced tensors, constants, and the state of the trace."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NoReturn
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from advaudit.model import Builder, Gather, Value
+from advaudit.readers.onnx.formula import Formula
+from advaudit.readers.onnx.graph import Array, Graph, Node, Shape
+from advaudit.readers.onnx.refusal import Refusal, checked_size
+
+# Stands for a free batch size in shape arithmetic: a prime, so that its multiples can be told apart.
+ANY_BATCH = 100_003
+
+
+@dataclass(frozen=True, eq=False)
+class Traced:
+    """One sample's share of a tensor. A batch stacks the samples' shares along axis 0."""
+
+    shape: Shape
+    value: Value | None  # None: half of a spelled-out activation, which only `formula` describes
+    formula: Formula | None = None
+    unpadded: tuple[Traced, list[int]] | None = None  # after zero padding: the tensor before, and the pads
+    paired: bool = False  # one score that stands for the pair (1 − p, p)
+
+    def positions(self) -> Array:
+        return np.arange(checked_size(self.shape)).reshape(self.shape)
+
+
+@dataclass(frozen=True, eq=False)
+class BatchSized:
+    """The result of shape arithmetic, in which multiples of ANY_BATCH grow with the batch."""
+
+    array: Array
+
+
+Operand = Traced | BatchSized | Array | None
+
+
+@dataclass
+class Trace:
+    graph: Graph
+    builder: Builder
+    batch: int
+    precision: np.dtype[Any]  # the coarsest floating type on the way to the scores
+    separable: bool = True  # no node so far works across axis 0
+    # What a graph with a fixed batch size needs to run on any other, by the name of a node's output:
+    reshapes: dict[str, Shape] = field(default_factory=dict)
+    shapes: dict[str, Array] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    def round_to(self, dtype: np.dtype[Any]) -> None:
+        self.precision = min(self.precision, dtype, key=lambda kind: kind.itemsize)
+
+
+class BatchOfOne(Exception):
+    """The input declares a free batch size, but a node only works on one sample."""
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """A node with its operands."""
+
+    trace: Trace
+    node: Node
+    operands: list[Operand]
+
+    @property
+    def builder(self) -> Builder:
+        return self.trace.builder
+
+    def refuse(self, cause: str, remedy: str = "Export the model without it.") -> NoReturn:
+        raise Refusal(f"cannot be audited: its {self.node} {cause}. {remedy}")
+
+    def get(self, attribute: str, default: Any = None) -> Any:
+        return self.node.attributes.get(attribute, default)
+
+    def is_traced(self, index: int) -> bool:
+        return isinstance(self.operands[index], Traced)
+
+    def traced(self, index: int = 0) -> Traced:
+        operand = self.operands[index]
+        if not isinstance(operand, Traced):
+            self.refuse("takes its weights or settings from the sample")
+        return operand
+
+    def value(self, tensor: Traced) -> Value:
+        if tensor.value is None:
+            self.refuse(
+                "uses a product, power, comparison or Erf that is not part of a GELU, SiLU or softplus"
+            )
+        return tensor.value
+
+    def constant(self, index: int) -> Array | None:
+        operand = self.operands[index] if index < len(self.operands) else None
+        if isinstance(operand, Traced):
+            self.refuse("combines two tensors that both depend on the sample, as attention does")
+        if isinstance(operand, BatchSized):
+            self.refuse("depends on the size of the batch")
+        return operand
+
+    def setting(self, attribute: str, index: int, default: Any = None) -> Any:
+        """What older opsets give as an attribute, and newer ones as an input."""
+        given = self.constant(index)
+        return self.get(attribute, default) if given is None else given.tolist()
+
+    def weights(self, source: int | str) -> Tensor:
+        """An input or an attribute, in float64."""
+        stored = self.constant(source) if isinstance(source, int) else self.node.attributes[source]
+        if stored is None:
+            raise ValueError("its weights are missing")
+        return self.finite(torch.from_numpy(np.array(stored, dtype=np.float64)))
+
+    def finite(self, weights: Tensor) -> Tensor:
+        if not np.isfinite(weights.numpy()).all():
+            self.refuse(
+                "has NaN or infinite weights", "Training may have diverged: export a sound checkpoint."
+            )
+        return weights
+
+    def across_samples(self) -> None:
+        """The node works along axis 0, which is harmless only if that holds a single sample."""
+        if self.trace.batch != 1:
+            self.refuse("works across the samples of a batch, so one sample could change another's class")
+        self.trace.separable = False
+
+    def axis(self, axis: int, tensor: Traced) -> int:
+        """The axis that the node works along, counted from the front."""
+        axis = range(len(tensor.shape))[axis]
+        if axis == 0:
+            self.across_samples()
+        return axis
+
+    def select(self, tensor: Traced, positions: Array) -> Traced:
+        """The tensor's entries at these positions, and zero where a position is −1."""
+        index = torch.from_numpy(np.array(positions, dtype=np.int64).reshape(-1))
+        value = self.value(tensor)
+        chosen = Gather(index.clamp(min=0), (index >= 0).double(), value.size)
+        return Traced(positions.shape, self.builder.linear(value, chosen))
+
+    def layer_name(self) -> str:
+        """PyTorch's name of the layer where the weights carry it, or else the node's."""
+        named = (name.removesuffix(".weight") for name in self.node.inputs if name.endswith(".weight"))
+        return next(named, str(self.node.proto.name))
+
+
+Operator = Callable[[Step], Operand | list[Operand]]
