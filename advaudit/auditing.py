@@ -107,7 +107,7 @@ def _shift_risk(subject: Subject, outcome: Outcome) -> ShiftRisk | None:
 
 def _theorem_assumptions(theorem: Theorem1) -> tuple[str, ...]:
     """Only what is not a fact: a radius that follows from --clip holds for every input."""
-    radius = f"every input, perturbed or not, has ‖x‖₂ ≤ {number(theorem.constants.radius, 'up')}"
+    radius = f"every input, perturbed or not, has ‖x‖₂ ≤ r = {number(theorem.constants.radius)}"
     source = {"data": "as in this sample (no --radius)", "radius": "as --radius declares"}
     given = source.get(theorem.constants.radius_source)
     fixed = "ε, γ and the architecture were fixed before the data was seen"

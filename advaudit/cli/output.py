@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, TextIO
 
 from advaudit.errors import AuditError
-from advaudit.report.atomic import is_standard_output, write_atomically
+from advaudit.report.atomic import as_bytes, is_standard_output, write_atomically
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -62,9 +62,9 @@ def show(view: RenderableType, stderr: bool = False) -> None:
 def _write(stream: TextIO, content: str | bytes) -> None:
     try:
         stream.flush()
-        stream.buffer.write(
-            content.encode(errors="backslashreplace") if isinstance(content, str) else content
-        )
+        left = memoryview(as_bytes(content))
+        while left:  # an unbuffered stream may take only a part
+            left = left[stream.buffer.write(left) :]
         stream.buffer.flush()
     except OSError as error:
         raise AuditError(f"The output could not be written ({error.strerror}).") from error

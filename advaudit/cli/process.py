@@ -15,6 +15,8 @@ from advaudit.cli.output import ERROR
 def main() -> NoReturn:
     # Starting the interpreter kept one core busy, so its CPU time says when the process began.
     started = time.monotonic() - min(time.process_time(), 1.0)
+    if sys.stderr is None:  # closed: keep its descriptor from going to an output file
+        sys.stderr = open(os.devnull, "w")  # noqa: SIM115
     from advaudit.cli.group import cli
 
     if (quota := cpu_quota(Path("/sys/fs/cgroup"), Path("/proc/self/cgroup"))) and quota < _usable_cpus():

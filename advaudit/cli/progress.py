@@ -20,20 +20,26 @@ LOG_SECONDS = 30.0
 
 
 class ProgressBar:
-    def __init__(self, delta: float) -> None:
+    def __init__(self, delta: float | None) -> None:
+        """Without a `delta` it shows no risk interval."""
         self._delta = delta
         self._live = _start_bar() if sys.stderr.isatty() else None
         self._due = time.monotonic() + (0 if self._live else LOG_SECONDS)
 
     def update(self, stage: str, share: float, counts: Counts) -> None:
         """Show the risk interval that the verdicts so far give."""
+        if not any(counts):  # a stage before the first verdict
+            self.show(stage)
+            return
         if time.monotonic() < self._due:
             return
-        from advaudit.theory.confidence import interval
+        detail = f"{counts.undecided:,} open"
+        if self._delta is not None:
+            from advaudit.theory.confidence import interval
 
-        lower, upper = interval(counts, self._delta)
-        risk = f"risk {percent(lower, 'down')} to {percent(upper, 'up')}, {counts.undecided:,} open"
-        self.show(stage, share, risk if sum(counts) else "")
+            lower, upper = interval(counts, self._delta)
+            detail = f"risk {percent(lower, 'down')} to {percent(upper, 'up')}, {detail}"
+        self.show(stage, share, detail)
 
     def show(self, stage: str, share: float | None = None, detail: str = "") -> None:
         """`share` is the finished part of the stage, or None if that is unknown."""

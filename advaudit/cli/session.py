@@ -38,7 +38,7 @@ class Session:
         return self.interrupted_at is not None
 
     def control(self, options: Options, reserve: float = 0.0) -> Control:
-        """Its deadline is `reserve` seconds before `--timeout` ends, counted from the start of the process."""
+        """Its deadline is `reserve` seconds before `--timeout` ends, counted from the process's start."""
         from advaudit.subject import control_for
 
         started = click.get_current_context().obj or time.monotonic()
@@ -66,7 +66,7 @@ def session(options: Options) -> Iterator[Session]:
 
     Write the exports inside it. If a signal came, the command leaves the block with status 130.
     """
-    current = Session(ProgressBar(options.delta))
+    current = Session(ProgressBar(None if options.data.training_data else options.delta))
     numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
     before = {number: signal.signal(number, current.on_signal) for number in numbers}
     try:

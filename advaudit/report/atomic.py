@@ -49,7 +49,11 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
 
 def write_atomically(path: str | os.PathLike[str], content: str | bytes) -> None:
     with replacing(path) as stream:
-        stream.write(content.encode(errors="backslashreplace") if isinstance(content, str) else content)
+        stream.write(as_bytes(content))
+
+
+def as_bytes(content: str | bytes) -> bytes:
+    return content.encode(errors="backslashreplace") if isinstance(content, str) else content
 
 
 def discard_drafts() -> None:

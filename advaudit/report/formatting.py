@@ -20,6 +20,8 @@ def number(value: float | None, rounding: Rounding = "nearest", digits: int = 4)
         return "∞" if value > 0 else "-∞"
     if isinstance(value, int) and abs(value) < 10**12:
         return f"{value:,}"
+    if digits >= 4 and 10**digits <= abs(value) < 10**6:  # written out in full, so pad with no false zeros
+        digits = len(str(int(abs(value))))
     rounded = float(Context(digits, _MODES[rounding]).create_decimal(str(value)))
     return f"{rounded:,.0f}" if 10 ** (digits - 1) <= abs(rounded) < 10**6 else f"{rounded:.{digits}g}"
 
@@ -29,9 +31,9 @@ def percent(share: float | None, rounding: Rounding = "nearest") -> str:
     if share is None:
         return MISSING
     value = Decimal(str(share)) * 100
-    if 0 < abs(value) < 1:
+    if abs(value) < 1 or value == 100:
         return f"{Context(2, _MODES[rounding]).create_decimal(value).normalize():f}%"
-    return f"{value.quantize(Decimal('0.1'), _MODES[rounding]):f}".removesuffix(".0") + "%"
+    return f"{value.quantize(Decimal('0.1'), _MODES[rounding]):f}%"
 
 
 def exact_percent(share: float) -> str:

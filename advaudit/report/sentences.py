@@ -68,9 +68,11 @@ def answer(report: Report) -> str:
 def shift(report: Report) -> str | None:
     if report.shift_risk is None:
         return None
+    upper = report.shift_risk.upper
     return (
-        f"If inputs move by ε on average, and some by more, the risk is at most "
-        f"{percent(report.shift_risk.upper, 'up')} (the shift risk, at {confidence(report.delta)} on its own)."
+        f"If inputs move by ε only on average, the shift risk is at most {percent(upper, 'up')}, at "
+        f"{confidence(report.delta)} confidence by itself."
+        + (" `advaudit curve` proves larger radii, which can lower it." if upper == 1 else "")
     )
 
 
@@ -112,6 +114,16 @@ def gate_headline(gate: Gate) -> str:
     failed = sum(not check.passed for check in gate.checks)
     tally = f" ({failed} of {len(gate.checks)} checks)" if failed and len(gate.checks) > 1 else ""
     return "Gate passed" if gate.passed else f"Gate failed{tally}"
+
+
+def in_brief(report: Report) -> str:
+    """The answer and the gate on one line, for the end of a log."""
+    figures = risk_range(report)
+    found = f"adversarial risk {figures}" if report.adversarial_risk else f"errors on {figures} samples"
+    if report.gate is None:
+        return f"Result: {found}{', interrupted' if report.run.interrupted else ''}."
+    kinds = ", ".join(dict.fromkeys(check.failure for check in report.gate.checks if check.failure))
+    return f"Result: {found}. {gate_headline(report.gate)}{kinds and f': {kinds}'}."
 
 
 def check_title(check: Check) -> str:

@@ -28,6 +28,7 @@ def report_view(report: Report) -> RenderableType:
         bullets("Assumptions", report.assumptions),
         bullets("Notes", filter(None, [sentences.shift(report), *sentences.notes(report)])),
         [text("Next step", "bold"), indented(text(sentences.next_step(report)))],
+        [text(sentences.in_brief(report), _gate_style(report.gate))],
     )
 
 
@@ -121,11 +122,15 @@ def _counts(report: Report) -> Table:
 def _gate(gate: Gate | None) -> Iterator[RenderableType]:
     if gate is None:
         return
-    yield text(sentences.gate_headline(gate), "bold green" if gate.passed else "bold red")
+    yield text(sentences.gate_headline(gate), _gate_style(gate))
     for check in gate.checks:
         outcome = text(sentences.check_outcome(check), "green" if check.passed else "red")
         yield indented(text(f"{sentences.check_title(check)}: ") + outcome)
         yield indented(indented(text(check.explanation)))
+
+
+def _gate_style(gate: Gate | None) -> str:
+    return "bold" if gate is None else "bold green" if gate.passed else "bold red"
 
 
 def _theorem(report: Report) -> Iterator[RenderableType]:
