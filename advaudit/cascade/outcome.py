@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from enum import IntEnum
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,37 @@ from torch import Tensor
 
 VERDICTS = ("misclassified", "attacked", "certified", "undecided")
 MISCLASSIFIED, ATTACKED, CERTIFIED, UNDECIDED = range(4)
+
+
+class Method(IntEnum):
+    """What decided a sample."""
+
+    NONE = 0
+    CLEAN = 1
+    LIPSCHITZ = 2
+    CLOSED_FORM = 3
+    RELAXATION = 4
+    OPTIMISED_RELAXATION = 5
+    BRANCHING = 6
+    INPUT_SPLITTING = 7
+    CLOSED_FORM_ATTACK = 8
+    SHORT_ATTACK = 9
+    CORNER_ATTACK = 10
+    FULL_ATTACK = 11
+    BRANCHING_ATTACK = 12
+
+    @property
+    def verdict(self) -> int:
+        if self <= Method.CLEAN:
+            return MISCLASSIFIED if self else UNDECIDED
+        return ATTACKED if self.name.endswith("ATTACK") else CERTIFIED
+
+    @property
+    def label(self) -> str:
+        return self.name.lower().replace("_", " ") if self else ""
+
+
+VERDICT_OF = np.array([method.verdict for method in Method], np.int8)
 
 
 class Counts(NamedTuple):

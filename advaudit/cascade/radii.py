@@ -1,8 +1,16 @@
-"""Radii for a whole curve, sharing work across ε."""
+"""Radii for a whole curve. A proof at one ε serves every smaller one, and a witness every larger one."""
+
+from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
-from advaudit.cascade.outcome import Clean, Control, Radii
+from advaudit.cascade.bench import contradiction
+from advaudit.cascade.outcome import ATTACKED, CERTIFIED, VERDICT_OF, Clean, Control, Counts, Radii
+from advaudit.cascade.plan import Stage
+from advaudit.cascade.reach import sensible_points
+from advaudit.cascade.scheduler import Samples, Scheduler, scheduling
+from advaudit.cascade.screen import misclassified, proven_radius
 from advaudit.dataset import Dataset
 from advaudit.model import Model
 from advaudit.threat import Threat
@@ -12,7 +20,71 @@ def bracket(
     model: Model, data: Dataset, threat: Threat, clean: Clean, control: Control, points: list[float] | None
 ) -> Radii:
     """Bracket each sample's radius at `points`, or at ten chosen from the data. `threat.eps` is ignored."""
-    wrong = (clean.agreed & (clean.prediction != data.y)).numpy()
-    lower = clean.radius.numpy() / threat.stretch
-    points = points or np.linspace(0, lower.max(), 11)[1:].tolist()
-    return Radii(tuple(sorted(points)), lower, np.where(wrong, 0, np.inf), wrong)
+    grid = np.unique(np.array(points or sensible_points(model, data, threat, clean, control), np.float64))
+    wrong = misclassified(clean, data)
+    brackets = _Brackets(
+        grid, proven_radius(clean, data, threat), np.where(wrong, 0, np.inf), clean.agreed.numpy()
+    )
+    stopped = None
+    with scheduling(model, data, replace(threat, eps=float(grid[-1])), control) as scheduler:
+        for stage in scheduler.plan.stages(lambda: int((brackets.open & (scheduler.given_up < 2)).sum())):
+            brackets.narrow(scheduler, stage)
+            if stopped := scheduler.stopped:
+                break
+    skipped, seconds = tuple(scheduler.plan.skipped), dict(scheduler.seconds)
+    return Radii(tuple(grid.tolist()), brackets.lower, brackets.upper, wrong, stopped, skipped, seconds)
+
+
+class _Brackets:
+    def __init__(
+        self,
+        grid: NDArray[np.float64],
+        lower: NDArray[np.float64],
+        upper: NDArray[np.float64],
+        eligible: NDArray[np.bool_],
+    ) -> None:
+        self.grid, self.lower, self.upper, self._eligible = grid, lower, upper, eligible
+
+    @property
+    def _range(self) -> tuple[Samples, Samples]:
+        """Each sample's first undecided point, and its first attacked one."""
+        first = np.maximum(self.grid.searchsorted(self.lower), self.grid[0] == 0)
+        return first, self.grid.searchsorted(self.upper)
+
+    @property
+    def open(self) -> NDArray[np.bool_]:
+        first, last = self._range
+        return self._eligible & (first < last)
+
+    def narrow(self, scheduler: Scheduler, stage: Stage) -> None:
+        """Search each sample's undecided points. A cheap stage bisects them; a dear one, which fails on
+        most, starts at the end that is easiest for it and stops at its first failure."""
+        (first, last), control = self._range, scheduler.bench.control
+        while len(samples := np.flatnonzero(self._eligible & (first < last))) and not control.expired:
+            at = (first + last) // 2 if stage.cheap else first.copy() if stage.proves else last - 1
+            eps, done = self.grid[at.clip(0, len(self.grid) - 1)], 0
+            for part, findings in scheduler.sweep(stage, samples, eps.__getitem__):
+                verdict = VERDICT_OF[findings.method]
+                proven, broken = part[verdict == CERTIFIED], part[verdict == ATTACKED]
+                self.lower[proven], self.upper[broken] = np.nextafter(eps[proven], np.inf), eps[broken]
+                done += len(part)
+                if control.progress is not None:
+                    control.progress(stage.name, done / len(samples), self._counts)
+            if (self.lower > self.upper).any():
+                raise contradiction()
+            # Whatever failed here would fail on the harder side too.
+            if stage.proves:
+                last = np.where(self.lower > eps, last, np.minimum(last, at))
+            else:
+                first = np.where(self.upper <= eps, first, np.maximum(first, at + 1))
+            now = self._range
+            first, last = np.maximum(first, now[0]), np.minimum(last, now[1])
+
+    @property
+    def _counts(self) -> Counts:
+        """At the middle point."""
+        eps = self.grid[len(self.grid) // 2]
+        wrong, broken, proven = (
+            int(part.sum()) for part in (self.upper == 0, self.upper <= eps, self.lower > eps)
+        )
+        return Counts(wrong, broken - wrong, proven, len(self.lower) - broken - proven)

@@ -1,6 +1,7 @@
 """Decision rules: how scores become a class, and the margin rows that prove it."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -34,6 +35,17 @@ class Rule(ABC):
     def rows(self, y: Tensor) -> Tensor:
         """(samples, rivals, scores)."""
         return self.row(y[:, None], self._numbers(y))
+
+    def proves(self, lowest: Callable[[Tensor, Tensor], Tensor], margins: Tensor, y: Tensor) -> Tensor:
+        """Whether lower bounds on the margins keep the prediction at y.
+
+        `lowest(samples, rows)` gives lower bounds on further rows, should the rule need them.
+        """
+        return (margins > 0).all(1)
+
+    def pressure(self, scores: Tensor, y: Tensor, which: Tensor) -> Tensor:
+        """The row that an attacker lowers to make rival number `which` win."""
+        return self.row(y, which)
 
     def rival(self, y: Tensor, which: Tensor) -> Tensor:
         """The class that margin row `which` of class y is against."""
@@ -97,11 +109,31 @@ class Votes(Rule):
     def predict(self, scores: Tensor) -> Tensor:
         return self.tally(scores > 0, scores <= 0).argmax(-1)
 
-    def wins(self, lower: Tensor, upper: Tensor, y: Tensor) -> Tensor:
-        """Whether y is elected for all scores between the bounds."""
-        first, second = lower > 0, upper < 0
-        sure, possible = self.tally(first, second), self.tally(~second, ~first)
-        return possible.scatter_(1, y[:, None], sure.gather(1, y[:, None])).argmax(-1) == y
+    def proves(self, lowest: Callable[[Tensor, Tensor], Tensor], margins: Tensor, y: Tensor) -> Tensor:
+        # A lost duel is not yet an error: set the votes that y is sure of against all a rival can get.
+        proven = (margins > 0).all(1)
+        samples = (~proven & (margins > 0).any(1)).nonzero()[:, 0]
+        if len(samples):
+            duels = torch.eye(self._pairs.shape[1], dtype=torch.float64, device=y.device)
+            rows = torch.cat([duels, -duels]).expand(len(samples), -1, -1)
+            first, second = (lowest(samples, rows) > 0).chunk(2, 1)
+            sure, possible, own = self.tally(first, second), self.tally(~second, ~first), y[samples, None]
+            proven[samples] = possible.scatter_(1, own, sure.gather(1, own)).argmax(-1) == own[:, 0]
+        return proven
+
+    def pressure(self, scores: Tensor, y: Tensor, which: Tensor) -> Tensor:
+        # First the rival's duel with y. Once that is won, the closest duel that gains it a vote or costs y one.
+        rival, own = self.rival(y, which), self.margins(scores, y)
+        lost = -self.margins(scores, rival)
+        nearest = torch.cat([own, lost], 1)
+        nearest = nearest.masked_fill(nearest <= 0, torch.inf).argmin(1)
+        rivals = own.shape[1]
+        further = torch.where(
+            (nearest < rivals)[:, None], self.row(y, nearest % rivals), -self.row(rival, nearest % rivals)
+        )
+        return torch.where(
+            own.gather(1, which[:, None]) > 0, self.row(y, which), further + self.row(y, which) / 2
+        )
 
     def margins(self, scores: Tensor, y: Tensor) -> Tensor:
         duel, sign = self._duel(y[:, None], self._numbers(y))

@@ -1,0 +1,1 @@
+"""Searches for adversarial examples. They only propose; `confirm` decides."""

@@ -1,0 +1,69 @@
+"""Turn a proposed step into a witness, or reject it."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from advaudit.model import Model
+from advaudit.region import Region, rounding
+from advaudit.threat import Threat
+
+# Shares of the step to try. The first leaves room for anybody else's rounding of the distance.
+_SHARES = (1 - 2**-15, 1 - 2**-40, 1 - 2**-10, 1 - 2**-5)
+
+
+def confirm(
+    model: Model, threat: Threat, x: Tensor, y: Tensor, eps: Tensor, steps: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Which samples have a witness near x + step, the witnesses, and the class predicted for each.
+
+    A witness is a vector of the model's dtype, inside the allowed set, on which both the real-valued
+    function and the original file err. All tensors are on the CPU, and x and eps are float64.
+    """
+    shape, scale = Region.shape(threat), 1.0 if threat.scale is None else threat.scale
+    steps = steps.double()
+    steps = steps * (eps[:, None] / shape.norm(steps)).nan_to_num_(1).clamp_(max=1) * scale
+    examples, predictions = x.clone(), y.clone()
+    left = torch.arange(len(x))
+    for share in _SHARES:
+        start = x[left]
+        point = _representable(start, start + share * steps[left], threat, model.dtype)
+        moved = point - start if threat.scale is None else ((point - start) / scale).where(point != start, 0)
+        inside = shape.norm(moved)[:, 0] * (1 + rounding(threat.dim, torch.float64)) <= eps[left]
+        predicted = model.rule.predict(scores := model.function.forward(point))
+        wrong = inside & scores.isfinite().all(1) & (predicted != y[left])
+        if model.original is not None and wrong.any():
+            replayed = torch.from_numpy(model.original.predict(point[wrong].numpy(), None))
+            predicted[wrong] = replayed
+            wrong &= predicted != y[left]
+        examples[left[wrong]], predictions[left[wrong]] = point[wrong], predicted[wrong]
+        if not len(left := left[~wrong]):
+            break
+    return predictions != y, examples, predictions
+
+
+def example_dtype(model: Model, threat: Threat) -> np.dtype[Any]:
+    """The narrowest type that holds a witness exactly. A frozen feature keeps the data's own value."""
+    return np.dtype(np.float64) if threat.scale is not None and not threat.scale.all() else model.dtype
+
+
+def _representable(start: Tensor, point: Tensor, threat: Threat, dtype: np.dtype[Any]) -> Tensor:
+    """`point` inside the box and rounded to `dtype`, towards `start` where that has a choice."""
+    if dtype != np.float64:
+        point = torch.from_numpy(_rounded_towards(point.numpy(), start.numpy(), dtype))
+    if threat.clip is not None:
+        ends = np.array(threat.clip, np.float64)
+        point = point.clamp(*_rounded_towards(ends, ends[::-1], dtype).tolist())
+    return point if threat.scale is None else point.where(threat.scale > 0, start)
+
+
+def _rounded_towards(values: NDArray[Any], goal: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[np.float64]:
+    with np.errstate(over="ignore", invalid="ignore"):
+        nearest = values.astype(dtype)
+        wanted = goal - values
+        away = (nearest - values) * wanted < 0
+        nearest[away] = np.nextafter(nearest[away], np.copysign(np.inf, wanted[away]).astype(dtype))
+    return nearest.astype(np.float64)

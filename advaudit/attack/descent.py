@@ -1,0 +1,134 @@
+"""Projected gradient descent on the margin, for many samples and targets at once."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from advaudit.model import Activation, Gather, KernelMachine, Layer, Network, Rule
+from advaudit.region import Region
+
+
+class Found(NamedTuple):
+    """The best point of each search."""
+
+    step: Tensor  # (searches, 1, features)
+    margin: Tensor  # of the row that was attacked; −∞ where the prediction is wrong
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    """A classifier in the attack's working precision."""
+
+    function: Network | KernelMachine
+    rule: Rule
+    scale: Tensor | None
+    dtype: torch.dtype
+    resolution: float  # of the original's arithmetic: an error must be deeper than this to count
+    check: Callable[[], None]  # called between steps; raises to end the work
+
+    @cached_property
+    def _parts(self) -> tuple[Network | KernelMachine, Callable[[Tensor], Tensor]]:
+        """A final activation flattens the scores without reordering them, so the descent goes without."""
+        if isinstance(self.function, Network) and len(self.function.layers) > 1:
+            *body, before, last = self.function.layers
+            (source, op), *others = last.terms
+            after = before.nonlinearity
+            plain = isinstance(op, Gather) and op.is_identity and not others and not last.bias.any()
+            if plain and source == len(body) + 1 and isinstance(after, Activation) and after.slopes[0] >= 0:
+                layers = (*body, replace(before, nonlinearity=None))
+                return replace(self.function, layers=layers), after.forward
+        return self.function, lambda scores: scores
+
+    @cached_property
+    def blurred(self) -> Target:
+        """The same function, with gradients that see past saturated and dead neurons."""
+        if not isinstance(self.function, Network):
+            return self
+        return replace(
+            self, function=replace(self.function, layers=tuple(map(_blurred, self.function.layers)))
+        )
+
+    def errs(self, x: Tensor, y: Tensor, steps: Tensor) -> Tensor:
+        return self.rule.predict(self.function.forward(self._moved(x, steps))) != y
+
+    def _moved(self, x: Tensor, steps: Tensor) -> Tensor:
+        return x + steps[:, 0] if self.scale is None else torch.addcmul(x, steps[:, 0], self.scale)
+
+    def descend(
+        self,
+        x: Tensor,
+        y: Tensor,
+        region: Region,
+        start: Tensor,
+        steps: int,
+        which: Tensor | None = None,
+        stride: float = 1.5,
+        owners: Tensor | None = None,
+    ) -> Found:
+        """Lower margin row `which`, or whichever is lowest. The first stride is in units of ε.
+
+        Each search shortens its stride when its margin rises. It ends when it finds a clear error, and
+        so do the other searches with the same owner.
+        """
+        function, finish = self._parts
+        found = Found(start.clone(), x.new_full((len(x),), torch.inf))
+        places = torch.arange(len(x), device=x.device)
+        owners = places if owners is None else owners
+        point, best, heading = start, found.step.clone(), torch.zeros_like(start)
+        lowest, previous, pace = found.margin.clone(), found.margin.clone(), x.new_ones(len(x))
+        for number in range(steps + 1):
+            self.check()
+            scores, pullback = function.linearise(self._moved(x, point))
+            margins = self.rule.margins(scores, y)
+            aim = margins.argmin(1) if which is None else which
+            margin = margins.gather(1, aim[:, None])[:, 0].nan_to_num_(torch.inf)
+            wrong = self.rule.predict(finish(scores)) != y
+            clear = wrong & (self.rule.margin(scores, y).abs() > self.resolution * scores.abs().amax(1))
+            merit = margin.where(~wrong, margin.clamp(max=0) - _ERROR).masked_fill_(clear, -torch.inf)
+            best.lerp_(point, (merit < lowest).to(x.dtype)[:, None, None])
+            lowest = torch.minimum(lowest, merit)
+            running = ~torch.isin(owners, owners[lowest == -torch.inf])
+            if number == steps or not running.any():
+                break
+            gradient = pullback(self.rule.pressure(scores, y, aim).to(x.dtype))[:, None].nan_to_num_(0, 0, 0)
+            pace = pace * torch.where(margin > previous, 0.75, 1.1)
+            pace, previous = pace.clamp_(max=1), margin
+            length = pace * (stride * (0.03 + math.cos(math.pi / 2 * number / steps) ** 2))
+            way = region.downhill(gradient if self.scale is None else gradient * self.scale, point)
+            ahead = region.project(
+                torch.addcmul(point, way, length[:, None, None]).add_(heading, alpha=_INERTIA)
+            )
+            point, heading = ahead, ahead - point
+            if int(running.sum()) <= 0.8 * len(running):
+                found.step[places], found.margin[places] = best, lowest
+                keep = running.nonzero()[:, 0]
+                state = places, owners, x, y, point, best, heading, lowest, previous, pace
+                places, owners, x, y, point, best, heading, lowest, previous, pace = (
+                    part[keep] for part in state
+                )
+                region, which = region[keep], None if which is None else which[keep]
+        found.step[places], found.margin[places] = best, lowest
+        return Found(found.step, found.margin.masked_fill_(found.margin <= -_ERROR, -torch.inf))
+
+
+_ERROR = 2.0**60  # ranks any error below every margin
+_INERTIA = 0.25
+
+
+def _blurred(layer: Layer) -> Layer:
+    function = layer.nonlinearity
+    if not isinstance(function, Activation):
+        return layer
+
+    def chord(z: Tensor) -> Tensor:
+        reach = z.abs().mean(-1, keepdim=True) / 2 + 1e-6
+        return (function.forward(z + reach) - function.forward(z - reach)) / (2 * reach)
+
+    return replace(layer, nonlinearity=replace(function, derivative=chord))

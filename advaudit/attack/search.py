@@ -1,0 +1,71 @@
+"""The full attack: every rival briefly, then ever longer runs on the most promising."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from advaudit.attack.descent import Target
+from advaudit.region import Region
+
+
+class _Round(NamedTuple):
+    rivals: int  # the most promising ones so far
+    restarts: int  # for each rival; 0 goes on from its best point
+    steps: int
+    within: float  # only where the margin has come down to this share of its clean value
+    blurred: bool = False
+
+
+_ROUNDS = (
+    _Round(9, 0, 6, 1.0),
+    _Round(2, 1, 10, 1.0, blurred=True),
+    _Round(3, 0, 20, 0.7),
+    _Round(2, 3, 30, 0.4),
+    _Round(1, 0, 60, 0.25),
+    _Round(1, 8, 50, 0.1),
+)
+PASSES = sum(part.rivals * max(1, part.restarts) * part.steps for part in _ROUNDS)
+
+
+def search(
+    target: Target, x: Tensor, y: Tensor, region: Region, passes: int, generator: torch.Generator, batch: int
+) -> Iterator[tuple[Tensor, Tensor]]:
+    """Yields samples with a step on which the model errs, as they are found.
+
+    It spends at most `passes` gradients on a sample, and runs `batch` searches at once.
+    """
+    margins = target.rule.margins(target.function.forward(x), y)
+    margins, rows = margins.topk(
+        min(margins.shape[1], _ROUNDS[0].rivals, max(1, passes // 12)), largest=False
+    )
+    clean, steps = margins[:, 0].clone(), x.new_zeros(*rows.shape, x.shape[1])
+    for part in _ROUNDS:
+        rivals, restarts = min(part.rivals, rows.shape[1]), max(1, part.restarts)
+        if (passes := passes - rivals * restarts * part.steps) < 0:
+            break
+        lowest, ranks = margins.topk(rivals, largest=False)
+        hopeful = (lowest[:, 0] > -torch.inf) & ((lowest[:, 0] <= part.within * clean) | (part.within == 1))
+        for samples in hopeful.nonzero()[:, 0].split(max(1, batch // (rivals * restarts))):
+            if not len(samples):
+                continue
+            owner = samples.repeat_interleave(rivals * restarts)
+            rank = ranks[samples].flatten().repeat_interleave(restarts)
+            area, start = region[owner], steps[owner, rank, None]
+            if part.restarts:
+                noise = torch.randn(start.shape, generator=generator).to(start)
+                start = area.project(area.downhill(noise, 0 * start))
+            climber = target.blurred if part.blurred else target
+            stride = 1.5 if part.restarts or part is _ROUNDS[0] else 0.5
+            found = climber.descend(
+                x[owner], y[owner], area, start, part.steps, rows[owner, rank], stride, owner
+            )
+            margin, winner = found.margin.view(-1, restarts).min(1)
+            winner += restarts * torch.arange(len(winner), device=x.device)
+            winner = winner[margin < margins[owner[winner], rank[winner]]]
+            margins[owner[winner], rank[winner]] = found.margin[winner]
+            steps[owner[winner], rank[winner]] = found.step[winner, 0]
+            margin, rank = margins[samples].min(1)
+            wrong = margin == -torch.inf
+            yield samples[wrong], steps[samples[wrong], rank[wrong], None]

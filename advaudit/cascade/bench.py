@@ -1,0 +1,167 @@
+"""The tools for one model and threat, and a batch of samples on its way through a stage."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from advaudit.attack.confirm import confirm, example_dtype
+from advaudit.attack.descent import Target
+from advaudit.cascade.outcome import Control, Method
+from advaudit.certify.graph import Graph
+from advaudit.certify.kernel import KernelProver
+from advaudit.certify.ledger import Ledger
+from advaudit.errors import SoundnessError
+from advaudit.model import KernelMachine, Model, Network
+from advaudit.region import Region
+from advaudit.threat import Threat
+from advaudit.work import work
+
+
+class Expired(Exception):
+    """Time is up. What was decided until now stands."""
+
+
+@dataclass(eq=False)
+class Bench:
+    """Builds each tool when it is first needed."""
+
+    model: Model
+    threat: Threat
+    control: Control
+    closed: bool = False  # the run is over, and whatever is still at work should end
+    _graphs: dict[torch.dtype, Graph] = field(default_factory=dict)
+
+    def check(self) -> None:
+        if self.closed or self.control.expired:
+            raise Expired
+
+    @cached_property
+    def work(self) -> int:
+        """Of one pass through the model."""
+        return work(self.model.function)
+
+    def graph(self, dtype: torch.dtype) -> Graph:
+        assert isinstance(self.model.function, Network)
+        if dtype not in self._graphs:
+            self._graphs[dtype] = Graph.of(
+                self.model.function, self.threat.scale, dtype, self.control.device, self.check
+            )
+        return self._graphs[dtype]
+
+    @cached_property
+    def kernel(self) -> KernelProver:
+        assert isinstance(self.model.function, KernelMachine)
+        return KernelProver.of(self.model.function, self.threat.scale, self.control.device)
+
+    @cached_property
+    def target(self) -> Target:
+        """In float32, unless the model is small and works in float64 itself."""
+        model, scale, device = self.model, self.threat.scale, self.control.device
+        dtype = torch.float64 if model.dtype == np.float64 and self.work < 2**18 else torch.float32
+        resolution = 16 * max(float(np.finfo(model.dtype).eps), torch.finfo(dtype).eps)
+        scale = None if scale is None else scale.to(device, dtype)
+        return Target(model.function.to(dtype, device), model.rule, scale, dtype, resolution, self.check)
+
+
+class Task(NamedTuple):
+    """Samples for one stage. The result depends on nothing else, wherever it runs."""
+
+    x: Tensor
+    y: Tensor
+    eps: Tensor
+    seed: int
+    precise: bool = False  # work in float64 throughout
+
+
+class Findings(NamedTuple):
+    method: NDArray[np.int8]  # a Method for each sample, NONE if it is still open
+    examples: NDArray[Any]  # of the attacked samples, in order
+    predictions: NDArray[np.int64]
+    forecast: NDArray[np.float64]  # subproblems that a proof would take; NaN if the stage has no view
+    stuck: NDArray[np.bool_]  # more work at this precision will not help
+
+
+class Batch:
+    """Holds the verdicts of a task. Indices are positions in it, on the bench's device."""
+
+    def __init__(self, bench: Bench, task: Task) -> None:
+        self.bench, self._task, device = bench, task, bench.control.device
+        self.x, self.y, self.eps = (part.to(device) for part in task[:3])
+        self.dtype = torch.float64 if task.precise else torch.float32
+        self.generator = torch.Generator().manual_seed(task.seed)
+        self.forecast = torch.full_like(self.eps, torch.nan)
+        self.stuck = torch.zeros_like(self.eps, dtype=torch.bool)
+        self._method = torch.zeros_like(self.y, dtype=torch.int8)
+        self._attacked = torch.zeros_like(self.stuck)
+        self._witnesses: list[tuple[Tensor, Tensor, Tensor]] = []
+
+    def still_open(self, samples: Tensor) -> Tensor:
+        return self._method[samples] == Method.NONE
+
+    @property
+    def open(self) -> Tensor:
+        return (self._method == Method.NONE).nonzero()[:, 0]
+
+    def region(self, samples: Tensor, dtype: torch.dtype) -> Region:
+        return Region.around(self.x[samples], self.eps[samples], self.bench.threat, dtype)
+
+    def certify(self, samples: Tensor, method: Method) -> None:
+        if self._attacked[samples].any():
+            raise contradiction()
+        self._method[samples[self.still_open(samples)]] = method
+
+    def settle(self, samples: Tensor, ledger: Ledger, method: Method) -> None:
+        """Take over the state of a search on `samples`, finished or not."""
+        self.certify(samples[ledger.proven], method)
+        self.forecast[samples], self.stuck[samples] = ledger.forecast, ledger.is_stuck
+
+    def offer(self, samples: Tensor, steps: Tensor, method: Method) -> None:
+        """Record those steps (samples, 1, features) that turn out to be adversarial. No sample repeats."""
+        if not len(samples):
+            return
+        index, (x, y, eps) = samples.cpu(), self._task[:3]
+        found, *witness = confirm(
+            self.bench.model, self.bench.threat, x[index], y[index], eps[index], steps[:, 0].cpu()
+        )
+        found &= ~self._attacked[samples].cpu()
+        samples = samples[found.to(samples.device)]
+        if not self.still_open(samples).all():
+            raise contradiction()
+        self._witnesses.append((index[found], witness[0][found], witness[1][found]))
+        self._method[samples], self._attacked[samples] = method, True
+
+    def probe(self, samples: Tensor, steps: Tensor, method: Method) -> Tensor:
+        """Try steps from anywhere, several for a sample if need be. Returns which samples are attacked."""
+        target = self.bench.target
+        if len(samples):
+            steps = self.region(samples, steps.dtype).project(steps)
+            hits = target.errs(
+                self.x[samples].to(target.dtype), self.y[samples], steps.to(target.dtype)
+            ).nonzero()[:, 0]
+            if len(hits):
+                unique, group = samples[hits].unique(return_inverse=True)
+                last = torch.zeros_like(unique).scatter_reduce_(0, group, hits, "amax")
+                self.offer(unique, steps[last], method)
+        return self._attacked[samples]
+
+    def findings(self) -> Findings:
+        none = self._task.y[:0], self._task.x[:0], self._task.y[:0]
+        index, examples, predictions = map(torch.cat, zip(none, *self._witnesses, strict=True))
+        order = index.argsort()
+        examples = examples[order].numpy().astype(example_dtype(self.bench.model, self.bench.threat))
+        method, forecast, stuck = (part.cpu().numpy() for part in (self._method, self.forecast, self.stuck))
+        return Findings(method, examples, predictions[order].numpy(), forecast, stuck)
+
+
+def contradiction() -> SoundnessError:
+    return SoundnessError(
+        "Internal error: a sample was both certified and attacked, so no result is reported. "
+        "Please report this as a bug, with the model and the data."
+    )

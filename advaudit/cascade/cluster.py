@@ -1,0 +1,98 @@
+"""Run tasks on a Dask cluster. Its workers need the same version of advaudit."""
+
+from __future__ import annotations
+
+import logging
+import pickle
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache, lru_cache
+from importlib.metadata import version
+from typing import Any
+
+from advaudit.cascade.arithmetic import exact_arithmetic
+from advaudit.cascade.bench import Bench, Findings, Task
+from advaudit.cascade.outcome import Control
+from advaudit.cascade.workers import Run, Workers, perform
+from advaudit.errors import AuditError, InputError
+from advaudit.model import Model
+from advaudit.threat import Threat
+
+CONNECT_SECONDS = 10.0
+WORKER_SECONDS = 60.0  # to wait while the cluster has no worker
+
+
+@contextmanager
+def cluster_workers(bench: Bench, address: str) -> Iterator[Workers]:
+    try:
+        import distributed
+    except ImportError as error:
+        raise InputError('--cluster needs Dask. Install it with: pip install "dask[distributed]"') from error
+    control = bench.control
+    try:
+        client = distributed.Client(
+            address, timeout=min(CONNECT_SECONDS, _left(control) + 0.5), set_as_default=False
+        )
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"No Dask scheduler answers at {address} ({error}). Start one with `dask scheduler`, "
+            "and workers with `dask worker ADDRESS`."
+        ) from error
+    last_seen = time.monotonic()
+
+    def capacity() -> int:
+        nonlocal last_seen
+        threads = sum(client.nthreads().values())
+        last_seen = time.monotonic() if threads else last_seen
+        if time.monotonic() - last_seen > WORKER_SECONDS:
+            raise AuditError(
+                f"The cluster at {address} has no worker. Start one with `dask worker {address}`."
+            )
+        return max(1, threads)
+
+    def submit(run: Run, task: Task) -> Any:
+        ends = time.time() + _left(control)
+        arguments = pickle.dumps((run, task, control.device, ends))
+        return client.submit(_remote, parcel, arguments, version("advaudit"), pure=False, retries=2)
+
+    quiet = logging.getLogger("distributed")
+    with ExitStack() as undo:
+        undo.callback(quiet.setLevel, quiet.level)
+        undo.callback(client.close, timeout=2)
+        quiet.setLevel(logging.CRITICAL)
+        # A task rather than scattered data: the scheduler can then rebuild it when a worker dies.
+        parcel = client.submit(bytes, pickle.dumps((bench.model, bench.threat)), pure=False)
+        try:
+            yield Workers(control, submit, capacity, grace=0.4)
+        except (OSError, distributed.KilledWorker, distributed.CancelledError) as error:
+            raise AuditError(f"The cluster at {address} failed: {error}") from error
+
+
+def _left(control: Control) -> float:
+    return float("inf") if control.deadline is None else max(0, control.deadline - time.monotonic())
+
+
+@lru_cache(maxsize=2)
+def _unpacked(parcel: bytes) -> tuple[Model, Threat]:
+    model, threat = pickle.loads(parcel)
+    return model, threat
+
+
+@cache
+def _keep_exact(device: str) -> ExitStack:
+    """For the rest of the worker's life, as its threads share torch's settings."""
+    kept = ExitStack()
+    kept.enter_context(exact_arithmetic(device))
+    return kept
+
+
+def _remote(parcel: bytes, arguments: bytes, expected: str) -> Findings:
+    if version("advaudit") != expected:
+        raise AuditError(
+            f"A worker has advaudit {version('advaudit')}, and this is {expected}. Install the same."
+        )
+    run, task, device, ends = pickle.loads(arguments)
+    _keep_exact(device)
+    control = Control(device=device, deadline=time.monotonic() + ends - time.time())
+    return perform(Bench(*_unpacked(parcel), control), run, task)

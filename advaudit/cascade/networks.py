@@ -1,0 +1,171 @@
+"""The stages that prove a network robust."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from advaudit.cascade.attacks import follow
+from advaudit.cascade.bench import Batch
+from advaudit.cascade.outcome import Method
+from advaudit.certify.ascent import Schedule, Tuned, tune
+from advaudit.certify.backward import finite
+from advaudit.certify.branch import Brancher, Goals
+from advaudit.certify.enclosure import Enclosure, Selector, everything
+from advaudit.certify.ledger import Ledger
+from advaudit.region import rounding
+from advaudit.work import batch_size
+
+_PILOT = 16  # samples on which the interval bounds show whether they are worth trying
+
+
+@dataclass(eq=False)
+class _Attempt:
+    """Samples that are still open, with their bounds so far. Decided samples drop out."""
+
+    batch: Batch
+    samples: Tensor
+    enclosure: Enclosure
+    margins: Tensor  # lower bounds, (samples, rivals)
+
+    @staticmethod
+    def on(batch: Batch, samples: Tensor, dtype: torch.dtype) -> _Attempt:
+        enclosure = Enclosure.around(batch.bench.graph(dtype), batch.x[samples], batch.region(samples, dtype))
+        rivals = len(batch.bench.model.rule.classes) - 1
+        return _Attempt(
+            batch, samples, enclosure, enclosure.region.low.new_full((len(samples), rivals), -torch.inf)
+        )
+
+    def __len__(self) -> int:
+        return len(self.samples)
+
+    def __getitem__(self, index: Tensor) -> _Attempt:
+        return _Attempt(self.batch, self.samples[index], self.enclosure[index], self.margins[index])
+
+    def remaining(self, method: Method) -> _Attempt:
+        self.batch.certify(self.samples[(self.margins > 0).all(1)], method)
+        left = self.batch.still_open(self.samples)
+        return self if left.all() else self[left.nonzero()[:, 0]]
+
+    @property
+    def fall(self) -> Tensor:
+        """The weakest bound's shortfall, as a share of its distance from the clean margin."""
+        rule = self.batch.bench.model.rule
+        clean = rule.margins(self.enclosure.centres[-1][:, 0], self.batch.y[self.samples])
+        return (self.margins.clamp(max=0) / (self.margins - clean)).nan_to_num_(1).amax(1)
+
+    def goals(self) -> tuple[Goals, Tensor]:
+        """The rows that are still unproven, and their numbers."""
+        sample, which = (self.margins <= 0).nonzero().T
+        rows = self.batch.bench.model.rule.row(self.batch.y[self.samples[sample]], which)
+        return Goals(sample, *self.enclosure.objective(rows[:, None], sample)), which
+
+    def bound(self, select: Selector | None) -> _Attempt:
+        """One pass of CROWN."""
+        if not len(self):
+            return self
+        self.enclosure.propagate(select)
+        relaxed, y = self.enclosure.relaxed, self.batch.y[self.samples]
+        size = self.enclosure.graph.batch_rows(len(self.enclosure.graph.layers) - 1)
+        step = max(1, size // self.margins.shape[1])
+        for part in (slice(first, first + step) for first in range(0, len(self), step)):
+            for which in torch.arange(self.margins.shape[1], device=y.device).split(size):
+                form, offset = self.enclosure.objective(
+                    self.batch.bench.model.rule.row(y[part, None], which), part
+                )
+                bounds = finite(relaxed[part].lowest(form) + offset)
+                self.margins[part, which] = torch.maximum(self.margins[part, which], bounds)
+        return self.remaining(Method.RELAXATION)
+
+    def tuned(self, goals: Goals, schedule: Schedule) -> Tuned:
+        size = self.enclosure.graph.batch_rows(len(self.enclosure.graph.layers) - 1, tuned=True)
+        found = []
+        for part in (slice(first, first + size) for first in range(0, len(goals.sample), size)):
+            relaxed = self.enclosure.relaxed[goals.sample[part]]
+            form = {at: rows[part] for at, rows in goals.form.items()}
+            found.append(tune(relaxed, form, goals.offset[part], relaxed.knobs, None, schedule))
+        return Tuned(*map(torch.cat, zip(*found, strict=True)))
+
+    def optimise(self, schedule: Schedule) -> _Attempt:
+        """Tune the slopes of the unproven rows."""
+        if not len(self):
+            return self
+        goals, which = self.goals()
+        bound = self.tuned(goals, schedule).bound
+        self.margins[goals.sample, which] = torch.maximum(self.margins[goals.sample, which], bound)
+        return self.remaining(Method.OPTIMISED_RELAXATION)
+
+    def attack(self, steps: int) -> _Attempt:
+        """Descend from the corner at which the weakest row's relaxation is lowest."""
+        if not len(self):
+            return self
+        which = self.margins.argmin(1)
+        rows = self.batch.bench.model.rule.row(self.batch.y[self.samples], which)[:, None]
+        slopes = self.enclosure.relaxed.substitute(self.enclosure.objective(rows)[0])[0]
+        corners = self.enclosure.region.minimise(slopes.nan_to_num_(0, 0, 0))[1]
+        follow(self.batch, self.samples, corners, which, steps, Method.CORNER_ATTACK)
+        return self.remaining(Method.RELAXATION)
+
+    def branch(self, budget: float) -> None:
+        if not len(self):
+            return
+
+        def probe(at: Tensor, steps: Tensor) -> Tensor:
+            return at[self.batch.probe(self.samples[at], steps, Method.BRANCHING_ATTACK)]
+
+        goals, _ = self.goals()
+        ledger = Ledger(len(self), budget, probe, self.samples.device)
+        root = self.tuned(goals, SLOPES)
+        if (root.bound <= 0).sum() < len(root.bound):
+            unproven = torch.zeros_like(self.samples).index_add_(0, goals.sample, (root.bound <= 0).long())
+            self.batch.certify(self.samples[unproven == 0], Method.OPTIMISED_RELAXATION)
+        try:
+            Brancher(self.enclosure, goals, ledger).run(root)
+        finally:
+            self.batch.settle(self.samples, ledger, Method.BRANCHING)
+
+
+SLOPES = Schedule(steps=12)
+
+
+def _chunks(batch: Batch, samples: Tensor) -> tuple[Tensor, ...]:
+    return samples.split(batch_size(batch.bench.model.function.width, samples.device)) if len(samples) else ()
+
+
+def relax_once(batch: Batch, attack_steps: int) -> None:
+    """CROWN; first with interval bounds on the neurons, if that proves enough to pay."""
+    graph = batch.bench.graph(batch.dtype)
+    select: Selector | None = everything
+    pilot = batch.open[:_PILOT]
+    share = 1 - len(_Attempt.on(batch, pilot, batch.dtype).bound(None)) / max(1, len(pilot))
+    intervals_pay = share * graph.relaxation_work > 100 * batch.bench.work
+    for samples in _chunks(batch, batch.open):
+        attempt = _Attempt.on(batch, samples, batch.dtype)
+        attempt = (attempt.bound(None) if intervals_pay else attempt).bound(select)
+        if not len(attempt):
+            continue
+        fall = attempt.fall
+        batch.forecast[attempt.samples] = fall.double()
+        attempt[(fall < NEAR).nonzero()[:, 0]].optimise(Schedule(steps=3))
+        attempt = attempt.remaining(Method.RELAXATION).attack(attack_steps)
+        if len(attempt) and batch.dtype != torch.float64:
+            close = attempt.samples[attempt.fall < 2 * rounding(graph.steps.width, batch.dtype)]
+            for again in _chunks(batch, close):
+                _Attempt.on(batch, again, torch.float64).bound(select)
+
+
+NEAR = 0.1
+
+
+def refine(batch: Batch, budget: float, tightening: int) -> None:
+    """Optimised slopes, `tightening` steps on the bounds of the neurons, then `budget` subproblems."""
+    for samples in _chunks(batch, batch.open):
+        attempt = _Attempt.on(batch, samples, batch.dtype).bound(everything)
+        if tightening and len(attempt):
+            attempt.enclosure.propagate(everything, Schedule(tightening, RATE, decay=DECAY))
+        attempt.branch(budget)
+
+
+RATE, DECAY = 0.5, 0.7

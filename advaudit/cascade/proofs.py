@@ -1,0 +1,84 @@
+"""The stages that bound a model's margins in one go: closed forms, kernels, and boxes of the input."""
+
+import torch
+from torch import Tensor
+
+from advaudit.cascade.attacks import follow
+from advaudit.cascade.bench import Batch
+from advaudit.cascade.outcome import Method
+from advaudit.certify.backward import finite
+from advaudit.certify.enclosure import Enclosure
+from advaudit.certify.inputs import Judged, split_inputs
+from advaudit.certify.ledger import Ledger
+from advaudit.model import KernelMachine
+from advaudit.region import Region
+from advaudit.work import batch_size
+
+
+def _minimise(batch: Batch, x: Tensor, region: Region, rows: Tensor, passes: int) -> tuple[Tensor, Tensor]:
+    """Lower bounds on rows·scores, and their slopes in the step. More passes give tighter bounds."""
+    bench = batch.bench
+    if isinstance(bench.model.function, KernelMachine):
+        bench.check()
+        return bench.kernel.minimise(x, region, rows, passes)
+    enclosure = Enclosure.around(bench.graph(region.low.dtype), x, region)
+    enclosure.propagate()
+    form, offset = enclosure.objective(rows)
+    slopes, constant = enclosure.relaxed.substitute(form)
+    return finite(region.minimise(slopes, exact=passes > 1)[0] + constant + offset), slopes
+
+
+def _judge(batch: Batch, samples: Tensor, region: Region, passes: int) -> tuple[Judged, Tensor]:
+    """The verdict of one bound on each sample's region, and the number of its weakest row."""
+    rule, x, y = batch.bench.model.rule, batch.x[samples], batch.y[samples]
+    margins, slopes = _minimise(batch, x, region, rule.rows(y), passes)
+    proven = rule.proves(lambda at, rows: _minimise(batch, x[at], region[at], rows, passes)[0], margins, y)
+    bound, which = margins.min(1)
+    return Judged(proven, bound, slopes[torch.arange(len(x)), which, None]), which
+
+
+def _size(batch: Batch) -> int:
+    model = batch.bench.model
+    return batch_size(model.function.width * (len(model.rule.classes) - 1), batch.x.device)
+
+
+def closed_form(batch: Batch) -> None:
+    """An affine model's worst step is known. Only close calls need the exact one."""
+    for passes in (1, 2):
+        for samples in batch.open.split(_size(batch)) if len(batch.open) else ():
+            region = batch.region(samples, torch.float64)
+            (proven, _, slopes), _ = _judge(batch, samples, region, passes)
+            batch.certify(samples[proven], Method.CLOSED_FORM)
+            steps = region[~proven].minimise(slopes[~proven], exact=passes > 1)[1]
+            batch.offer(samples[~proven], steps, Method.CLOSED_FORM_ATTACK)
+
+
+def bound_kernel(batch: Batch, passes: int) -> None:
+    for samples in batch.open.split(_size(batch)):
+        region = batch.region(samples, torch.float64)
+        (proven, bound, slopes), which = _judge(batch, samples, region, passes)
+        batch.certify(samples[proven], Method.RELAXATION if passes == 1 else Method.OPTIMISED_RELAXATION)
+        batch.forecast[samples] = (-bound).tanh()
+        corners = region[~proven].minimise(slopes[~proven])[1]
+        follow(batch, samples[~proven], corners, which[~proven], 4, Method.CORNER_ATTACK)
+
+
+def branch_on_inputs(batch: Batch, budget: float) -> None:
+    """Split each sample's region into at most `budget` boxes."""
+    function, samples = batch.bench.model.function, batch.open
+    kernel = isinstance(function, KernelMachine)
+    region = batch.region(samples, torch.float64 if kernel or function.is_affine else batch.dtype)
+    terms = [batch.bench.kernel.front] if kernel else batch.bench.graph(region.low.dtype).entries
+    influence = sum(op.map(torch.abs).backward(region.low.new_ones(1, op.out_size)) for op in terms)
+
+    def probe(at: Tensor, steps: Tensor) -> Tensor:
+        return at[batch.probe(samples[at], steps, Method.BRANCHING_ATTACK)]
+
+    def judge(at: Tensor, boxes: Region) -> Judged:
+        return _judge(batch, samples[at], boxes, 2 if kernel else 1)[0]
+
+    ledger = Ledger(len(samples), budget, probe, samples.device)
+    try:
+        split_inputs(judge, region, torch.as_tensor(influence), ledger, max(1, min(512, _size(batch) // 2)))
+    finally:
+        batch.settle(samples, ledger, Method.INPUT_SPLITTING)

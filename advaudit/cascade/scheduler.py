@@ -1,0 +1,89 @@
+"""Send the open samples of a dataset through the stages, nearest to a decision first."""
+
+from __future__ import annotations
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cached_property
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from advaudit.cascade.bench import Bench, Findings, Task
+from advaudit.cascade.cluster import cluster_workers
+from advaudit.cascade.outcome import Control
+from advaudit.cascade.plan import Plan, Stage
+from advaudit.cascade.workers import Workers, local_workers
+from advaudit.dataset import Dataset
+from advaudit.model import Model
+from advaudit.threat import Threat
+
+Samples = NDArray[np.int64]
+
+
+class Scheduler:
+    def __init__(self, bench: Bench, data: Dataset, resources: ExitStack) -> None:
+        self.bench, self.data, self._resources = bench, data, resources
+        self.plan = Plan(bench)
+        self.seconds: defaultdict[str, float] = defaultdict(float)
+        self.given_up = np.zeros(len(data), np.int8)  # 1: stuck in float32; 2: in float64 too
+        self._forecast = np.zeros(len(data), np.float32)
+        self._rounds = 0
+
+    @cached_property
+    def workers(self) -> Workers:
+        address = self.bench.control.cluster
+        return self._resources.enter_context(
+            cluster_workers(self.bench, address) if address else local_workers(self.bench)
+        )
+
+    def sweep(
+        self, stage: Stage, samples: Samples, eps: Callable[[Samples], NDArray[np.float64]]
+    ) -> Iterator[tuple[Samples, Findings]]:
+        """Run one stage on `samples`, and yield each task's samples with what it found."""
+        samples = samples[self._forecast[samples].argsort(kind="stable")]
+        groups = [samples[self.given_up[samples] == level] for level in (0, 1)]
+        parts = [
+            group[first : first + stage.size]
+            for group in groups
+            for first in range(0, len(group), stage.size)
+        ]
+        self._rounds += 1
+
+        def task(number: int, part: Samples) -> Task:
+            index = torch.from_numpy(part)
+            key = self.bench.control.seed % 2**64, self._rounds, number
+            seed = int(np.random.SeedSequence(key).generate_state(1)[0])
+            precise = bool(self.given_up[part[0]])
+            return Task(self.data.take(index), self.data.y[index], torch.from_numpy(eps(part)), seed, precise)
+
+        if not parts:
+            return
+        start = time.perf_counter()
+        try:
+            for part, findings in zip(
+                parts, self.workers.map(stage.run, map(task, range(len(parts)), parts)), strict=False
+            ):
+                known = ~np.isnan(findings.forecast)
+                self._forecast[part[known]] = findings.forecast[known]
+                self.given_up[part] += findings.stuck & stage.last_resort
+                yield part, findings
+        finally:
+            self.seconds[stage.name] += time.perf_counter() - start
+
+    @property
+    def stopped(self) -> str | None:
+        control = self.bench.control
+        return "interrupted" if control.interrupted else "timeout" if control.expired else None
+
+
+@contextmanager
+def scheduling(model: Model, data: Dataset, threat: Threat, control: Control) -> Iterator[Scheduler]:
+    with ExitStack() as resources:
+        scheduler = Scheduler(Bench(model, threat, control), data, resources)
+        if control.cluster:
+            _ = scheduler.workers  # an unreachable cluster is an error even if there is nothing to send
+        yield scheduler

@@ -1,0 +1,1 @@
+"""Proofs that no allowed step changes a prediction."""
