@@ -63,7 +63,7 @@ def _furthest(diameter: Tensor, direction: Tensor) -> Tensor:
 
 def _lengths(vectors: Tensor) -> Tensor:
     """Row lengths, with a floor for dead neurons."""
-    lengths = vectors.norm(dim=1)
+    lengths: Tensor = vectors.norm(dim=1)
     return lengths.clamp(min=1e-4 * float(lengths.mean()))
 
 

@@ -81,7 +81,7 @@ def _newton_step(points: _Points, target: float, domain: Domain) -> Tensor:
     if domain.clip is not None:
         low, high = domain.clip
         gradient = gradient * torch.where(gradient > 0, points.x > low, points.x < high)
-    size = gradient.norm(dim=1, keepdim=True)
+    size: Tensor = gradient.norm(dim=1, keepdim=True)
     length = ((points.margin[:, None] - target).abs() / size).clamp(max=2 * domain.radius)
     return (-gradient / size * length).nan_to_num(0, 0, 0)
 

@@ -1,0 +1,115 @@
+"""`advaudit train`: fit a model on the bound's two data-dependent terms."""
+
+from contextlib import closing
+from typing import Any
+
+import click
+from click.core import ParameterSource
+
+from advaudit.cli import params
+from advaudit.cli.config import config_option
+from advaudit.cli.output import deliver
+from advaudit.cli.progress import ProgressBar
+from advaudit.options import Options, items
+from advaudit.report.atomic import check_destinations, is_standard_output, write_atomically
+from advaudit.report.formatting import plain
+from advaudit.report.report import to_json
+from advaudit.train.plan import HIDDEN, KINDS, PENALTIES, Plan
+
+
+class Widths(click.types.StringParamType):
+    name = "widths"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        widths = [str(width) for width in items(value)]
+        if not all(width.isdecimal() and int(width) > 0 for width in widths):
+            self.fail(f"{value!r} is not a list of layer widths such as 128,64.", param, ctx)
+        return tuple(map(int, widths))
+
+
+@click.command(short_help="Fit an MLP or a linear SVM that the audit can certify.")
+@params.data_argument
+@params.eps_option
+@click.option(
+    "-o",
+    "--output",
+    type=params.Destination(),
+    metavar="MODEL.onnx",
+    required=True,
+    help="The file to write.",
+)
+@click.option("--kind", type=click.Choice(KINDS), default=KINDS[0], show_default=True, help="What to fit.")
+@click.option(
+    "--hidden",
+    type=Widths(),
+    metavar="W[,W...]",
+    default=",".join(map(str, HIDDEN)),
+    show_default=True,
+    help="The MLP's hidden layers.",
+)
+@click.option("--init", type=params.Source(), metavar="MODEL", help="Fine-tune this linear or dense model.")
+@params.number_option("--eta", "ETA", "The penalty's weight, from 0 to 1. Searched if not given.")
+@params.number_option("--gamma", "G", "The margin that the loss asks for. Searched if not given.")
+@click.option(
+    "--penalty",
+    type=click.Choice(PENALTIES),
+    help="The paper's bound on lambda+, or only its product of norms. Searched along with --eta; "
+    "with --eta given, corollary.",
+)
+@click.option("--steps", type=click.IntRange(min=1), metavar="N", help="Gradient steps for each fit.")
+@params.threat_options
+@params.scale_option
+@params.normalisation_options
+@params.reading_options
+@params.json_option
+@params.trust_option
+@config_option
+def train(data: str, output: str, json_file: str | None, **keywords: Any) -> None:
+    """Fit a classifier to DATA that resists an adversary who moves each input by at most E.
+
+    It minimises empirical risk + eta * lambda+ * E, and keeps the eta that certifies most of a validation
+    split. The written model takes the data as it is after --scale: --mean and --std describe the --init
+    model, and are built in.
+
+    \b
+    Examples:
+      advaudit train train.npz --eps 0.5 --scale 255 -o model.onnx
+      advaudit train train.csv --eps 0.1 --kind svm -o svm.onnx
+    """
+    plan = _plan(**keywords)
+    if is_standard_output(output):
+        raise click.BadParameter("an ONNX model is binary. Give the name of a file.", param_hint="'-o'")
+    check_destinations({"-o": output, "--json": json_file}, [data, plan.init, *plan.options.files])
+
+    with closing(ProgressBar(plan.options.delta)) as bar:
+        from advaudit.train.run import run_training
+        from advaudit.train.view import as_json, audit_command, training_view
+
+        training, content = run_training(data, plan, bar.show)
+    write_atomically(output, content)
+    exports = {json_file: lambda: to_json(as_json(plan, training, data, output))}
+    deliver(training_view(plan, training, output), exports)
+    click.echo(f"\n  {plain(audit_command(plan, training, output))}", err=is_standard_output(json_file))
+
+
+def _plan(
+    kind: str,
+    hidden: tuple[int, ...],
+    init: str | None,
+    eta: float | None,
+    gamma: float | None,
+    penalty: str | None,
+    steps: int | None,
+    **keywords: Any,
+) -> Plan:
+    source = click.get_current_context().get_parameter_source
+    typed = [name for name in ("hidden", "kind") if source(name) is ParameterSource.COMMANDLINE]
+    if init is not None and typed:
+        raise click.UsageError(f"--init gives the architecture. Leave out --{typed[0]}.")
+    if kind == "svm" and "hidden" in typed:
+        raise click.UsageError("A linear SVM has no hidden layers. Leave out --hidden, or use --kind mlp.")
+    if eta is not None and not 0 <= eta <= 1:
+        raise click.BadParameter(f"{eta:g} is not a number from 0 to 1.", param_hint="'--eta'")
+    return Plan(
+        Options.from_keywords(**keywords), () if kind == "svm" else hidden, init, eta, gamma, penalty, steps
+    )

@@ -1,0 +1,1 @@
+"""Training on the bound: minimise T1 + η · λ̂⁺ · ε_B, and choose η by certified risk."""

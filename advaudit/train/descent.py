@@ -1,0 +1,94 @@
+"""Fit a network by Adam on mini-batches. `torch.optim` would take a second to import."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import islice
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from advaudit.dataset import Dataset
+from advaudit.train.features import Features
+from advaudit.train.objective import Objective
+from advaudit.train.perceptron import Perceptron
+
+BATCH = 200
+EPOCHS = 30
+FEWEST_STEPS, MOST_STEPS = 600, 5000
+RATE, FINE_TUNING_RATE = 3e-3, 1e-3
+MOMENTUM, SMOOTHING = 0.9, 0.99
+RATE_WARM_UP = 0.02  # shares of the run
+ETA_WARM_UP = 0.2  # at full weight from the start, the penalty can pin small weights at zero
+POWER_STEPS = 2
+
+
+@dataclass(frozen=True)
+class Schedule:
+    steps: int
+    rate: float
+    seed: int
+
+
+def default_steps(n: int) -> int:
+    return min(MOST_STEPS, max(FEWEST_STEPS, EPOCHS * n // BATCH))
+
+
+def descend(
+    start: Perceptron,
+    data: Dataset,
+    rows: Tensor,
+    features: Features,
+    objective: Objective,
+    schedule: Schedule,
+) -> Perceptron:
+    """Minimise the objective on these rows, in float32 on centred features. Returns float64."""
+    generator = torch.Generator().manual_seed(schedule.seed)
+    net = start.shifted(features.centre).to(torch.float32)
+    parameters = [tensor.requires_grad_() for tensor in (*net.weights, *net.biases)]
+    adam = _Adam(parameters, features.unit.float())
+    directions = [torch.randn(len(weight), generator=generator) for weight in net.weights]
+    for step, batch in enumerate(islice(_batches(rows, generator), schedule.steps)):
+        done = (step + 0.5) / schedule.steps
+        scores = net.scores((data.take(batch) - features.centre).float())
+        norms = torch.stack(list(map(_power_estimate, objective.penalised(net), directions)))
+        warmed = replace(objective, eta=objective.eta * min(1, done / ETA_WARM_UP))
+        gradients = torch.autograd.grad(warmed(net, scores, data.y[batch], norms), parameters)
+        adam.step(gradients, schedule.rate * min(1, done / RATE_WARM_UP) * (1 - done))
+    return net.to(torch.float64).shifted(-features.centre)
+
+
+def _batches(rows: Tensor, generator: torch.Generator) -> Iterator[Tensor]:
+    while True:
+        yield from rows[torch.randperm(len(rows), generator=generator)].tensor_split(-(-len(rows) // BATCH))
+
+
+def _power_estimate(weight: Tensor, direction: Tensor) -> Tensor:
+    """‖weight‖_σ from below. `direction` follows the top left singular vector from step to step."""
+    with torch.no_grad():
+        for _ in range(POWER_STEPS):
+            turned = weight @ functional.normalize(direction @ weight, dim=0, eps=1e-30)
+            if (length := turned.norm()) > 0:
+                direction.copy_(turned / length)
+    estimate: Tensor = torch.linalg.vector_norm(direction @ weight)
+    return estimate
+
+
+class _Adam:
+    """Kingma and Ba (2015). The first parameter's steps are scaled, column by column, by `unit`."""
+
+    def __init__(self, parameters: list[Tensor], unit: Tensor) -> None:
+        self._parameters, self._unit, self._count = parameters, unit, 0
+        self._moments = [(torch.zeros_like(tensor), torch.zeros_like(tensor)) for tensor in parameters]
+
+    def step(self, gradients: tuple[Tensor, ...], rate: float) -> None:
+        self._count += 1
+        rate *= (1 - SMOOTHING**self._count) ** 0.5 / (1 - MOMENTUM**self._count)
+        for at, (gradient, (mean, square)) in enumerate(zip(gradients, self._moments, strict=True)):
+            gradient = gradient if at else gradient * self._unit
+            mean.lerp_(gradient, 1 - MOMENTUM)
+            square.mul_(SMOOTHING).addcmul_(gradient, gradient, value=1 - SMOOTHING)
+            step = mean if at else mean * self._unit
+            self._parameters[at].detach().addcdiv_(step, square.sqrt().add_(1e-10), value=-rate)

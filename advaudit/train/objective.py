@@ -1,0 +1,54 @@
+"""T1 + η · λ̂⁺ · ε_B, with the ramp loss replaced by its convex majorant max(0, 1 − m/γ)."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from advaudit.dataset import Dataset
+from advaudit.model import ArgMax
+from advaudit.theory.losses import hinge, linear_lambda, network_lambda
+from advaudit.threat import Threat
+from advaudit.train.perceptron import Perceptron
+
+
+@dataclass(frozen=True)
+class Objective:
+    """The corollaries bound λ⁺ by the larger of two slopes: that of moving x, and that of relabelling.
+
+    The penalty "corollary" is that bound. The penalty "norm" is the first slope alone, with each feature
+    counted by its budget. The adversary keeps labels, and paying for the second slope caps the margins.
+    """
+
+    threat: Threat
+    eta: float
+    gamma: float
+    penalty: str
+
+    def penalised(self, net: Perceptron) -> list[Tensor]:
+        """The matrices whose spectral norms enter λ̂⁺."""
+        first, *others = net.weights
+        scale = self.threat.scale
+        if self.penalty == "norm" and scale is not None and scale.any():
+            first = first * (scale / scale.max()).to(first.dtype)
+        return [first, *others]
+
+    def __call__(self, net: Perceptron, scores: Tensor, y: Tensor, norms: Tensor) -> Tensor:
+        """`norms` are those of `penalised(net)`, or estimates of them."""
+        margin = net.rule.margin(scores, y)
+        product = norms.prod() * math.prod(after.lipschitz for after in net.activations if after)
+        relabelled = margin if self.penalty == "corollary" else margin.new_tensor([-math.inf])
+        if net.uses_hinge:
+            return hinge(margin).mean() + self.eta * self.threat.eps_b * linear_lambda(relabelled, product)
+        spread = scores.amax(1) - scores.amin(1) if isinstance(net.rule, ArgMax) else scores[:, 0].abs()
+        slope = network_lambda(relabelled, spread, product, self.gamma)
+        return hinge(margin / self.gamma).mean() + self.eta * self.threat.eps_b * slope
+
+    def exact(self, net: Perceptron, data: Dataset) -> float:
+        """On all the data, with exact norms."""
+        scores = torch.cat([net.scores(data.take(part)) for part in data.batches(sum(map(len, net.biases)))])
+        norms = torch.stack([torch.linalg.matrix_norm(weight, 2) for weight in self.penalised(net)])
+        return float(self(net, scores, data.y, norms))

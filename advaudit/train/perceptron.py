@@ -1,0 +1,124 @@
+"""The models that are trained: dense layers with element-wise activations between them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from advaudit.errors import InputError
+from advaudit.model import (
+    Activation,
+    ArgMax,
+    Dense,
+    Label,
+    Layer,
+    Model,
+    Network,
+    OneScore,
+    Rule,
+    Term,
+    Votes,
+    activation,
+)
+from advaudit.theory.stages import stages
+
+# Small starting weights leave few directions that the data did not ask for, which tightens relaxations.
+INITIAL_NORM = 0.1
+
+
+@dataclass(frozen=True, eq=False)
+class Perceptron:
+    weights: list[Tensor]
+    biases: list[Tensor]
+    activations: tuple[Activation | None, ...]  # one a layer; the last is None
+    classes: tuple[Label, ...]
+    input_shape: tuple[int, ...]
+
+    @property
+    def rule(self) -> Rule:
+        return OneScore(self.classes) if len(self.biases[-1]) == 1 else ArgMax(self.classes)
+
+    @property
+    def is_linear(self) -> bool:
+        return len(self.weights) == 1
+
+    @property
+    def uses_hinge(self) -> bool:
+        """Corollary 1 applies."""
+        return self.is_linear and len(self.classes) == 2
+
+    def scores(self, x: Tensor) -> Tensor:
+        for weight, bias, after in zip(self.weights, self.biases, self.activations, strict=True):
+            x = torch.addmm(bias, x, weight.T)
+            x = x if after is None else after.forward(x)
+        return x
+
+    def shifted(self, origin: Tensor) -> Perceptron:
+        """The same function of x − origin."""
+        return replace(self, biases=[self.biases[0] + self.weights[0] @ origin, *self.biases[1:]])
+
+    def to(self, dtype: torch.dtype) -> Perceptron:
+        """A copy."""
+        weights, biases = (
+            [t.detach().to(dtype, copy=True) for t in ts] for ts in (self.weights, self.biases)
+        )
+        return replace(self, weights=weights, biases=biases)
+
+    def as_stored(self) -> Perceptron:
+        """In float64, with the values that the float32 file will hold."""
+        return self.to(torch.float32).to(torch.float64)
+
+    def model(self) -> Model:
+        parts = zip(self.weights, self.biases, self.activations, strict=True)
+        layers = (
+            Layer(f"dense{at + 1}", (Term(at, Dense(weight)),), bias, after)
+            for at, (weight, bias, after) in enumerate(parts)
+        )
+        network = Network(self.weights[0].shape[1], tuple(layers))
+        return Model(network, self.rule, self.input_shape, np.dtype("float32"), "onnx")
+
+
+def fresh(
+    hidden: tuple[int, ...], classes: tuple[Label, ...], input_shape: tuple[int, ...], unit: Tensor, seed: int
+) -> Perceptron:
+    """A ReLU network with small orthogonal weights. `unit` is a weight's natural size, for each feature."""
+    generator = torch.Generator().manual_seed(seed)
+    sizes = (len(unit), *hidden, len(classes) if hidden or len(classes) > 2 else 1)
+    weights = [
+        torch.nn.init.orthogonal_(unit.new_empty(rows, columns), INITIAL_NORM, generator)
+        for columns, rows in pairwise(sizes)
+    ]
+    weights[0] *= unit
+    activations = (*[activation("relu")] * len(hidden), None)
+    return Perceptron(
+        weights, [unit.new_zeros(size) for size in sizes[1:]], activations, classes, input_shape
+    )
+
+
+def from_model(model: Model) -> Perceptron:
+    """Raises InputError unless the model is linear or a chain of dense layers."""
+    network, rule = model.function, model.rule
+    one_vs_one = isinstance(rule, Votes) and len(rule.classes) > 2
+    if one_vs_one or model.kind not in ("linear", "mlp") or not isinstance(network, Network):
+        raise _not_dense(model, "a one-vs-one SVM" if one_vs_one else f"of the kind {model.kind!r}")
+    activations = [] if network.is_affine else [layer.nonlinearity for layer in network.layers[:-1]]
+    element_wise = [after for after in activations if isinstance(after, Activation | None)]
+    if len(element_wise) < len(activations):
+        raise _not_dense(model, "a network with max-pooling")
+    layers = stages(network) if network.is_affine else network.layers
+    weights, biases = [layer.terms[0].op.matrix() for layer in layers], [layer.bias for layer in layers]
+    if len(rule.classes) == 2 and (network.is_affine or network.out_size == 1):
+        row = rule.rows(torch.tensor([1]))[0]  # one score, positive for the second class
+        weights[-1], biases[-1] = row @ weights[-1], row @ biases[-1]
+    return Perceptron(weights, biases, (*element_wise, None), rule.classes, model.input_shape)
+
+
+def _not_dense(model: Model, what: str) -> InputError:
+    return InputError(
+        f"--init {model.path}: this model is {what}, and only linear models and chains of dense layers can "
+        "be fine-tuned. Leave out --init to train a new one."
+    )

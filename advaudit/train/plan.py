@@ -1,0 +1,51 @@
+"""What a training run is told, and what it finds. Imports neither numpy nor torch."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from advaudit.options import Options
+
+KINDS = ("mlp", "svm")
+PENALTIES = ("corollary", "norm")
+HIDDEN = (128, 64)
+
+
+@dataclass(frozen=True)
+class Plan:
+    options: Options  # the threat, and how to read the data
+    hidden: tuple[int, ...] = HIDDEN  # none for a linear SVM
+    init: str | None = None  # a model to go on from, which then gives the architecture
+    eta: float | None = None  # None: searched
+    gamma: float | None = None
+    penalty: str | None = None  # None: searched along with η, and "corollary" if η is fixed
+    steps: int | None = None  # None: from the number of samples
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One fitted model, as an audit at effort "fast" finds it on the validation split."""
+
+    eta: float
+    gamma: float | None  # None under the hinge loss
+    penalty: str
+    clean_accuracy: float
+    certified_accuracy: float
+    lambda_plus: float | None  # the audit's upper bound; None on overflow
+    t1_plus_t2: float | None
+    lipschitz: float | None  # L_m
+
+
+@dataclass(frozen=True)
+class Training:
+    kind: str
+    sizes: tuple[int, ...]  # of the input and of each layer
+    classes: tuple[int | float | str | bool, ...]
+    n: int
+    validation: int  # how many of the n samples were set aside to choose by
+    eps_b: float
+    trials: tuple[Trial, ...]  # by η
+    chosen: Trial
+    refitted: bool  # the model was fitted again, with the chosen settings, on all n samples
+    objective: float  # the model's, on all n samples and with exact spectral norms
+    notes: tuple[str, ...]  # on how the data was read

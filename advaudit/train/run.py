@@ -1,0 +1,83 @@
+"""From a data file to a trained model."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from advaudit.dataset import Dataset
+from advaudit.readers.data.labels import with_classes
+from advaudit.readers.data.layout import fit_shape, squeeze
+from advaudit.readers.data.normalisation import normalised
+from advaudit.readers.inputs import load_training, make_threat
+from advaudit.readers.models import read_model
+from advaudit.threat import Threat
+from advaudit.train import descent
+from advaudit.train.export import to_onnx
+from advaudit.train.features import Features, measure_features
+from advaudit.train.objective import Objective
+from advaudit.train.perceptron import Perceptron, fresh, from_model
+from advaudit.train.plan import PENALTIES, Plan, Training
+from advaudit.train.search import Candidate, search, split, validate
+
+Progress = Callable[[str, float, str], None]  # the stage, the finished share, and what is being fitted
+
+
+def run_training(path: str, plan: Plan, progress: Progress = lambda *_: None) -> tuple[Training, bytes]:
+    """The account of the search, and the chosen model as an ONNX file."""
+    seed = plan.options.data.seed
+    data, threat, features, start = prepare(path, plan)
+    rows, validation = split(data, seed)
+    rate = descent.RATE if plan.init is None else descent.FINE_TUNING_RATE
+
+    def attempt(objective: Objective, share: float, rows: Tensor = rows) -> Candidate:
+        stage = "searching" if len(rows) < len(data) else "fitting all the data"
+        progress(stage, share, f"eta {objective.eta:g}")
+        if start.uses_hinge:
+            from advaudit.train.svm import solve  # scipy.optimize is slow to import
+
+            net = solve(start, data, rows, features, objective)
+        else:
+            schedule = descent.Schedule(plan.steps or descent.default_steps(len(rows)), rate, seed)
+            net = descent.descend(start, data, rows, features, objective, schedule)
+        return validate(net, objective, validation, seed)
+
+    candidates = search(plan, Objective(threat, 0.0, 1.0, PENALTIES[0]), not start.uses_hinge, attempt)
+    chosen = max(candidates, key=lambda candidate: candidate.merit)
+    final = attempt(chosen.objective, 1.0, torch.arange(len(data)))
+    # A network's second fit can land in a worse minimum. It has seen the validation set, so it should win.
+    if not start.is_linear and final.trial.certified_accuracy < chosen.trial.certified_accuracy:
+        final = chosen
+    training = Training(
+        kind="svm" if start.is_linear else "mlp",
+        sizes=(data.dim, *map(len, start.biases)),
+        classes=start.classes,
+        n=len(data),
+        validation=len(validation),
+        eps_b=threat.eps_b,
+        trials=tuple(candidate.trial for candidate in candidates),
+        chosen=chosen.trial,
+        refitted=final is not chosen,
+        objective=final.objective.exact(final.net, data),
+        notes=data.notes,
+    )
+    return training, to_onnx(final.net, data.feature_names)
+
+
+def prepare(path: str, plan: Plan) -> tuple[Dataset, Threat, Features, Perceptron]:
+    """Read the data, and make the model that every fit starts from."""
+    options, reading = plan.options, plan.options.data
+    model = None if plan.init is None else read_model(plan.init, trust_pickle=options.trust_pickle)
+    data, classes = load_training(path, reading, model)
+    threat = make_threat(data, options.norm, options.eps, options.clip, options.feature_scale)
+    features, shape = measure_features(data, threat), data.stored.shape[1:]
+    if model is not None:
+        fit = fit_shape(shape, model.input_shape, reading.layout, path)
+        start = from_model(normalised(with_classes(model, reading.classes), fit, reading.mean, reading.std))
+    else:
+        # A colour image keeps its axes, since a flat one does not say what order its values are in.
+        shape = shape if len(squeeze(shape)) > 2 else (data.dim,)
+        start = fresh(plan.hidden, classes, shape, features.unit, reading.seed).shifted(-features.centre)
+    return data, threat, features, start

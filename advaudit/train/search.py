@@ -1,0 +1,115 @@
+"""Choose η, γ and the penalty by certified risk on a validation split."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from advaudit.cascade.decide import decide
+from advaudit.cascade.outcome import Control
+from advaudit.cascade.screen import screen
+from advaudit.dataset import Dataset
+from advaudit.errors import InputError
+from advaudit.theory.lipschitz import analyse
+from advaudit.theory.theorem import theorem1
+from advaudit.train.objective import Objective
+from advaudit.train.perceptron import Perceptron
+from advaudit.train.plan import PENALTIES, Plan, Trial
+
+ETAS = (0.0, 0.01, 0.03, 0.1, 0.3, 1.0)
+GAMMAS = (10.0, 1.0, 100.0)  # η is searched at the first
+VALIDATION_SHARE, MOST_VALIDATION = 0.2, 2000
+
+
+class Candidate(NamedTuple):
+    objective: Objective
+    net: Perceptron
+    trial: Trial
+
+    @property
+    def merit(self) -> tuple[float, float, float]:
+        """Of equally accurate models, that with the smaller T1 + T2 is better."""
+        trial = self.trial
+        bound = math.inf if trial.t1_plus_t2 is None else trial.t1_plus_t2
+        return trial.certified_accuracy, trial.clean_accuracy, -bound
+
+
+def split(data: Dataset, seed: int) -> tuple[Tensor, Dataset]:
+    """The rows to fit on, and a random validation set that leaves each class at least one of them."""
+    order = np.random.default_rng(seed).permutation(len(data))
+    spare = np.delete(order, np.unique(data.y.numpy()[order], return_index=True)[1])
+    held = np.sort(spare[: min(MOST_VALIDATION, math.ceil(VALIDATION_SHARE * len(data)))])
+    if not len(held):
+        raise InputError(
+            f"{data.path or 'The data'}: each label occurs once, so no sample is left to validate on. "
+            "Give more data, or name the labels with --label or --y-key."
+        )
+    validation = replace(data, stored=data.stored[held], y=data.y[held], rows=data.rows[held])
+    return torch.from_numpy(np.delete(np.arange(len(data)), held)), validation
+
+
+def validate(net: Perceptron, objective: Objective, data: Dataset, seed: int) -> Candidate:
+    """Audit the model as the file would hold it, at effort "fast"."""
+    net = net.as_stored()
+    if not all(tensor.isfinite().all() for tensor in (*net.weights, *net.biases)):
+        raise InputError(
+            f"{data.path or 'The data'}: training overflowed float32. Bring the features, --eps and --gamma "
+            "nearer to 1, for example with --scale."
+        )
+    model, threat = net.model(), objective.threat
+    lipschitz = analyse(model)
+    clean = screen(model, data, lipschitz.rows)
+    theorem = theorem1(model, data, threat, clean, lipschitz, gamma=objective.gamma, seed=seed)
+    counts = decide(model, data, threat, clean, Control("fast", seed)).counts
+    terms = theorem.terms
+    trial = Trial(
+        eta=objective.eta,
+        gamma=theorem.constants.gamma,
+        penalty=objective.penalty,
+        clean_accuracy=float((clean.prediction == data.y).double().mean()),
+        certified_accuracy=counts.certified / len(data),
+        lambda_plus=theorem.lambda_plus.upper,
+        t1_plus_t2=None if terms.adversary is None else terms.empirical_risk + terms.adversary,
+        lipschitz=lipschitz.upper,
+    )
+    return Candidate(objective, net, trial)
+
+
+def search(
+    plan: Plan, base: Objective, has_gamma: bool, attempt: Callable[[Objective, float], Candidate]
+) -> list[Candidate]:
+    """Sweep η with each penalty, try the midpoints beside the best, then sweep γ there and at η = 0.
+
+    `attempt` fits and validates one objective, and is told the share of the search that is done.
+    """
+    etas = (plan.eta,) if plan.eta is not None else ETAS if base.threat.eps_b else ETAS[:1]
+    gammas = (1.0,) if not has_gamma else GAMMAS if plan.gamma is None else (plan.gamma,)
+    penalties = (plan.penalty,) if plan.penalty else PENALTIES if plan.eta is None else PENALTIES[:1]
+    grid = [
+        replace(base, eta=eta, gamma=gammas[0], penalty=penalty)
+        for eta in etas
+        for penalty in (penalties if eta else penalties[:1])
+    ]
+    most = len(grid) + 2 * (len(etas) > 1) + min(2, len(etas)) * (len(gammas) - 1)
+    found: dict[Objective, Candidate] = {}
+
+    def best_after(objectives: list[Objective]) -> Objective:
+        for objective in objectives:
+            if objective not in found:
+                found[objective] = attempt(objective, len(found) / most)
+        return max(found.values(), key=lambda candidate: candidate.merit).objective
+
+    best = best_after(grid)
+    at = etas.index(best.eta)
+    midpoints = (
+        math.sqrt(best.eta * other) for other in (*etas[max(0, at - 1) : at], *etas[at + 1 : at + 2])
+    )
+    best = best_after([replace(best, eta=float(f"{eta:.2g}")) for eta in midpoints if eta])
+    best_after([replace(settled, gamma=gamma) for settled in (best, grid[0]) for gamma in gammas])
+    return sorted(found.values(), key=lambda c: (c.objective.eta, c.objective.penalty, c.objective.gamma))

@@ -1,0 +1,107 @@
+"""A training run for the terminal and as JSON, and the audit to run next."""
+
+from __future__ import annotations
+
+import shlex
+from dataclasses import asdict
+from typing import Any
+
+from rich import box
+from rich.console import Group, RenderableType
+from rich.table import Table
+
+from advaudit.report.formatting import NORM_NAMES, count, number, percent, plain
+from advaudit.train.plan import Plan, Training, Trial
+
+SCHEMA_VERSION = 1
+UNSEEN = "UNSEEN_DATA"
+HEADINGS = ("", "η", "γ", "penalty", "clean", "λ⁺", "T1 + T2", "certified")
+
+
+def audit_command(plan: Plan, training: Training, output: str) -> str:
+    """`advaudit bound` under the same threat, for data that is stored like the training data."""
+    options, reading = plan.options, plan.options.data
+    settings: list[tuple[str, Any]] = [
+        ("--eps", options.eps),
+        ("--norm", options.norm),
+        ("--clip", options.clip),
+        ("--feature-scale", options.feature_scale),
+        ("--scale", reading.scale),
+        # The written model has any normalisation built in, so a configuration file's must not apply again.
+        ("--mean", reading.mean and 0),
+        ("--std", reading.std and 1),
+        ("--label", reading.label),
+        *(("--drop", column) for column in reading.drop),
+        ("--labels", reading.labels and "UNSEEN_LABELS"),
+        ("--layout", reading.layout),
+        ("--gamma", training.chosen.gamma),
+    ]
+    words = ["advaudit", "bound", f"./{output}" if output.startswith("-") else output, UNSEEN]
+    for flag, value in settings:
+        if value is not None:
+            words += [flag, *map(_word, value if isinstance(value, tuple) else [value])]
+    return shlex.join(words)
+
+
+def _word(value: object) -> str:
+    return repr(value).removesuffix(".0") if isinstance(value, float) else str(value)
+
+
+def as_json(plan: Plan, training: Training, data: str, output: str) -> dict[str, Any]:
+    options = plan.options
+    return {
+        "schema_version": SCHEMA_VERSION,
+        "model": {
+            "path": output,
+            "kind": training.kind,
+            "sizes": training.sizes,
+            "classes": training.classes,
+            "init": plan.init,
+            "refitted": training.refitted,
+            "objective": training.objective,
+        },
+        "data": {"path": data, "n": training.n, "validation": training.validation, "notes": training.notes},
+        "threat": {"norm": options.norm, "eps": options.eps, "eps_b": training.eps_b, "clip": options.clip},
+        "seed": options.data.seed,
+        "trials": [asdict(trial) for trial in training.trials],
+        "chosen": asdict(training.chosen),
+        "command": audit_command(plan, training, output),
+    }
+
+
+def training_view(plan: Plan, training: Training, output: str) -> RenderableType:
+    """Ends with the sentence that introduces `audit_command`, which must be printed unwrapped."""
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+    for heading in HEADINGS:
+        table.add_column(heading, justify="left" if heading == "penalty" else "right")
+    for trial in training.trials:
+        picked = trial is training.chosen
+        table.add_row("*" if picked else "", *_cells(trial), style="bold" if picked else None)
+
+    chosen, options = training.chosen, plan.options
+    gamma = "" if chosen.gamma is None else f" --gamma {_word(chosen.gamma)}"
+    kind = "linear SVM" if training.kind == "svm" else "MLP"
+    fitted = training.n if training.refitted else training.n - training.validation
+    return Group(
+        f"Validation on {number(training.validation)} of {count(training.n)}, against an "
+        f"{NORM_NAMES[options.norm]} adversary with ε = {number(options.eps)}:",
+        table,
+        f"* Chosen: --eta {_word(chosen.eta)}{gamma} --penalty {chosen.penalty}",
+        f"Wrote {plain(output)}: a {'-'.join(map(str, training.sizes))} {kind}, fitted on {count(fitted)}.",
+        *map(plain, training.notes),
+        "",
+        "This data fitted and chose the model, so these figures prove nothing about new inputs. "
+        "Audit it on data that it has not seen:",
+    )
+
+
+def _cells(trial: Trial) -> tuple[str, ...]:
+    return (
+        number(trial.eta),
+        "" if trial.gamma is None else number(trial.gamma),
+        trial.penalty if trial.eta else "",
+        percent(trial.clean_accuracy),
+        number(trial.lambda_plus, "up"),
+        number(trial.t1_plus_t2, "up"),
+        percent(trial.certified_accuracy, "down"),
+    )
