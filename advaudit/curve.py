@@ -1,0 +1,149 @@
+"""Risk against ε, from a proven and an attacked radius for each sample."""
+
+from __future__ import annotations
+
+import math
+import sys
+import time
+from bisect import bisect_left
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from advaudit.cascade.outcome import Control, Counts, Radii
+from advaudit.cascade.radii import bracket
+from advaudit.errors import InputError
+from advaudit.options import Options, items
+from advaudit.report import curve_text
+from advaudit.report.curve import Claim, Curve, Point, SampleRadii
+from advaudit.report.formatting import count, exact_percent, number, percent
+from advaudit.report.report import Check, Gate
+from advaudit.subject import control_for, describe_lipschitz, prepare
+from advaudit.theory.confidence import band_width, interval, risk_band, shift_risk
+
+AUDIT_ONLY = ("radius", "gamma", "max_bound", "require", "stop_early", "keep_examples")
+
+
+def risk_curve(
+    model: Any, data: Any, eps: Iterable[float | str] | float | str | None = None, **options: Any
+) -> Curve:
+    """Bound the risk of `model` on `data` at each of `eps`, or over a range chosen from the data.
+
+    The arguments are those of `advaudit.audit`, and `options` those of `advaudit curve`. With `max_risk`,
+    `curve.claim.eps` is the largest ε that meets it.
+    """
+    started = time.monotonic()
+    if foreign := [name for name in AUDIT_ONLY if name in options]:
+        raise InputError(f"A curve has no option {foreign[0]!r}. It belongs to advaudit.audit().")
+    points = None if eps is None else [Options.from_keywords(eps=str(one)).eps for one in items(eps)]
+    if points == []:
+        raise InputError("--eps: the list is empty. Give at least one value, or none for a chosen range.")
+    checked = Options.from_keywords(**options)
+    return run_curve(model, data, points, checked, control_for(checked, started))
+
+
+def run_curve(model: Any, data: Any, points: list[float] | None, options: Options, control: Control) -> Curve:
+    subject = prepare(model, data, options, control)
+    samples, delta = subject.data, options.delta if subject.data.held_out else None
+    with subject.stopwatch.stage("radii"):
+        radii = bracket(subject.model, samples, subject.threat, subject.clean, control, points)
+    subject = replace(subject, threat=replace(subject.threat, eps=radii.points[-1]))
+    predictions = subject.clean.prediction.numpy()
+    curve = Curve(
+        model=subject.model_info(),
+        data=subject.data_info(),
+        threat=subject.threat_info(),
+        delta=options.delta,
+        lipschitz=describe_lipschitz(subject.lipschitz),
+        points=tuple(_point(radii, eps, delta) for eps in radii.points),
+        band_width=None if delta is None else band_width(len(samples), delta),
+        claim=None if options.max_risk is None else _claim(radii, options.max_risk, delta),
+        gate=None,
+        warnings=subject.warnings(),
+        assumptions=subject.assumptions("ε"),
+        radii=SampleRadii(samples.rows, samples.y.numpy(), predictions, radii.lower, radii.upper),
+        run=subject.run_info(radii),
+    )
+    return curve if curve.claim is None else replace(curve, gate=_judge(curve, curve.claim))
+
+
+def _point(radii: Radii, eps: float, delta: float | None) -> Point:
+    """`delta` is None for data that supports no held-out claim."""
+    misclassified = int(np.count_nonzero(radii.misclassified))
+    broken, certified = int(np.count_nonzero(radii.upper <= eps)), int(np.count_nonzero(radii.lower > eps))
+    counts = Counts(misclassified, broken - misclassified, certified, len(radii.lower) - broken - certified)
+    if delta is None:
+        return Point(eps, *counts, None, None)
+    return Point(eps, *counts, risk_band(radii.lower, eps, delta), shift_risk(radii.lower, eps, delta))
+
+
+def _claim(radii: Radii, max_risk: float, delta: float | None) -> Claim:
+    """The band holds for every ε at once, so the ε may be chosen from it, between the points too."""
+    if delta is None:
+        return Claim(max_risk, None, None, False, None)
+    largest, ceiling = (_largest_eps(ends, max_risk, delta) for ends in (radii.lower, radii.upper))
+    unbounded = math.isinf(largest)
+    eps = radii.points[-1] if unbounded else largest or None
+    risk = risk_band(radii.lower, eps or 0, delta)
+    return Claim(max_risk, eps, risk, unbounded, ceiling if math.isfinite(ceiling) else None)
+
+
+def _largest_eps(radii: NDArray[np.float64], max_risk: float, delta: float) -> float:
+    """The last float at which the band on these radii is at most `max_risk`, or 0 if there is none."""
+    if risk_band(radii, sys.float_info.max, delta) <= max_risk:
+        return math.inf
+    steps = np.sort(radii)
+    first = bisect_left(range(len(steps)), True, key=lambda i: risk_band(radii, steps[i], delta) > max_risk)
+    eps = math.nextafter(steps[first], 0)
+    return eps if risk_band(radii, eps, delta) <= max_risk else 0.0
+
+
+def _judge(curve: Curve, claim: Claim) -> Gate:
+    """A curve passes if some ε above 0 meets the limit."""
+    if curve.run.interrupted:
+        failure, explanation = "interrupted", "An interrupted run passes no gate. Run it again."
+    elif claim.risk_upper is None:
+        failure = "missing"
+        explanation = (
+            "The data is not held out, so no ε can be claimed. Use data that the model has not seen."
+        )
+    elif claim.eps is None:
+        failure, explanation = _shortfall(curve, claim)
+    else:
+        failure, explanation = None, _headroom(curve, claim)
+    passed = failure is None
+    check = Check(
+        "max-risk", "claim.risk_upper", "<=", claim.risk_upper, claim.max_risk, passed, failure, explanation
+    )
+    return Gate(passed, (check,))
+
+
+def _headroom(curve: Curve, claim: Claim) -> str:
+    """Whether more work could raise the claim."""
+    if claim.unbounded or claim.eps is None:
+        return "No ε exceeds the limit."
+    shown = number(claim.eps, "down")
+    if claim.ceiling is None:
+        return f"No attack rules out an ε above {shown}. {curve_text.more_work(curve)}"
+    if claim.ceiling <= claim.eps * 1.01:
+        return f"That is the model's own limit: attacks succeed too often just above ε = {shown}."
+    return f"Attacks rule out a claim above ε = {number(claim.ceiling, 'up')}. {curve_text.more_work(curve)}"
+
+
+def _shortfall(curve: Curve, claim: Claim) -> tuple[str, str]:
+    """Why no ε meets the limit: the kind of failure, and the explanation."""
+    if claim.ceiling != 0:
+        return "unproven", f"Too few samples are certified at any ε above 0. {curve_text.more_work(curve)}"
+    n, wrong, limit = curve.data.n, curve.points[0].misclassified, claim.max_risk
+    clean = f"With no attack at all the model errs on {number(wrong)} of {count(n)}"
+    if interval(Counts(wrong, 0, n - wrong, 0), curve.delta).lower > limit:
+        return "refuted", f"{clean}, too many for {exact_percent(limit)}. Use a more accurate model."
+    width = f"{clean}, and the band adds {percent(curve.band_width, 'up')} for sampling error."
+    if (room := limit - wrong / n) <= 0:
+        return "too little data", f"{width} More data would probably refute the limit."
+    needed = math.ceil(min((band_width(1, curve.delta) / room) ** 2, 1e18))
+    source = "Raise or drop --limit." if curve.data.subsampled else "Use more held-out data."
+    return "too little data", f"{width} The limit needs at least {count(needed)}. {source}"

@@ -1,0 +1,67 @@
+"""A curve in words, as plain text that the renderer still has to escape."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from advaudit.report.formatting import NORM_NAMES, confidence, count, exact_percent, number, percent
+
+if TYPE_CHECKING:
+    from advaudit.report.curve import Curve
+
+
+def axis(curve: Curve) -> str:
+    scaled = ", times each feature's scale" if curve.threat.feature_scale else ""
+    return f"ε ({NORM_NAMES[curve.threat.norm]}{scaled})"
+
+
+def samples(curve: Curve) -> str:
+    noun = "held-out sample" if curve.data.held_out else "training sample"
+    return count(curve.data.n, noun) + (
+        f", drawn with seed {curve.run.seed}" if curve.data.subsampled else ""
+    )
+
+
+def caption(curve: Curve) -> str:
+    stopped = {"interrupted": ", interrupted", "timeout": ", stopped at --timeout"}.get(
+        curve.run.stopped or ""
+    )
+    return f"{samples(curve)}, effort {curve.run.effort}{stopped or ''}"
+
+
+def answer(curve: Curve) -> str:
+    if not curve.data.held_out:
+        return "The model saw this data in training, so the counts below say nothing about new inputs."
+    sure, changes = f"With {confidence(curve.delta)} confidence", f"{NORM_NAMES[curve.threat.norm]} changes"
+    if (claim := curve.claim) is None:
+        # The last point that still says something.
+        point = next((p for p in reversed(curve.points) if (p.risk_upper or 0) <= 0.5), curve.points[0])
+        return (
+            f"{sure}, the risk stays under the band below at every ε: at most "
+            f"{percent(point.risk_upper, 'up')} for {changes} up to ε = {number(point.eps, 'down')}. "
+            "--max-risk R finds the largest ε that meets R."
+        )
+    limit = exact_percent(claim.max_risk)
+    if claim.eps is None:
+        return f"No ε can be claimed at a risk of {limit}."
+    size = "of any size" if claim.unbounded else f"up to ε = {number(claim.eps, 'down')}"
+    return f"{sure}, the risk is at most {limit} for {changes} {size}."
+
+
+def reading(curve: Curve) -> list[str]:
+    """What the two bounds in the table mean."""
+    if curve.band_width is None:
+        return []
+    return [
+        f"The risk's band is the share not certified, plus {percent(curve.band_width, 'up')} for sampling "
+        "error. It holds for every ε at once, so you may choose ε after seeing it.",
+        "The shift risk bounds the risk when inputs move by ε on average, and some by more.",
+    ]
+
+
+def more_work(curve: Curve) -> str:
+    """How to narrow the gap between the claim and the attacks."""
+    if curve.run.stopped == "timeout":
+        return "A longer --timeout may prove more."
+    effort = "" if curve.run.effort == "thorough" else ", or more --effort,"
+    return f"Closer --eps points there{effort} may prove more."

@@ -1,0 +1,156 @@
+"""A curve as a terminal shows it, and its radii as CSV."""
+
+from __future__ import annotations
+
+import csv
+import io
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from rich.console import Console, ConsoleOptions, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from advaudit.report import curve_text, sentences
+from advaudit.report.curve import Curve, Trace
+from advaudit.report.formatting import exact_percent, number, percent
+from advaudit.report.samples import cell
+from advaudit.report.terminal import COLOURS, bullets, indented, pairs, sections, table, text
+
+HEIGHT = 15  # lines, a multiple of the five steps of the axis
+GUTTER = 5  # columns left of the drawing
+TICK_SPACING = 11  # columns, enough for any number
+Mark = tuple[str, str]  # a character and its style; the characters differ, so that no colour is needed
+BROKEN, UNDECIDED, BAND = ("█", COLOURS["attacked"]), ("▒", COLOURS["undecided"]), ("░", "blue")
+SHIFT, LIMIT, EMPTY = ("•", "bold"), ("╌", "bold"), (" ", "")
+
+
+def curve_view(curve: Curve) -> RenderableType:
+    config = f", defaults from {curve.run.config}" if curve.run.config else ""
+    files = [
+        ("Model", f"{curve.model.path or 'in memory'} ({sentences.model_summary(curve.model)})"),
+        ("Data", f"{curve.data.path or 'in memory'} ({curve_text.samples(curve)})"),
+        ("Run", f"effort {curve.run.effort}, {curve.run.seconds['total']:.1f} s{config}"),
+    ]
+    notes = (*curve_text.reading(curve), *curve.model.notes, *curve.data.notes, *curve.run.skipped)
+    return sections(
+        [pairs(files)],
+        _answer(curve),
+        [Drawing(curve)],
+        [indented(_points(curve))],
+        bullets("Notes", notes),
+        bullets("Assumptions", curve.assumptions),
+        [text(curve_text.answer(curve), "bold")] if curve.claim else [],  # the first has scrolled away
+    )
+
+
+def render_csv(curve: Curve) -> str:
+    """`attacked_radius` is empty where no attack succeeded."""
+    radii, labels = curve.radii, [cell(label) for label in curve.model.classes]
+    content = io.StringIO()
+    writer = csv.writer(content, lineterminator="\n")
+    writer.writerow(["row", "label", "prediction", "proven_radius", "attacked_radius"])
+    writer.writerows(
+        (row, labels[label], labels[prediction], float(proven), float(found) if found < math.inf else "")
+        for row, label, prediction, proven, found in zip(
+            radii.row, radii.label, radii.prediction, radii.proven, radii.attacked, strict=True
+        )
+    )
+    return content.getvalue()
+
+
+@dataclass(frozen=True)
+class Drawing:
+    """Stacked areas as wide as the terminal. What is left blank above them is certified."""
+
+    curve: Curve
+
+    def __rich_console__(self, _: Console, options: ConsoleOptions) -> Iterator[RenderableType]:
+        width = max(TICK_SPACING, options.max_width - GUTTER - 2)
+        trace = self.curve.trace(width)
+        for line, marks in reversed(list(enumerate(self._cells(trace), 1))):
+            label = "│" if line % (HEIGHT // 5) else f"{exact_percent(trace.top * line / HEIGHT)}┤"
+            yield Text.assemble((label.rjust(GUTTER), "dim"), *marks, no_wrap=True)
+        ticks = _ticks(trace)
+        axis = "".join("┬" if column in ticks else "─" for column in range(width))
+        yield Text("0%└".rjust(GUTTER) + axis, "dim", no_wrap=True)
+        labels = ""
+        for column, label in ticks.items():
+            labels = (
+                labels.ljust(min(GUTTER + column - len(label) // 2, options.max_width - len(label))) + label
+            )
+        yield Text(labels, "dim", no_wrap=True)
+        yield text(curve_text.axis(self.curve).center(width + 2 * GUTTER).rstrip(), "dim")
+        yield indented(self._legend())
+
+    def _cells(self, trace: Trace) -> list[list[Mark]]:
+        """From the bottom up, with each share rounded to the nearest line."""
+        areas = [(trace.broken, BROKEN), (trace.unproven, UNDECIDED), (trace.band, BAND)]
+        cells = [
+            [
+                next((mark for tops, mark in areas if tops is not None and tops[column] >= height), EMPTY)
+                for column in range(len(trace.eps))
+            ]
+            for height in ((line + 0.5) / HEIGHT * trace.top for line in range(HEIGHT))
+        ]
+
+        def line_of(share: float) -> list[Mark]:
+            return cells[max(0, round(share / trace.top * HEIGHT) - 1)]
+
+        if self.curve.claim is not None and trace.band is not None:
+            limit = line_of(self.curve.claim.max_risk)
+            limit[:] = [LIMIT if mark == EMPTY else mark for mark in limit]
+        for point in self.curve.points:
+            if point.shift_risk_upper is not None:
+                line_of(point.shift_risk_upper)[_column(trace, point.eps)] = SHIFT
+        return cells
+
+    def _legend(self) -> Text:
+        entries = [(BROKEN, "attacked or misclassified"), (UNDECIDED, "undecided")]
+        if self.curve.band_width is not None:
+            entries += [(BAND, "band"), (SHIFT, "shift risk")]
+            entries += [(LIMIT, "limit")] if self.curve.claim else []
+        return Text("  ").join(Text.assemble(mark, f" {name}") for mark, name in entries)
+
+
+def _column(trace: Trace, eps: float) -> int:
+    return int(abs(trace.eps - eps).argmin())
+
+
+def _ticks(trace: Trace) -> dict[int, str]:
+    """Round values of ε by column, far enough apart for their labels."""
+    first, last = float(trace.eps[0]), float(trace.eps[-1])
+    most = max(1, len(trace.eps) // TICK_SPACING)
+    if trace.logarithmic:
+        powers = range(math.ceil(math.log10(first)), math.floor(math.log10(last)) + 1)
+        values = [10.0**power for power in powers[:: math.ceil(len(powers) / most)]]
+    else:
+        unit = 10.0 ** math.floor(math.log10(last) - math.log10(most))
+        step = next(unit * factor for factor in (1, 2, 2.5, 5, 10) if unit * factor * most >= last * 0.999)
+        values = [step * index for index in range(int(last / step + 1e-9) + 1)]
+    return {_column(trace, value): f"{value:g}" for value in values}
+
+
+def _answer(curve: Curve) -> Iterator[RenderableType]:
+    yield text(curve_text.answer(curve), "bold")
+    for check in curve.gate.checks if curve.gate else ():
+        outcome = text(sentences.check_outcome(check), "green" if check.passed else "bold red")
+        yield indented(text(f"{sentences.check_title(check)}: ") + outcome + text(f". {check.explanation}"))
+    if stopped := sentences.stopped(curve.run):
+        yield text(stopped, "yellow")
+    for warning in curve.warnings:
+        yield text(f"Warning: {warning}", "yellow")
+
+
+def _points(curve: Curve) -> Table:
+    bounds = (">risk ≤", ">shift risk ≤") if curve.data.held_out else ()
+    grid = table(">ε", *(f">{verdict}" for verdict in sentences.MEANINGS), *bounds)
+    for point in curve.points:
+        risks = (point.risk_upper, point.shift_risk_upper)
+        grid.add_row(
+            number(point.eps),
+            *(number(getattr(point, verdict)) for verdict in sentences.MEANINGS),
+            *(percent(risk, "up") for risk in risks if risk is not None),
+        )
+    return grid

@@ -1,0 +1,56 @@
+"""What the Markdown, HTML and JUnit exports share, as plain text that they still have to escape."""
+
+from advaudit.report import sentences, theorem_text
+from advaudit.report.formatting import NORM_NAMES, number, percent
+from advaudit.report.report import ClassCounts, Report
+
+IN_MEMORY = "in memory"
+MOST_CLASSES = 20
+
+
+def alerts(report: Report) -> list[str]:
+    """What a reader must know before trusting the answer."""
+    return list(filter(None, [sentences.stopped(report.run), *report.warnings]))
+
+
+def remarks(report: Report) -> list[str]:
+    return list(filter(None, [sentences.shift(report), *sentences.notes(report)]))
+
+
+def classes(report: Report) -> list[ClassCounts]:
+    """Those that have samples. When there are too many to read, the least certified come first."""
+    present = [counts for counts in report.per_class if counts.n]
+    return present if len(present) <= MOST_CLASSES else sorted(present, key=lambda c: c.certified / c.n)
+
+
+def theorem_rows(report: Report) -> list[theorem_text.Row]:
+    """The five terms, and the totals that exist."""
+    return theorem_text.terms(report) + [row for row in theorem_text.totals(report) if row.value is not None]
+
+
+def share(row: theorem_text.Row) -> str:
+    return "" if row.share is None else "<0.1%" if 0 < row.share < 0.001 else percent(row.share)
+
+
+def provenance(report: Report) -> list[tuple[str, str]]:
+    """What it takes to repeat the audit."""
+    model, data, threat, run = report.model, report.data, report.threat, report.run
+    rows = {
+        "Model": model.path or IN_MEMORY,
+        "Model format": model.format,
+        "Model SHA-256": model.sha256,
+        "Data": data.path or IN_MEMORY,
+        "Data SHA-256": data.sha256,
+        "Data divided by": None if data.scale == 1 else number(data.scale, digits=12),
+        "Threat": f"{NORM_NAMES[threat.norm]}, ε = {threat.eps!r}",
+        "Valid range": threat.clip and f"{threat.clip[0]!r} to {threat.clip[1]!r}",
+        "Feature scale": threat.feature_scale,
+        "Effort": run.effort,
+        "Seed": str(run.seed),
+        "Device": run.device,
+        "Config": run.config,
+        "Date": run.date,
+        "Duration": f"{run.seconds['total']:.1f} s",
+        "Versions": ", ".join(f"{name} {version}" for name, version in run.versions.items()),
+    }
+    return [(name, value) for name, value in rows.items() if value]

@@ -1,0 +1,82 @@
+"""The gates as JUnit XML: one test case a check, or one for the audit itself when there is no gate."""
+
+from xml.etree import ElementTree
+from xml.etree.ElementTree import Element, SubElement
+
+from advaudit.report import facts, sentences
+from advaudit.report.escaping import xml_text
+from advaudit.report.formatting import number
+from advaudit.report.report import Report
+
+
+def render(report: Report) -> str:
+    cases = _cases(report)
+    totals = {
+        "tests": str(len(cases)),
+        "failures": str(sum(case.find("failure") is not None for case in cases)),
+        "errors": str(sum(case.find("error") is not None for case in cases)),
+        "time": f"{report.run.seconds['total']:.3f}",
+    }
+    root = Element("testsuites", totals, name="advaudit")
+    started = report.run.date.removesuffix("+00:00")  # JUnit's timestamps have no zone
+    suite = SubElement(root, "testsuite", totals, name="advaudit", skipped="0", timestamp=started)
+    properties = SubElement(suite, "properties")
+    for name, value in _properties(report).items():
+        SubElement(properties, "property", name=name, value=xml_text(value))
+    suite.extend(cases)
+    SubElement(suite, "system-out").text = _summary(report)
+    ElementTree.indent(root)
+    return f'<?xml version="1.0" encoding="UTF-8"?>\n{ElementTree.tostring(root, "unicode")}\n'
+
+
+def _cases(report: Report) -> list[Element]:
+    def case(name: str, kind: str, failure: str | None, message: str) -> Element:
+        """The threat is in the name, so that a dashboard tells several audits of one model apart."""
+        title = f"{name} under {sentences.threat(report.threat)}"
+        element = Element(
+            "testcase", name=xml_text(title), classname=xml_text(report.model.path or "advaudit")
+        )
+        if failure is None:
+            SubElement(element, "system-out").text = xml_text(message)
+        else:
+            headline = xml_text(f"{failure}: {message}")
+            SubElement(element, kind, type=failure, message=headline).text = f"{headline}\n{_summary(report)}"
+        return element
+
+    if report.gate is not None:
+        checks = report.gate.checks
+        return [case(sentences.check_title(c), "failure", c.failure, c.explanation) for c in checks]
+    if report.run.interrupted:
+        return [case("audit", "error", "interrupted", sentences.next_step(report))]
+    return [case("audit", "error", None, sentences.answer(report))]
+
+
+def _properties(report: Report) -> dict[str, object]:
+    """Named like the JSON report's fields."""
+    risk = report.adversarial_risk
+    values = {
+        "model.sha256": report.model.sha256,
+        "data.path": report.data.path,
+        "data.sha256": report.data.sha256,
+        "threat.norm": report.threat.norm,
+        "threat.eps": report.threat.eps,
+        "delta": report.delta,
+        **{f"samples.{verdict}": found for verdict, found in report.samples._asdict().items()},
+        "adversarial_risk.lower": risk and risk.lower,
+        "adversarial_risk.upper": risk and risk.upper,
+        "theorem1.rigorous_total": report.theorem1.rigorous_total,
+        "run.effort": report.run.effort,
+        "run.versions.advaudit": report.run.versions["advaudit"],
+    }
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def _summary(report: Report) -> str:
+    counts = ", ".join(f"{number(getattr(report.samples, v))} {v}" for v in sentences.MEANINGS)
+    lines = [
+        sentences.answer(report),
+        *facts.alerts(report),
+        f"Of {sentences.data_summary(report)}: {counts}.",
+        f"Next step: {sentences.next_step(report)}",
+    ]
+    return "\n".join(map(xml_text, lines))
