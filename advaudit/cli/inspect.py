@@ -14,7 +14,7 @@ from advaudit.report.atomic import check_destinations
 from advaudit.report.report import to_json
 
 
-class Shape(click.ParamType):
+class Shape(click.types.StringParamType):
     name = "shape"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:

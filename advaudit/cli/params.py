@@ -8,10 +8,9 @@ import click
 from advaudit.options import CHOICES, Options, items, number
 
 Command = TypeVar("Command", bound=Callable[..., Any])
-Decorator = Callable[[Command], Command]
 
 
-class Number(click.ParamType):
+class Number(click.types.StringParamType):
     """A finite number or a fraction, in the range that `advaudit.options` gives the option."""
 
     name = "number"
@@ -47,7 +46,7 @@ class Destination(click.Path):
         super().__init__(readable=False, allow_dash=True)
 
 
-def stack(*decorators: Decorator[Any]) -> Decorator[Command]:
+def stack(*decorators: Callable[[Any], Any]) -> Callable[[Command], Command]:
     """One decorator that lists these options in this order."""
 
     def apply(command: Command) -> Command:
@@ -58,16 +57,16 @@ def stack(*decorators: Decorator[Any]) -> Decorator[Command]:
     return apply
 
 
-def export_option(name: str, text: str) -> Decorator[Command]:
+def export_option(name: str, text: str) -> Callable[[Command], Command]:
     """`--name FILE`, passed as `name_file`."""
     return click.option(f"--{name}", f"{name}_file", type=Destination(), metavar="FILE", help=text)
 
 
-def number_option(flag: str, metavar: str, text: str, **settings: Any) -> Decorator[Command]:
+def number_option(flag: str, metavar: str, text: str, **settings: Any) -> Callable[[Command], Command]:
     return click.option(flag, type=Number(), metavar=metavar, help=text, show_default=True, **settings)
 
 
-def _choice_option(name: str, text: str, default: str | None = None) -> Decorator[Command]:
+def _choice_option(name: str, text: str, default: str | None = None) -> Callable[[Command], Command]:
     kind = click.Choice(CHOICES[name], case_sensitive=False)
     return click.option(f"--{name}", type=kind, default=default, show_default=True, help=text)
 
@@ -75,14 +74,14 @@ def _choice_option(name: str, text: str, default: str | None = None) -> Decorato
 model_argument = click.argument("model", type=Source())
 data_argument = click.argument("data", type=Source())
 
-eps_option: Decorator[Any] = number_option(
+eps_option = number_option(
     "--eps",
     "E",
     "How far the adversary may move an input: a number or a fraction (8/255), in the data's units after "
     "--scale.",
     required=True,
 )
-threat_options: Decorator[Any] = stack(
+threat_options = stack(
     _choice_option("norm", "The adversary's norm.", Options.norm),
     number_option("--clip", "LO HI", "Valid input range. Data outside it is an error.", nargs=2),
     click.option(
@@ -92,7 +91,7 @@ threat_options: Decorator[Any] = stack(
         help="Multiplies E for each feature; 0 freezes a feature.",
     ),
 )
-normalisation_options: Decorator[Any] = stack(
+normalisation_options = stack(
     click.option(
         "--mean", type=Numbers(), metavar="M[,M...]", help="The model expects this subtracted from its input."
     ),
@@ -103,10 +102,10 @@ normalisation_options: Decorator[Any] = stack(
         help="...and then division by this, a channel or feature.",
     ),
 )
-scale_option: Decorator[Any] = number_option(
+scale_option = number_option(
     "--scale", "S", "Divide the data by S. Pixel data needs --scale 255 or --scale 1."
 )
-reading_options: Decorator[Any] = stack(
+reading_options = stack(
     click.option("--label", metavar="COLUMN", help="The column of labels: a name, or a position from 0."),
     click.option("--labels", type=Source(), metavar="FILE", help="A separate file of labels."),
     click.option("--x-key", metavar="KEY", help="The array of samples in an .npz file."),
@@ -117,7 +116,7 @@ reading_options: Decorator[Any] = stack(
     number_option("--limit", "N", "Use a random subsample of N rows."),
     number_option("--seed", "N", "Seeds every random choice.", default=0),
 )
-data_options: Decorator[Any] = stack(
+data_options = stack(
     scale_option,
     normalisation_options,
     reading_options,
@@ -125,10 +124,10 @@ data_options: Decorator[Any] = stack(
         "--training-data/--no-training-data", help="The model saw this data, so make no held-out claim."
     ),
 )
-delta_option: Decorator[Any] = number_option(
+delta_option = number_option(
     "--delta", "D", "Bounds hold with probability at least 1 - D.", default=Options.delta
 )
-work_options: Decorator[Any] = stack(
+work_options = stack(
     _choice_option("effort", "More effort leaves fewer samples undecided.", Options.effort),
     number_option("--timeout", "SECONDS", "Limit for the whole command. What is left open is undecided."),
     click.option(
@@ -137,4 +136,4 @@ work_options: Decorator[Any] = stack(
     click.option("--cluster", metavar="ADDRESS", help="Send the work to this Dask scheduler."),
 )
 trust_option = click.option("--trust-pickle", is_flag=True, help="Allow the model file to run code.")
-json_option: Decorator[Any] = export_option("json", "Write the result as JSON; - is standard output.")
+json_option = export_option("json", "Write the result as JSON; - is standard output.")

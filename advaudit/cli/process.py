@@ -10,6 +10,9 @@ from pathlib import Path
 from typing import NoReturn
 
 from advaudit.cli.output import ERROR
+from advaudit.errors import AuditError
+
+LEAST_ADDRESS_SPACE = 800 * 2**20  # bytes
 
 
 def main() -> NoReturn:
@@ -21,6 +24,8 @@ def main() -> NoReturn:
 
     if (quota := cpu_quota(Path("/sys/fs/cgroup"), Path("/proc/self/cgroup"))) and quota < _usable_cpus():
         os.environ.setdefault("OMP_NUM_THREADS", str(quota))  # OpenMP follows affinity, but not quotas
+    if sys.platform == "linux":
+        _catch_native_exits()
     gc.set_threshold(100_000)  # importing torch makes many objects and little garbage
     status = ERROR
     try:
@@ -32,6 +37,29 @@ def main() -> NoReturn:
             with suppress(OSError, AttributeError):
                 stream.flush()
         os._exit(status)  # every file is closed, and unloading torch would take half a second
+
+
+def _catch_native_exits() -> None:
+    """OpenMP and OpenBLAS call C's exit(1) when memory runs out, which would read as a failed gate."""
+    import ctypes
+
+    libc = ctypes.CDLL(None)
+    libc.__cxa_atexit(libc._exit, ctypes.c_void_p(ERROR), None)
+
+
+def check_address_space() -> None:
+    """Where their own code barely fits, the numerical libraries abort or hang while they load."""
+    if sys.platform == "linux":
+        import resource
+
+        limit, _ = resource.getrlimit(resource.RLIMIT_AS)
+        if limit != resource.RLIM_INFINITY:
+            os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # each thread reserves a large buffer
+            if limit < LEAST_ADDRESS_SPACE:
+                raise AuditError(
+                    f"The memory limit of {limit >> 20} MiB is too low to load torch. "
+                    f"Raise it (ulimit -v) above {LEAST_ADDRESS_SPACE >> 20} MiB."
+                )
 
 
 def cpu_quota(mount: Path, membership: Path) -> int | None:

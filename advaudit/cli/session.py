@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING
 import click
 
 from advaudit.cli.output import INTERRUPTED
+from advaudit.cli.process import check_address_space
 from advaudit.cli.progress import ProgressBar
 from advaudit.options import Options
 from advaudit.report.atomic import discard_drafts
@@ -66,6 +67,7 @@ def session(options: Options) -> Iterator[Session]:
 
     Write the exports inside it. If a signal came, the command leaves the block with status 130.
     """
+    check_address_space()
     current = Session(ProgressBar(None if options.data.training_data else options.delta))
     numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
     before = {number: signal.signal(number, current.on_signal) for number in numbers}

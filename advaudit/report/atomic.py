@@ -1,6 +1,8 @@
 """Output files that are either whole or untouched."""
 
+import mmap
 import os
+import re
 import stat
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -10,12 +12,18 @@ from typing import BinaryIO
 from advaudit.errors import AuditError, InputError
 
 STANDARD_OUTPUT = "-"
+_LOCATION_ENTRY = re.compile(rb"\n\x08location\x12(.)(?=(.{1,127}))", re.DOTALL)  # protobuf: length, value
 _unfinished: set[Path] = set()
 
 
 def check_destinations(outputs: Mapping[str, str | None], inputs: Iterable[str | None]) -> None:
     """Before any work: each output, keyed by its option, can be written and harms no other file in use."""
-    taken = {_identity(path): f"the input {path}" for path in inputs if path}
+    sources = [path for path in inputs if path]
+    if any(path and os.path.isfile(path) for path in outputs.values()):
+        sources += [
+            file for path in sources if path.lower().endswith(".onnx") for file in _weight_files(path)
+        ]
+    taken = {_identity(path): f"the input {path}" for path in sources}
     for option, path in outputs.items():
         if path is None or path == os.devnull:
             continue
@@ -77,6 +85,16 @@ def _draft(target: Path) -> Iterator[BinaryIO]:
     finally:
         draft.unlink(missing_ok=True)
         _unfinished.discard(draft)
+
+
+def _weight_files(model: str) -> set[str]:
+    """The files that an ONNX model keeps external data in, found without the cost of parsing it."""
+    try:
+        with open(model, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+            names = {entry[2][: entry[1][0]] for entry in _LOCATION_ENTRY.finditer(content)}
+    except (OSError, ValueError):  # the model's reader will say what is wrong with it
+        return set()
+    return {os.path.join(os.path.dirname(model), os.fsdecode(name)) for name in names if b"\0" not in name}
 
 
 def _identity(path: str) -> object:

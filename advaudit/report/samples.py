@@ -3,8 +3,10 @@
 import csv
 import io
 import re
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from advaudit.report.formatting import plain
 from advaudit.report.report import Report
@@ -16,7 +18,7 @@ _NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
 def render_csv(report: Report) -> bytes:
     verdicts = report.evidence.verdicts
     labels = np.array([cell(label) for label in report.model.classes], dtype=object)
-    columns = {
+    columns: dict[str, tuple[NDArray[Any], NDArray[Any]]] = {
         "label": (labels, verdicts.label),
         "prediction": (labels, verdicts.prediction),
         "verdict": (np.array(verdicts.verdict_names, dtype=object), verdicts.verdict),

@@ -7,7 +7,9 @@ from dataclasses import FrozenInstanceError
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
+import torch
 from scipy.stats import binomtest
 
 import advaudit
@@ -137,6 +139,15 @@ def test_an_export_cannot_reach_an_input_through_a_link(run, link):
     assert Path(DATA).read_bytes() == before
 
 
+def test_an_export_cannot_replace_a_models_external_weights(run):
+    model = onnx.load("sample_models/mlp.onnx")
+    for tensor in model.graph.initializer:  # only raw data is ever saved apart
+        tensor.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(tensor), tensor.name))
+    onnx.save(model, "m.onnx", save_as_external_data=True, location="weights")
+    result = run("inspect", "m.onnx", "--json", "weights")
+    assert result.exit_code == 2 and "overwrite the input weights" in result.stderr
+
+
 def test_bad_input_leaves_an_earlier_export_alone(run):
     Path("report.json").write_text("earlier")
     result = run("bound", MODEL, "absent.npz", "--eps", 0.1, "--json", "report.json")
@@ -173,8 +184,6 @@ def test_inspect_gives_the_norms_of_the_weights(run):
 
 
 def test_inspect_takes_the_shape_that_a_model_leaves_open(run):
-    import torch
-
     torch.save(
         torch.nn.Sequential(torch.nn.Conv2d(1, 2, 3), torch.nn.AdaptiveAvgPool2d(1), torch.nn.Flatten()),
         "c.pt",

@@ -127,6 +127,17 @@ def test_a_memory_cap_is_an_error(workspace):
     assert not Path("r.json").exists()
 
 
+@on_linux
+def test_a_library_that_exits_is_not_mistaken_for_a_failed_gate():
+    script = """if True:
+        import ctypes
+        from advaudit.cli import group, main
+        group.cli.main = lambda **_: ctypes.CDLL(None).exit(1)
+        main()
+    """
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 2
+
+
 @pytest.mark.parametrize(
     "files, expected",
     [
