@@ -14,7 +14,6 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from advaudit.errors import InputError
-from advaudit.readers.data.objects import read_objects
 from advaudit.readers.data.options import DataOptions
 from advaudit.readers.data.samples import MAX_DATA_BYTES, Samples, check_size, listing
 from advaudit.readers.files import in_units, open_archive
@@ -119,6 +118,8 @@ def _read_array(stream: IO[bytes], size: int, name: str) -> NDArray[Any]:
     declared = math.prod(shape) * max(dtype.itemsize, 1)
     check_size(name, declared)
     if dtype.hasobject:
+        from advaudit.readers.data.objects import read_objects
+
         return read_objects(stream, name)
     if declared > size - stream.tell():
         raise InputError(

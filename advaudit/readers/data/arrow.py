@@ -14,6 +14,8 @@ def to_column(array: Any) -> Column:
     """Numbers without a copy, and anything else as objects. `to_numpy` would import pandas if it is there."""
     if isinstance(array, pa.ChunkedArray):
         array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
+    if pa.types.is_boolean(array.type):
+        array = array.cast(pa.int8())
     if (pa.types.is_floating(array.type) or pa.types.is_integer(array.type)) and not array.null_count:
         return np.from_dlpack(array)
     return np.fromiter(array.to_pylist(), object, len(array))

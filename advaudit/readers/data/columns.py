@@ -18,6 +18,7 @@ from advaudit.readers.data.table import Column, Table
 
 _INDEX = re.compile(r"|unnamed: \d+(\.\d+)?|index level \d+|\.\.\.1")  # as pandas and R write them
 _IDENTIFIER = re.compile(r"((sample|row|image) ?)?(id|index|idx|no\.?|nr\.?)|row|rownames|level 0")
+SAMPLE_ROWS = 1000  # that a column is judged by
 _LIKELY_LABELS = {"y", "digit", "species", "diagnosis", "outcome", "category", "result", "output"}
 
 
@@ -29,6 +30,8 @@ def sample_shape(table: Table, options: DataOptions, labelled: bool) -> tuple[in
 
 def split_table(table: Table, options: DataOptions, model: Model | None, labelled: bool) -> Samples:
     """Read the features, and the label too unless the samples are `labelled` from elsewhere."""
+    if not table.has_numbers:
+        raise InputError(f"{table.name}: has no rows of numbers. Save one sample a row, as CSV or TSV.")
     kept = _kept(table, options)
     label = None if labelled or options.label is None else locate(table, options.label, "--label")
     free = [column for column in kept if column != label]
@@ -93,9 +96,11 @@ def value_columns(table: Table) -> list[int]:
 
 
 def is_text(table: Table, cells: Column) -> bool:
+    """Whether a column has at least as many words as numbers."""
     if cells.dtype.kind in "biuf":
         return False
-    return 2 * sum(table.number(cell) is None for cell in cells[:200]) > len(cells[:200])
+    values = [table.number(cell) for cell in cells[:SAMPLE_ROWS]]
+    return values.count(None) >= sum(value is not None and not math.isnan(value) for value in values)
 
 
 def _kept(table: Table, options: DataOptions) -> list[int]:
@@ -127,12 +132,12 @@ def _without_index(table: Table, columns: Sequence[int]) -> list[int]:
 
 def _counts_rows(table: Table, column: int) -> bool:
     (cells,) = table.head([column])
-    values = np.array([table.number(cell) for cell in cells[:1000]], np.float64)
+    values = np.array([table.number(cell) for cell in cells[:SAMPLE_ROWS]], np.float64)
     return len(values) > 2 and values[0] in (0, 1) and bool((np.diff(values) == 1).all())
 
 
 def _features(table: Table, columns: list[int], model: Model | None, with_label: bool) -> list[int]:
-    """The columns without the index; identifiers and row counters go too, unless the model needs them."""
+    """The columns without the index. Identifiers, a row counter and remarks go if they are too many."""
     columns = [column for column in columns if not _is_index(table, column)]
     needed = None if model is None else math.prod(model.input_shape) + with_label
     if len(columns) == needed:
@@ -140,9 +145,12 @@ def _features(table: Table, columns: list[int], model: Model | None, with_label:
     fewer = _without_index(table, columns)
     if len(fewer) != needed and fewer and _counts_rows(table, fewer[0]):
         fewer = fewer[1:]
-    if needed in (None, len(fewer)):
+    if needed is None:
         return fewer
-    assert needed is not None
+    if len(fewer) > needed and not with_label:
+        fewer = [at for at, cells in zip(fewer, table.head(fewer), strict=True) if not is_text(table, cells)]
+    if len(fewer) == needed:
+        return fewer
     if len(columns) > needed:
         remedy = "Leave out those that are not features with --drop."
     elif with_label and len(columns) == needed - 1:
@@ -195,10 +203,10 @@ def _values(table: Table, cells: Column) -> set[Label]:
 
 def _plausible(table: Table, cells: Column, classes: Sequence[Label] | None) -> bool:
     """Lenient, so that a label column with a stray value is reported and not passed over for a feature."""
-    values = _values(table, cells[:2000])
+    values = _values(table, cells[:SAMPLE_ROWS])
     if classes is None:
         whole = all(isinstance(value, str) or float(value).is_integer() for value in values)
-        return whole and len(values) <= max(2, len(cells[:2000]) // 2)
+        return whole and len(values) <= max(2, len(cells[:SAMPLE_ROWS]) // 2)
     if len(values) > len(classes) + 1:
         return False
     strays = [value for value in values if not is_class(value, classes)]

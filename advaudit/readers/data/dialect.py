@@ -22,6 +22,7 @@ class Dialect:
     delimiter: str
     fields: int  # in a line
     used: tuple[int, ...]  # the fields that are columns; the others are blank and have no name
+    has_numbers: bool
     plain: frozenset[int]  # the fields that hold plainly written numbers
     header: tuple[str, ...] | None  # of the used fields
     skip: int  # lines before the data
@@ -50,10 +51,10 @@ def find_dialect(lines: Sequence[str], name: str) -> Dialect:
     body = [cells for cells in lower if len(cells) == fields]
     numeric = [at for at, column in enumerate(zip(*body, strict=True)) if _mostly_numbers(column)]
     first = next((at for at, row in enumerate(rows) if _is_data(row.cells, numeric)), 0)
-    if len(rows) > first + 1 and _counts_columns(rows[first], rows[first + 1 :], name):
-        first += 1
     filled = {at for row in rows[first:] for at, cell in enumerate(row.cells[:fields]) if cell}
     top = _header_row(rows[:first], len(filled))
+    if top is None and len(rows) > first + 1 and _counts_columns(rows[first], rows[first + 1 :], name):
+        top, first = first, first + 1
     data = rows[first:] if top is None else _below_header(rows, top, first)
     names = None if top is None else _aligned(rows[top], fields, filled, name)
     used = tuple(at for at in range(fields) if at in filled or (names and names[at]))
@@ -66,6 +67,7 @@ def find_dialect(lines: Sequence[str], name: str) -> Dialect:
         delimiter,
         fields,
         used,
+        bool(numeric),
         frozenset(at for at in numeric if all(notation.is_plain(cells[at]) for cells in body)),
         None if names is None else tuple(names[at] for at in used),
         data[0].line if data else rows[-1].end,
@@ -106,13 +108,12 @@ def _mostly_numbers(cells: Sequence[str]) -> bool:
 
 def _is_data(cells: list[str], numeric: list[int]) -> bool:
     """Whether the row has numbers, or marks for missing ones, where the rows below have numbers."""
-    if any(fold(cells[at]) in LABEL_NAMES for at in numeric if at < len(cells)):
+    under = [cells[at].lower() for at in numeric if at < len(cells)]
+    if not LABEL_NAMES.isdisjoint(map(fold, under)):
         return False
-    written = [cells[at] for at in numeric if at < len(cells) and cells[at]]
-    values = sum(is_number(cell) or cell.lower() in MISSING for cell in written)
-    return 2 * values > len(written) or (
-        2 * values == len(written) > 0 and all(cells[: numeric[-1] + 1]) and len(cells) > numeric[-1]
-    )
+    written = [cell for cell in under if cell not in ("", "-")]  # a row of units has dashes
+    values = sum(is_number(cell) or cell in MISSING for cell in written)
+    return 2 * values > len(written) or 2 * values == len(written) == len(numeric) > 0
 
 
 def _counts_columns(row: _Row, below: list[_Row], name: str) -> bool:
@@ -126,10 +127,10 @@ def _counts_columns(row: _Row, below: list[_Row], name: str) -> bool:
     run = next((n for n, cell in enumerate(cells[start:]) if cell != str(n)), len(cells) - start)
     if len(cells) - run > 1 + (cells[0] == ""):
         return False
+    if run < 3:
+        return cells[0] == ""
     if cells[0] == "" or run >= SURE_COUNT or not _recurs(row, below):
         return True
-    if run < 3:
-        return False
     if any(not cell.lstrip("-").isdigit() for other in below for cell in other.cells[start : start + run]):
         return True
     raise InputError(

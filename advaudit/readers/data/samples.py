@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -49,8 +50,8 @@ def check_size(name: str, size: int) -> None:
 
 
 def fold(name: str) -> str:
-    """A name without the differences that people do not mean: letter case, spaces and underscores."""
-    return re.sub(r"[\s_]+", " ", name).strip().casefold()
+    """A name without the differences that people do not mean: case, spacing and Unicode form."""
+    return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFKC", name)).strip().casefold()
 
 
 def listing(items: Iterable[object], most: int = 12) -> str:

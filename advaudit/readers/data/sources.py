@@ -47,7 +47,9 @@ def reading(name: str) -> Iterator[None]:
         raise InputError(f"{name}: does not fit in memory. Save a random subsample of the rows.") from error
     except Exception as error:
         cause = " ".join(str(error).split())[:200] or type(error).__name__
-        raise InputError(f"{name}: is truncated or damaged ({cause}). Save or download it again.") from error
+        raise InputError(
+            f"{name}: cannot be read ({cause}). It may be truncated or damaged: save or download it again."
+        ) from error
 
 
 def open_data(data: Any, options: DataOptions, for_training: bool) -> tuple[Samples | Table, Any]:

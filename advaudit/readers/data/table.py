@@ -29,6 +29,7 @@ class Table:
     blocks: Callable[[Sequence[int]], Iterator[list[Column]]]  # these columns, a run of rows at a time
     columns_a_pass: int | None = None  # for formats that store one column after another
     index: frozenset[int] = frozenset()  # the columns that the file declares to be its index
+    has_numbers: bool = True
     notation: Notation = field(default_factory=Notation)
     notes: tuple[str, ...] = ()
 

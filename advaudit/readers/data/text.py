@@ -48,6 +48,7 @@ def read_text(path: Path) -> Table:
         len(dialect.used),
         capacity,
         blocks,
+        has_numbers=dialect.has_numbers,
         notation=dialect.notation,
         notes=dialect.notes,
     )
@@ -125,11 +126,7 @@ def _regular(text: str, lines: int, dialect: Dialect, fields: list[int]) -> list
 def _irregular(text: str, line: int, dialect: Dialect, fields: list[int], path: Path) -> list[Column]:
     """The cells as text, without blank rows and comments. `line` lines come before `text`."""
     reader = csv.reader(io.StringIO(text), delimiter=dialect.delimiter, skipinitialspace=True, strict=True)
-    blank = (
-        [at for at in range(dialect.used[-1]) if at not in dialect.used]
-        if dialect.used[-1] >= len(dialect.used)
-        else []
-    )
+    blank = sorted(set(range(dialect.used[-1])).difference(dialect.used))
     rows, end, start = [], dialect.used[-1] + 1, line + 1
     try:
         for cells in reader:
