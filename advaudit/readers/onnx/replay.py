@@ -33,6 +33,15 @@ class Replay:
             self._compare(x, scores, theirs[:, self.decision.columns].astype(np.float64), classes)
         return classes
 
+    def answers(self, x: Array, expected: Array) -> bool:
+        """Whether the file's output is `expected` but for rounding, wherever that is finite."""
+        answer = self.runtime.run(x)[0].astype(np.float64)
+        if answer.shape != expected.shape:
+            return False
+        answer, expected = (np.where(np.isfinite(expected), one, 0) for one in (answer, expected))
+        gap = np.abs(answer - expected).max(1)
+        return bool((gap <= self._allowed(x, gap, np.abs(expected).max(1))).all())
+
     def _classes(self, answer: Array) -> NDArray[np.int64]:
         if self.labels is None:
             winner = answer[:, 0] > self.threshold if answer.shape[1] == 1 else answer.argmax(1)
@@ -51,34 +60,37 @@ class Replay:
                 f"{self.runtime.name} overflows {self.precision} on this data: onnxruntime's scores are not "
                 "finite. Check --scale, --mean and --std."
             )
-        error = max(rounding.unit(self.precision), rounding.unit(self.runtime.dtype))
         gap = np.abs(ours - theirs).max(1)
-        # The cheap test settles most samples; scores that are small by cancellation need the costly one.
-        doubtful = np.flatnonzero(gap > rounding.SAFETY * error * np.abs(ours).max(1))
-        if len(doubtful):
-            allowed = rounding.tolerance(
-                self.decision.as_computed, torch.from_numpy(x[doubtful]), error
-            ).numpy()
-            if not (gap[doubtful] <= allowed).all():
-                worst = int((gap[doubtful] - allowed).argmax())
-                self._stop(
-                    f"a score differs from onnxruntime's by {gap[doubtful[worst]]:.3g}, "
-                    f"where rounding explains {allowed[worst]:.3g}"
-                )
-        if not self._explains(torch.from_numpy(theirs), torch.from_numpy(classes), error):
+        allowed = self._allowed(x, gap, np.abs(ours).max(1))
+        if not (gap <= allowed).all():
+            worst = int((gap - allowed).argmax())
+            self._stop(f"a score differs by {gap[worst]:.3g}, where rounding explains {allowed[worst]:.3g}")
+        if not self._explains(torch.from_numpy(theirs), torch.from_numpy(classes)):
             self._stop("onnxruntime's label is not the one that the scores give")
 
-    def _explains(self, scores: torch.Tensor, classes: torch.Tensor, error: float) -> bool:
+    @property
+    def _error(self) -> float:
+        return max(rounding.unit(self.precision), rounding.unit(self.runtime.dtype))
+
+    def _allowed(self, x: Array, gap: Array, size: Array) -> Array:
+        """The gap that rounding explains. Only results that are small by cancellation need the costly part."""
+        allowed = rounding.SAFETY * self._error * size
+        if (doubtful := gap > allowed).any():
+            samples = torch.from_numpy(x[doubtful])
+            allowed[doubtful] += rounding.tolerance(self.decision.as_computed, samples, self._error).numpy()
+        return allowed
+
+    def _explains(self, scores: torch.Tensor, classes: torch.Tensor) -> bool:
         """Whether the runtime's labels follow from its own scores, but for ties that rounding makes."""
         rule = self.decision.rule
         if self.saturates and not isinstance(rule, OneScore):
             scores = scores.sigmoid()
         expected = rule.predict(scores)
-        slack = rounding.SAFETY * error * (1 + scores.abs().amax(1))
+        slack = rounding.SAFETY * self._error * (1 + scores.abs().amax(1))
         return bool(((expected == classes) | (rule.margins(scores, expected).abs().amin(1) <= slack)).all())
 
     def _stop(self, cause: str) -> NoReturn:
         raise InputError(
-            f"{self.runtime.name} is not read as onnxruntime runs it: {cause}. An audit would be about another "
-            "model. Export it again with another exporter or opset, and please report the file."
+            f"{self.runtime.name} is not read as onnxruntime runs it: {cause}. "
+            "An audit would be about another model. Export it again with another exporter or opset."
         )

@@ -25,7 +25,7 @@ def tolerance(function: Network | KernelMachine, x: Tensor, error: float) -> Ten
     generator = torch.Generator().manual_seed(0)
     exact = function.forward(x)
     changes = [(_perturbed(function, x, error, generator) - exact).abs().amax(1) for _ in range(_DRAWS)]
-    return SAFETY * (torch.stack(changes).amax(0) + error * exact.abs().amax(1))
+    return SAFETY * torch.stack(changes).amax(0)
 
 
 def _perturbed(

@@ -32,9 +32,9 @@ def check_operators(graph: Graph, head: Head) -> None:
     }
     if unknown:
         raise Refusal(
-            f"uses operators that advaudit cannot bound: {', '.join(sorted(unknown))}. It reads linear models, "
-            "linear and RBF SVMs, and dense, convolutional and residual networks (softmax only at the end): "
-            "export a model of these kinds."
+            f"uses operators that advaudit cannot bound: {', '.join(sorted(unknown))}. "
+            "Give a linear model, a linear or RBF SVM, or a dense, convolutional or residual network "
+            "(with softmax only at the end)."
         )
     if graph.opset < 7 and any(node.proto.domain == "" for node in nodes):
         raise Refusal(f"uses ONNX opset {graph.opset}. Export or convert it to opset 7 or later.")

@@ -1,0 +1,132 @@
+"""Open torch.save, TorchScript and torch.export files. Only a trusted one may run code."""
+
+import pickle
+import re
+import warnings
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path, PurePosixPath
+
+import torch
+from torch import Tensor, nn
+
+from advaudit.errors import InputError
+from advaudit.readers.files import open_archive
+from advaudit.readers.pytorch.source import Source, failing_as, summary
+
+# Every class that an untrusted file may name, besides the tensors that torch's restricted loader knows.
+# Some cannot be audited, and are here so that the refusal can name the operator.
+LAYERS = (
+    *(nn.Sequential, nn.DataParallel, nn.Identity, nn.Flatten, nn.Unflatten, nn.Linear, nn.Conv1d, nn.Conv2d),
+    *(nn.BatchNorm1d, nn.BatchNorm2d, nn.Dropout, nn.Dropout1d, nn.Dropout2d, nn.AlphaDropout),
+    *(nn.AvgPool1d, nn.AvgPool2d, nn.AdaptiveAvgPool1d, nn.AdaptiveAvgPool2d),
+    *(nn.MaxPool1d, nn.MaxPool2d, nn.AdaptiveMaxPool1d, nn.AdaptiveMaxPool2d),
+    *(nn.ZeroPad1d, nn.ZeroPad2d, nn.ConstantPad1d, nn.ConstantPad2d, nn.CircularPad1d, nn.CircularPad2d),
+    *(nn.ReflectionPad1d, nn.ReflectionPad2d, nn.ReplicationPad1d, nn.ReplicationPad2d),
+    *(nn.ReLU, nn.ReLU6, nn.LeakyReLU, nn.PReLU, nn.RReLU, nn.ELU, nn.CELU, nn.SELU, nn.GELU, nn.SiLU),
+    *(nn.Sigmoid, nn.Hardsigmoid, nn.Tanh, nn.Hardtanh, nn.Softplus, nn.Softmax, nn.LogSoftmax),
+    *(nn.Conv3d, nn.ConvTranspose1d, nn.ConvTranspose2d, nn.Embedding, nn.GLU, nn.GroupNorm, nn.Hardswish),
+    *(nn.InstanceNorm1d, nn.InstanceNorm2d, nn.LayerNorm, nn.LocalResponseNorm, nn.LogSigmoid, nn.Mish),
+    *(nn.Softsign, nn.Upsample, nn.ModuleList, nn.ModuleDict),
+)
+
+_EXPORT = (
+    "Build the model in Python and export it:\n"
+    "    model.load_state_dict(torch.load({path!r}){key})\n"
+    '    torch.onnx.export(model.eval(), (example_input,), "model.onnx")'
+)
+_TRUST = "If you trust the file, add --trust-pickle"
+_DAMAGED = "is truncated, damaged or not a PyTorch model", "Save or download it again."
+
+
+def load(path: Path, trust: bool) -> Source:
+    name = str(path)
+    with failing_as(name, *_DAMAGED), warnings.catch_warnings(action="ignore"):
+        kind = _format(path)
+        if kind == "torch":
+            return Source(name, kind, _module_in(_unpickle(path, trust), name))
+        if not trust:
+            what = "TorchScript" if kind == "torchscript" else "a torch.export program"
+            raise InputError(
+                f"{name} is {what}, which can run code when it is loaded. {_TRUST}; or export the model to ONNX."
+            )
+        with path.open("rb") as file:
+            if kind == "torchscript":
+                return Source(name, kind, torch.jit.load(file, map_location="cpu"))
+            return _exported(name, torch.export.load(file))
+
+
+def _format(path: Path) -> str:
+    if not zipfile.is_zipfile(path):
+        return "torch"
+    with open_archive(path) as archive:
+        members = {PurePosixPath(member).name for member in archive.namelist()}
+    if members & {"archive_format", "serialized_exported_program.json"}:
+        return "pt2"
+    return "torchscript" if "constants.pkl" in members else "torch"
+
+
+def _exported(name: str, program: torch.export.ExportedProgram) -> Source:
+    inputs = [node for node in program.graph.nodes if node.name in program.graph_signature.user_inputs]
+    if len(inputs) != 1:
+        raise InputError(f"{name} takes {len(inputs)} inputs. Export it with one input tensor.")
+    example = program.example_inputs[0][0] if program.example_inputs else inputs[0].meta["val"]
+    return Source(name, "pt2", program.module(), tuple(map(int, example.shape)))
+
+
+def _unpickle(path: Path, trust: bool) -> object:
+    """Even a trusted file runs its code only if it cannot be read without."""
+    try:
+        with path.open("rb") as file, torch.serialization.safe_globals(list(LAYERS)):
+            return torch.load(file, map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError as error:
+        if not trust:
+            needed = re.search(r"GLOBAL (\S+)", str(error))
+            cause = (
+                f"needs {needed[1]}, which is not a torch.nn layer"
+                if needed
+                else "is not plain torch.nn layers"
+            )
+            raise InputError(
+                f"{path} {cause}, so loading it could run code. {_TRUST}; or export the model to ONNX with "
+                "torch.onnx.export."
+            ) from error
+    try:
+        with path.open("rb") as file:
+            return torch.load(file, map_location="cpu", weights_only=False)
+    except (AttributeError, ImportError) as error:
+        raise InputError(
+            f"{path} needs Python code that is not installed ({summary(error)}). Put the module that defines "
+            "the model's class on PYTHONPATH, or export the model to ONNX with torch.onnx.export."
+        ) from error
+
+
+def _module_in(saved: object, name: str) -> nn.Module:
+    """The module itself, or the only one in a checkpoint."""
+    if isinstance(saved, nn.Module):
+        return saved
+    entries = dict(saved) if isinstance(saved, Mapping) else {}
+    modules = {
+        key: value for key, value in entries.items() if isinstance(value, nn.Module) and value.state_dict()
+    }
+    if len(modules) > 1:
+        raise InputError(f"{name} holds several models ({', '.join(map(str, modules))}). Save one by itself.")
+    if modules:
+        return next(iter(modules.values()))
+    keys = (
+        [""] if _is_state_dict(saved) else [f"[{key!r}]" for key in entries if _is_state_dict(entries[key])]
+    )
+    if not keys:
+        raise InputError(
+            f"{name} holds a {type(saved).__name__}, not a model. Save it with torch.save(model, path)."
+        )
+    raise InputError(
+        f"{name} holds only weights (a state dict), not the layers that use them. "
+        + _EXPORT.format(path=name, key=keys[0])
+    )
+
+
+def _is_state_dict(value: object) -> bool:
+    return (
+        isinstance(value, Mapping) and bool(value) and all(isinstance(one, Tensor) for one in value.values())
+    )

@@ -1,0 +1,81 @@
+"""Find the input that a module takes, which PyTorch does not record, by trying the plausible ones."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from advaudit.errors import InputError
+from advaudit.readers.onnx.graph import Shape
+from advaudit.readers.onnx.signature import readings
+from advaudit.readers.pytorch.source import Source, summary, tensors
+
+_USUAL_SIDES = (32, 28, 8, 64, 224, 16, 96, 128)
+
+
+@dataclass(frozen=True, eq=False)
+class Example:
+    batch: Tensor
+    assumed: bool = False  # neither the model nor the data fixes the size
+
+
+def find_example(source: Source, module: nn.Module, sample_shape: Shape | None) -> Example:
+    """A batch that the module runs on: of two samples if it can, so that any mixing of them shows."""
+    dtype = next((one.dtype for one in tensors(module) if one.is_floating_point()), torch.float32)
+    if source.example:
+        return Example(torch.zeros(source.example, dtype=dtype))
+    first = next((one for one in module.parameters() if one.ndim > 1), torch.empty(0))
+    shapes = list(dict.fromkeys(_candidates(first, sample_shape)))
+    errors = []
+    for size in (2, 1):
+        for shape in shapes:
+            batch = torch.zeros(size, *shape, dtype=dtype)
+            try:
+                output = module(batch.clone())
+            except Exception as error:  # a wrong shape, in the words of torch or of the user's code
+                errors.append(error)
+                continue
+            if _answers_each_sample(output, size):
+                return Example(batch, sample_shape is None and first.ndim > 2)
+    cause = f" ({summary(errors[0])})" if errors else ""
+    if sample_shape is None:
+        raise InputError(
+            f"{source.name} does not record its input shape, and no usual one fits{cause}. "
+            "Audit it with data, or export it to ONNX."
+        )
+    raise InputError(
+        f"{source.name} gives no row of class scores for the data's samples, of shape {sample_shape}{cause}. "
+        "Check that the model and the data belong together."
+    )
+
+
+def _candidates(first: Tensor, sample_shape: Shape | None) -> Iterator[Shape]:
+    """Likeliest first, going by the first layer's weights."""
+    given, spatial = readings(sample_shape), first.ndim - 2
+    if spatial > 0:
+        yield from (shape for shape in given if len(shape) == 1 + spatial and shape[0] == first.shape[1])
+        yield from given
+        if sample_shape is None:
+            channels = first.shape[1]
+            # A 7 × 7 stem is ImageNet's, and single channels are MNIST's.
+            likeliest = 224 if first.shape[-1] >= 7 and channels == 3 else 28 if channels == 1 else 32
+            sides = (likeliest, *_USUAL_SIDES, *range(1, 300 if spatial == 1 else 65))
+            yield from ((channels, *[side] * spatial) for side in sides)
+            yield from ((side**spatial * channels,) for side in _USUAL_SIDES)
+    elif spatial == 0:
+        flat = (first.shape[1],)
+        # Data of another size is left for the data reader to explain, unless the module takes it as it is.
+        yield from [flat, *given] if math.prod(sample_shape or flat) == flat[0] else [*given, flat]
+        yield from readings(flat)
+    else:
+        yield from given
+
+
+def _answers_each_sample(output: object, size: int) -> bool:
+    """A linear layer also runs on each row of an image, and a convolution on a batch as if it were channels."""
+    if not isinstance(output, Tensor):
+        return True
+    lengths = [length for length in output.shape if length > 1]
+    return len(lengths) <= 1 if size == 1 else len(lengths) <= 2 and output.shape[:1] == (size,)
