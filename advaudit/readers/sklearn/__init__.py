@@ -15,12 +15,11 @@ import numpy as np
 from advaudit.errors import InputError
 from advaudit.model import KernelMachine, Model, Network
 from advaudit.model.linear import factors
-from advaudit.readers.sklearn import arrays, skops
+from advaudit.readers.sklearn import arrays, skops, unpickle
 from advaudit.readers.sklearn.compression import pickled_bytes
 from advaudit.readers.sklearn.live import OwnPredictions
 from advaudit.readers.sklearn.part import Part, Reading
 from advaudit.readers.sklearn.tree import Name, Record, Refusal, Unsupported, is_library_name, short
-from advaudit.readers.sklearn.unpickle import unpickle
 from advaudit.readers.sklearn.wrappers import feature_names, read_classifier
 
 _MOST_NAMES = 10  # in one message
@@ -39,7 +38,7 @@ def read_pickle(path: Path) -> Model:
     with _blaming(path):
         contents = pickled_bytes(path)
         file_format = "joblib" if b"joblib.numpy_pickle" in contents else "pickle"
-        return _from_file(path, *unpickle(contents), file_format)
+        return _from_file(path, *unpickle.read_tree(contents), file_format)
 
 
 def read_skops(path: Path) -> Model:
@@ -92,6 +91,8 @@ def _from_file(path: Path, tree: object, code: list[str], file_format: str) -> M
 def _needs_trust(path: Path, code: list[str], file_format: str, unsupported: list[str]) -> NeedsTrust:
     names = ", ".join(code[:_MOST_NAMES]) + (", …" if len(code) > _MOST_NAMES else "")
     besides = f" Even then advaudit {Unsupported(*unsupported)}" if unsupported else ""
+    if any(name.startswith("torch.") for name in code):
+        besides = " Or save the whole module, not its state dict, with torch.save(model, 'model.pt')."
     return NeedsTrust(
         f"{path}: loading it would run code ({names}), so it was not loaded. "
         f"If you trust whoever made it, pass --trust-pickle.{besides}",

@@ -86,7 +86,7 @@ def densify(
 ) -> NDArray[Any]:
     """A matrix from compressed sparse rows. As in scipy, entries at the same place add up."""
     height, width = shape
-    counts = np.diff(starts.astype(np.int64))
+    counts: NDArray[Any] = np.diff(starts.astype(np.int64))
     if len(counts) != height or starts[0] != 0 or (counts < 0).any() or not 0 <= starts[-1] <= len(data):
         raise ValueError("a sparse matrix has no valid rows")
     data, columns = data[: starts[-1]], columns[: starts[-1]]

@@ -15,7 +15,7 @@ import torch
 from numpy.typing import NDArray
 
 from advaudit.errors import InputError
-from advaudit.model import Rule
+from advaudit.model import Label, Rule
 from advaudit.readers.sklearn.tree import Record, Unsupported
 
 # What a subclass may replace without changing how a fitted estimator predicts.
@@ -75,7 +75,7 @@ class OwnPredictions:
             )
         return theirs
 
-    def _labels(self, x: NDArray[np.float64]) -> list[object]:
+    def _labels(self, x: NDArray[np.float64]) -> list[Label]:
         if not len(x):
             return []
         table: object = x.copy()  # a scaler with copy=False writes into its input

@@ -16,7 +16,7 @@ def affine(name: str, op: Linear, bias: Tensor | None = None, then: Activation |
 
 
 def unchanged(size: int) -> Network:
-    return affine("input", identity(size))
+    return affine("features", identity(size))
 
 
 def selection(name: str, columns: Tensor, size: int) -> Network:

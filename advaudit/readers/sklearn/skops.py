@@ -56,7 +56,7 @@ class _Reader:
             case "FunctionNode" | "TypeNode":
                 return Name(name)
             case "ObjectNode":
-                if not is_library_name(name):
+                if not is_library_name(name) and name not in ("builtins.object", "builtins.range"):
                     self.code[name] = None
                 return Record(name, state=self.node(node["content"]) if "content" in node else None)
         return Record(name)  # random generators, loss functions and the like: no prediction depends on them

@@ -39,7 +39,7 @@ class Unsupported(Refusal):
 
 def is_library_name(name: str) -> bool:
     """Whether the name is scikit-learn's or that of a library whose objects estimators hold on to."""
-    return name.partition(".")[0] in ("sklearn", "numpy", "scipy", "pandas", "joblib", "types")
+    return name.partition(".")[0] in ("sklearn", "numpy", "scipy", "pandas", "joblib")
 
 
 def short(name: str) -> str:

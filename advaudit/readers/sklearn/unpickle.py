@@ -4,6 +4,7 @@ import io
 import math
 import pickletools
 import re
+from collections.abc import Callable
 from typing import Any
 
 from advaudit.readers.sklearn import arrays
@@ -17,8 +18,9 @@ _DATA_CALLS = frozenset(
     f"{module}.{name}"
     for module, names in {
         "_codecs": "encode",
-        "builtins": "bytearray bytes complex frozenset range set slice xrange",
+        "builtins": "bytearray bytes complex frozenset getattr object range set slice xrange",
         "collections": "OrderedDict defaultdict deque",
+        "datetime": "date datetime timedelta timezone",
         "functools": "partial",
         "numpy": "dtype",
         "numpy.core._internal": "_convert_to_stringdtype_kwargs",
@@ -42,11 +44,17 @@ _DATA_CALLS = frozenset(
     }.items()
     for name in names.split()
 )
-_OLDER_MODULES = {"__builtin__": "builtins", "copy_reg": "copyreg"}
+_ALIASES = {
+    "__builtin__": "builtins",
+    "copy_reg": "copyreg",
+    "pathlib._local": "pathlib",
+    "_loss": "sklearn._loss._loss",  # as scikit-learn 1.6 names it
+}
+_CONTAINERS = ("collections.", "sklearn.utils._bunch.Bunch")
 _CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False, "EMPTY_TUPLE": ()}
 
 
-def unpickle(contents: bytes) -> tuple[object, list[str]]:
+def read_tree(contents: bytes) -> tuple[object, list[str]]:
     """The tree, and the names of any code that really loading the file would run besides building data."""
     file = _File(contents)
     return _Machine(file).run(), list(file.code)
@@ -122,7 +130,7 @@ class _Machine:
         return True
 
     def _collect(self, opcode: str) -> bool:
-        """The instructions that make and fill containers. No prediction depends on a record's elements."""
+        """The instructions that make and fill containers."""
         made: object
         match opcode:
             case _ if opcode in _CONSTANTS:
@@ -141,16 +149,23 @@ class _Machine:
                 made = _entries(self._marked())
             case "APPEND" | "APPENDS" | "ADDITEMS":
                 values = self._top(1) if opcode == "APPEND" else self._marked()
-                if not isinstance(made := self.stack.pop(), Record):
-                    list.extend(made, values)
+                made = self._fill(list.extend, values)
             case "SETITEM" | "SETITEMS":
                 entries = _entries(self._top(2) if opcode == "SETITEM" else self._marked())
-                if not isinstance(made := self.stack.pop(), Record):
-                    dict.update(made, entries)
+                made = self._fill(dict.update, entries)
             case _:
                 return False
         self.stack.append(made)
         return True
+
+    def _fill(self, add: Callable[[Any, Any], None], elements: object) -> object:
+        """No prediction depends on the elements of a record. Writing into an array counts as code."""
+        target = self.stack.pop()
+        if not isinstance(target, Record):
+            add(target, elements)
+        elif not target.name.startswith(_CONTAINERS):
+            self.file.code[target.name] = None
+        return target
 
     def _construct(self, opcode: str) -> None:
         """The instructions that would import or call."""
@@ -168,12 +183,7 @@ class _Machine:
                 target, *args = self._marked()
                 made = self._record(target, tuple(args), called=True)
             case "BUILD":
-                made, state = self._top(2)
-                if not isinstance(made, Record) or made.state is not None:
-                    raise ValueError("it alters an object that is already complete")
-                made.state = state
-                if made.name == "joblib.numpy_pickle.NumpyArrayWrapper":
-                    made = self._joblib_array(state)
+                made = self._build(*self._top(2))
             case _:
                 raise ValueError(f"it uses {opcode} as no saved model does")
         self.stack.append(made)
@@ -190,6 +200,15 @@ class _Machine:
         if target.text not in _DATA_CALLS and (called or args or not is_library_name(target.text)):
             self.file.code[target.text] = None
         return Record(target.text, args)
+
+    def _build(self, record: object, state: Any) -> object:
+        if not isinstance(record, Record) or record.state is not None or record.name == "builtins.getattr":
+            raise ValueError("it alters an object that is already complete")
+        if isinstance(state, dict):  # loading copies it, so later writes to it do not reach the object
+            self.file.instructions += len(state)
+            state = dict(state)
+        record.state = state
+        return self._joblib_array(state) if record.name == "joblib.numpy_pickle.NumpyArrayWrapper" else record
 
     def _joblib_array(self, wrapper: dict[str, Any]) -> object:
         """joblib writes an array's bytes right after its description, or for objects a second pickle."""
@@ -212,11 +231,11 @@ class _Machine:
 
 
 def _name(module: object, name: object) -> Name:
-    """The same name whichever protocol and numpy wrote it."""
+    """The same name whichever protocol and versions wrote it."""
     for part in (module, name):
         if not (isinstance(part, str) and re.fullmatch(r"[\w.<>-]{1,200}", part)):
             raise ValueError("it has a malformed class name")
-    return Name(re.sub(r"^numpy\._core\b", "numpy.core", f"{_OLDER_MODULES.get(str(module), module)}.{name}"))
+    return Name(re.sub(r"^numpy\._core\b", "numpy.core", f"{_ALIASES.get(str(module), module)}.{name}"))
 
 
 def _entries(values: list[Any]) -> dict[str, object]:

@@ -79,7 +79,8 @@ def _behind(steps: list[Network], classifier: Classifier) -> Classifier:
 def _pipeline(part: Part) -> Classifier:
     *before, last = (step for _, step in part.sequence("steps"))
     tasks: list[Callable[[], Any]] = [partial(read_step, part, step) for step in before]
-    *steps, classifier = each([*tasks, partial(_read_node, part, last)])
+    tasks.append(partial(_read_node, part, last))
+    *steps, classifier = each(tasks)
     return _behind([network for step in steps for network in step], classifier)
 
 
