@@ -26,7 +26,7 @@ def audit(model: Any, data: Any, eps: float | str, **options: Any) -> Report:
     adversarial example. Bad input raises InputError; a failed gate raises nothing, see `report.gate`.
     """
     started = time.monotonic()
-    checked = Options.from_keywords(eps=str(eps) if eps is None else eps, **options)
+    checked = Options.from_keywords(eps=str(eps) if eps is None else eps, config=None, **options)
 
     from advaudit.auditing import run_audit
     from advaudit.subject import control_for

@@ -22,7 +22,7 @@ from advaudit.errors import InputError
 from advaudit.model import Model
 from advaudit.options import Options
 from advaudit.readers.inputs import load, make_threat
-from advaudit.report.formatting import count, number, percent
+from advaudit.report.formatting import count, number
 from advaudit.report.report import DataInfo, LipschitzBounds, ModelInfo, Run, ThreatInfo
 from advaudit.report.sentences import near_chance
 from advaudit.theory.lipschitz import analyse
@@ -114,15 +114,11 @@ class Subject:
         )
 
     def warnings(self) -> tuple[str, ...]:
-        found = []
-        accuracy = float((self.clean.prediction == self.data.y).double().mean())
-        chance = 1 / len(self.model.rule.classes)
-        if near_chance(accuracy, len(self.model.rule.classes)):
-            found.append(
-                f"Clean accuracy is {percent(accuracy)}, {'near' if accuracy > chance / 2 else 'below'} "
-                f"chance ({percent(chance)}): the preprocessing or the labels are probably wrong. "
-                "Check --scale, --mean, --std, --layout and --classes."
-            )
+        y, classes = self.data.y, len(self.model.rule.classes)
+        sizes, errors = (
+            part.bincount(minlength=classes).tolist() for part in (y, y[self.clean.prediction != y])
+        )
+        found = [warning] if (warning := near_chance(sizes, errors)) else []
         if self.disagreements:
             found.append(
                 f"On {count(self.disagreements)} the model's own runtime and exact arithmetic predict "

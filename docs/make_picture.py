@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.text import Text
 
 DOCS = Path(__file__).parent
-ARGUMENTS = "bound sample_models/mlp.onnx sample_models/digits.npz --eps 0.2 --max-risk 0.15"
+ARGUMENTS = "bound sample_models/mlp.onnx sample_models/digits.npz --eps 0.1 --max-risk 0.15"
 COLUMNS = 80
 
 

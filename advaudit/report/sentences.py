@@ -5,6 +5,8 @@ Numbers are formatted in `formatting`, and Theorem 1 is put into words in `theor
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from advaudit.options import CHOICES
 from advaudit.report.formatting import NORM_NAMES, confidence, count, number, percent
 from advaudit.report.report import Check, Gate, LipschitzBounds, ModelInfo, Report, Run, ThreatInfo
@@ -68,11 +70,11 @@ def answer(report: Report) -> str:
 def shift(report: Report) -> str | None:
     if report.shift_risk is None:
         return None
-    upper = report.shift_risk.upper
+    upper, premise = report.shift_risk.upper, "The shift risk, for inputs that move by ε only on average,"
+    if upper == 1:
+        return f"{premise} has no bound below 100% here. `advaudit curve` may find one."
     return (
-        f"If inputs move by ε only on average, the shift risk is at most {percent(upper, 'up')}, at "
-        f"{confidence(report.delta)} confidence by itself."
-        + (" `advaudit curve` proves larger radii, which can lower it." if upper == 1 else "")
+        f"{premise} is at most {percent(upper, 'up')}, with {confidence(report.delta)} confidence by itself."
     )
 
 
@@ -156,7 +158,7 @@ def next_step(report: Report) -> str:
     counts, risk, n = report.samples, report.adversarial_risk, report.data.n
     if report.run.interrupted:
         return "Run the audit again and let it finish, or bound its time with --timeout."
-    if near_chance(1 - counts.misclassified / n, len(report.model.classes)):
+    if near_chance([row.n for row in report.per_class], [row.misclassified for row in report.per_class]):
         return "Find out why the model is wrong on unchanged data. Until then these figures say little."
     if risk is None:
         return "Audit on data that the model has not seen: that gives a risk interval to gate on."
@@ -170,6 +172,19 @@ def next_step(report: Report) -> str:
     return f"Sampling error makes up most of the interval's width. {source}: {count(4 * n)} would halve it."
 
 
-def near_chance(accuracy: float, classes: int) -> bool:
-    """Less than a fifth of the way from a blind guess to a perfect score."""
-    return accuracy < (1 + 0.2 * (classes - 1)) / classes
+def near_chance(sizes: Sequence[int], errors: Sequence[int]) -> str | None:
+    """A warning if accuracy is less than a fifth of the way from a blind guess to a perfect score.
+
+    Takes each class's samples and clean errors. Always answering with the commonest class is a guess too.
+    """
+    recalls = [1 - wrong / size for size, wrong in zip(sizes, errors, strict=True) if size]
+    accuracy, balanced, chance = 1 - sum(errors) / sum(sizes), sum(recalls) / len(recalls), 1 / len(sizes)
+    least = chance + (1 - chance) / 5
+    if min(accuracy, balanced) >= least:
+        return None
+    averaged = f", but {percent(balanced)} averaged over the classes" if accuracy >= least else ""
+    return (
+        f"Clean accuracy is {percent(accuracy)}{averaged}, near or below chance ({percent(chance)}): the "
+        "preprocessing or the labels are probably wrong. "
+        "Check --scale, --mean, --std, --layout and --classes."
+    )

@@ -11,6 +11,7 @@ import onnx
 import pytest
 import torch
 from scipy.stats import binomtest
+from sklearn.svm import LinearSVC
 
 import advaudit
 from tests.cli import svm
@@ -92,6 +93,13 @@ def test_accuracy_near_chance_is_a_warning(run):
     np.savez("shuffled.npz", x=x, y=np.random.default_rng(0).permutation(y))
     assert "labels are probably wrong" in words(run("bound", MODEL, "shuffled.npz", "--eps", 0.1).stdout)
     assert "probably wrong" not in words(run(*BOUND, "--eps", 0.1).stdout)
+
+
+def test_always_answering_with_the_commonest_class_is_near_chance():
+    x = np.random.default_rng(0).normal(size=(200, 2))
+    y = x[:, 0] > 1
+    (warning,) = advaudit.audit(LinearSVC().fit(x, y), (x - 50, y), eps=0.1).warnings
+    assert "50.0% averaged over the classes" in warning
 
 
 def test_a_timeout_leaves_a_valid_report_with_open_samples(run):
@@ -188,7 +196,7 @@ def test_inspect_takes_the_shape_that_a_model_leaves_open(run):
         torch.nn.Sequential(torch.nn.Conv2d(1, 2, 3), torch.nn.AdaptiveAvgPool2d(1), torch.nn.Flatten()),
         "c.pt",
     )
-    assert "--input-shape" in run("inspect", "c.pt").stderr
+    assert run("inspect", "c.pt", "--input-shape", "1,0").exit_code == 2
     found = report_of(run("inspect", "c.pt", "--input-shape", "1x6x6", "--json", "-"))
     assert found["model"]["input_shape"] == [1, 6, 6]
 
