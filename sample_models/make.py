@@ -1,6 +1,8 @@
 """Make the sample models and data from scikit-learn's digits. Needs the `dev` extra."""
 
 import pickle
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +13,10 @@ from sklearn.neural_network import MLPClassifier
 from sklearn.svm import LinearSVC
 
 HERE = Path(__file__).parent
+TRAIN = (
+    "train digits_train.npz --eps 0.3 --clip 0 1 --hidden 32 --eta 0.3 --gamma 1 --penalty norm "
+    "-o mlp_trained.onnx"
+)
 
 
 def main() -> None:
@@ -28,6 +34,7 @@ def main() -> None:
     exported = to_onnx(mlp, x_train[:1], options={"zipmap": False}, target_opset=17)
     exported.graph.name = "digits_mlp"
     (HERE / "mlp.onnx").write_bytes(exported.SerializeToString())
+    subprocess.run([sys.executable, "-m", "advaudit", *TRAIN.split()], cwd=HERE, check=True)
 
 
 if __name__ == "__main__":
