@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from advaudit.theory.results import Lemma1
@@ -17,12 +18,12 @@ class Psi:
     """
 
     def __init__(self, gain: Tensor, cost: Tensor, n: int) -> None:
-        gain, cost = gain[gain > 0], cost[gain > 0]
-        slopes = (gain / cost).numpy()
-        order = np.argsort(slopes)[::-1]
-        self._slopes = slopes[order]
-        self._gains = gain.numpy()[order].cumsum() / n
-        self._costs = cost.numpy()[order].cumsum() / n
+        slopes = (gain / cost).masked_fill_(gain <= 0, -1).numpy()
+        order = np.argsort(slopes)[::-1][: int((gain > 0).sum())]
+        self._slopes = slopes = slopes[order]
+        self._gains, self._costs = (
+            torch.from_numpy(values.numpy()[order]).cumsum_(0).div_(n).numpy() for values in (gain, cost)
+        )
 
     def __call__(self, multiplier: float) -> float:
         return float((self._gains - multiplier * self._costs).max(initial=0))
@@ -48,7 +49,7 @@ class Psi:
 
     def inverse(self, value: float) -> float:
         """The largest λ with ψ̄(λ) = `value` > 0, or 0 if there is none."""
-        above = self._gains > value
+        above = slice(np.searchsorted(self._gains, value, side="right"), None)
         return float(((self._gains[above] - value) / self._costs[above]).max(initial=0))
 
     def lemma1(self, lambda_plus: float, eps_b: float, maximum: float) -> Lemma1:
