@@ -95,7 +95,7 @@ def _labelled(
 def _fit(samples: Samples, model: Model, options: DataOptions) -> Fit:
     if model.feature_names and samples.columns:
         return fit_columns(model.feature_names, samples.columns, samples.name)
-    return fit_shape(samples.sample_shape, model.input_shape, options.layout, samples.name)
+    return fit_shape(samples.sample_shape, model, options.layout, samples.name)
 
 
 def _dataset(
@@ -111,6 +111,8 @@ def _dataset(
     names = samples.columns
     if names and fit.order is not None:
         names = tuple(names[at] for at in fit.order)
+    if isinstance(options.labels, str | PathLike) and path is not None:
+        notes += (f"The labels are from {options.labels} (SHA-256 {sha256(Path(options.labels))[:16]}…).",)
     if options.training_data:
         notes += ("The data was declared to be training data, so it is not held out.",)
     elif samples.training:

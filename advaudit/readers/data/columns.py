@@ -174,10 +174,10 @@ def _label_by_values(table: Table, columns: list[int], classes: Sequence[Label] 
     text = [column for column in columns if is_text(table, head[column])]
     candidates = columns if table.header else sorted({columns[0], columns[-1], *text})
     found = [column for column in candidates if _plausible(table, head[column], classes)]
-    if len(text) == 1 and (not found or text[0] in found):
+    likely = [at for at in columns if table.header and fold(table.header[at]) in _LIKELY_LABELS]
+    if len(text) == 1 and (not found or text[0] in found + likely):
         return text[0]
-    if table.header and len(found) > 1:
-        found = [column for column in found if fold(table.header[column]) in _LIKELY_LABELS] or found
+    found = [column for column in found if column in likely] or found
     if len(found) > 1 and not table.header:
         # The corner of an image is 0 throughout, and 0 is also a class.
         values = {

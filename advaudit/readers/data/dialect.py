@@ -123,7 +123,7 @@ def _counts_columns(row: _Row, below: list[_Row], name: str) -> bool:
     cells = row.cells[:-1] if row.cells[-1] == "" else row.cells
     start = next((at for at in range(3) if cells[at : at + 2] == ["0", "1"]), None)
     if start is None:
-        return False
+        return cells == ["", "0"]  # a pandas Series with its index
     run = next((n for n, cell in enumerate(cells[start:]) if cell != str(n)), len(cells) - start)
     if len(cells) - run > 1 + (cells[0] == ""):
         return False

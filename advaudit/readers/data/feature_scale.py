@@ -55,7 +55,7 @@ def feature_scales(data: Dataset, given: Any) -> Tensor:
 
 def _spread(data: Dataset, measure: str) -> Tensor:
     origin = data.take(slice(0, 1))[0]  # keeps a large offset from cancelling, and a constant exactly 0
-    low, high, total, squares = torch.zeros(4, data.dim, dtype=torch.float64)
+    low = high = total = squares = torch.zeros_like(origin)
     for part in data.batches():
         x = data.take(part) - origin
         if measure == "range":

@@ -86,7 +86,7 @@ def is_class(value: Label, classes: Sequence[Label]) -> bool:
 def one_a_row(y: NDArray[Any], count: int, name: str) -> NDArray[Any]:
     """Labels with the samples along the first axis. MATLAB saves a vector as one row."""
     if y.shape == (1, count):
-        return y[0]
+        return y.reshape(count)
     if y.shape[:1] != (count,):
         raise InputError(
             f"{name}: the labels have shape {y.shape}, and there are {count:,} samples. "

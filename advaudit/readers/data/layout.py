@@ -10,6 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from advaudit.errors import InputError
+from advaudit.model import Conv, Gather, Model, Network
+from advaudit.model.linear import factors
 from advaudit.readers.data.samples import fold, listing
 
 Shape = tuple[int, ...]
@@ -53,20 +55,27 @@ def fit_columns(wanted: Sequence[str], columns: Sequence[str], name: str) -> Fit
     return Fit((len(order),), order=np.array(order, np.int64), notes=(note,))
 
 
-def fit_shape(stored: Shape, expected: Shape, layout: str | None, name: str) -> Fit:
+def fit_shape(stored: Shape, classifier: Model, layout: str | None, name: str) -> Fit:
     """Fit samples to the model's input. `layout` is the data's, or else that of whichever side is flat."""
+    expected = classifier.input_shape
     data, model = squeeze(stored), squeeze(expected)
+    convolved = _convolved_image(classifier)
+    if convolved and (len(data), len(model)) == (3, 1):
+        model = convolved.shape
+    wanted = convolved.layout if convolved and convolved.shape == model else None
     problem = f"{name}: the samples have shape {stored}, and the model takes {expected}"
     if math.prod(data) != math.prod(model):
         raise InputError(f"{problem}. Check that the data belongs to this model, with one sample a row.")
     if len(data) == len(model) == 3:
+        if data == model and len(set(data)) == 1:
+            return _fit_cubes(data, layout, wanted, problem)
         return _fit_images(data, model, layout, problem)
     if data == model or sorted((len(data), len(model))) == [1, 2]:
         return Fit(max(data, model, key=len), layout)
     if sorted((len(data), len(model))) != [1, 3]:
         raise InputError(f"{problem}. Reshape or transpose the data to the model's shape.")
     image, flat = (data, "the model's inputs") if len(data) == 3 else (model, "the rows")
-    own = _image_layout(image)
+    own = wanted or _image_layout(image)
     if layout is None:
         raise InputError(
             f"{problem}. A flat colour image can be in two orders. Give --layout chw if {flat} hold one "
@@ -91,6 +100,32 @@ def _image_layout(shape: Shape) -> str | None:
     return None
 
 
+def _convolved_image(model: Model) -> Fit | None:
+    """The colour image that a model starts by convolving, whatever shape it declares for its input."""
+    if not isinstance(model.function, Network):
+        return None
+    order = np.arange(model.function.in_size)
+    for step in factors(model.function.layers[0].terms[0].op):
+        if isinstance(step, Conv) and len(squeeze(step.in_shape)) == 3:
+            if np.array_equal(order, np.arange(step.in_size)):
+                return Fit(step.in_shape, "chw")
+            pixels = _turned(step.in_shape, "chw")
+            return Fit(pixels, "hwc") if np.array_equal(order, _turned_order(pixels, "hwc")) else None
+        if not isinstance(step, Gather):
+            break
+        order = order[step.index.numpy()]
+    return None
+
+
+def _fit_cubes(shape: Shape, layout: str | None, expected: str | None, problem: str) -> Fit:
+    """With three equal axes, the shape says nothing about the layout."""
+    if expected is None:
+        return Fit(shape, layout, notes=("The samples' axes were taken to be in the model's order.",))
+    if layout is None:
+        raise InputError(f"{problem}. Either end could be the channels: give --layout chw or --layout hwc.")
+    return Fit(shape, layout) if layout == expected else _transposed(shape, layout)
+
+
 def _fit_images(data: Shape, model: Shape, layout: str | None, problem: str) -> Fit:
     own = _image_layout(data)
     if layout and own and layout != own and min(data[0], data[2]) <= MAX_COLOURS < max(data[0], data[2]):
@@ -108,9 +143,12 @@ def _fit_images(data: Shape, model: Shape, layout: str | None, problem: str) -> 
 
 def _transposed(data: Shape, layout: str) -> Fit:
     other = "chw" if layout == "hwc" else "hwc"
-    order = np.arange(math.prod(data), dtype=np.int64).reshape(data).transpose(_TRANSPOSE[layout])
     note = f"The images were transposed from {layout.upper()} to the model's {other.upper()}."
-    return Fit(order.shape, other, order.reshape(-1), (note,))
+    return Fit(_turned(data, layout), other, _turned_order(data, layout), (note,))
+
+
+def _turned_order(shape: Shape, layout: str) -> NDArray[np.int64]:
+    return np.arange(math.prod(shape), dtype=np.int64).reshape(shape).transpose(_TRANSPOSE[layout]).flatten()
 
 
 def _turned(shape: Shape, layout: str) -> Shape:

@@ -11,7 +11,7 @@ from advaudit.dataset import Dataset
 from advaudit.model import Model, Network
 from advaudit.readers.data.values import rounding
 
-ROUNDINGS = 8  # the data, the scaler and the vectors may each have been rounded, or printed to 7 digits
+TOLERANCE = 1e-5  # relative: data, scaler and vectors may have been through float32 or printed to 6 digits
 
 
 def judge_overlap(model: Model, data: Dataset) -> Dataset:
@@ -34,7 +34,7 @@ def _count_found(front: Network, vectors: Tensor, data: Dataset) -> int:
     """
     (layer,) = front.layers
     ((_, op),) = layer.terms
-    magnitude, error = op.map(torch.abs), ROUNDINGS * rounding(data.stored.dtype)
+    magnitude, error = op.map(torch.abs), max(TOLERANCE, rounding(data.stored.dtype))
     vectors, copies = vectors.unique(dim=0, return_counts=True)
     direction = torch.rand(vectors.shape[1], dtype=torch.float64, generator=torch.Generator().manual_seed(0))
     direction /= vectors.abs().amax(0) + layer.bias.abs() + 1e-30  # no feature's units drown the others
