@@ -17,7 +17,7 @@ from advaudit.readers.data.samples import LABEL_NAMES, Samples, fold, listing
 from advaudit.readers.data.table import Column, Table
 
 _INDEX = re.compile(r"|unnamed: \d+(\.\d+)?|index level \d+|\.\.\.1")  # as pandas and R write them
-_IDENTIFIER = re.compile(r"((sample|row|image) ?)?(id|index|idx|no\.?|nr\.?)|row|rownames|level 0")
+_IDENTIFIER = re.compile(r"((sample|row|image) ?)?(id|index|idx|no\.|nr\.)|row|rownames|level 0")
 SAMPLE_ROWS = 1000  # that a column is judged by
 _LIKELY_LABELS = {"y", "digit", "species", "diagnosis", "outcome", "category", "result", "output"}
 
@@ -57,8 +57,10 @@ def split_table(table: Table, options: DataOptions, model: Model | None, labelle
         raise InputError(f"{table.name}: no column is left for the features. Check the delimiter and --drop.")
     x, y = table.read(features, label)
     notes = [] if label is None or options.label else [f"The labels are column {table.title(label)}."]
-    if ignored := sorted(set(kept).difference(features, [label])):
+    if ignored := [at for at in sorted(set(kept).difference(features, [label])) if not _is_index(table, at)]:
         notes.append(f"Columns that are not features were left out: {_titles(table, ignored)}.")
+    if doubtful := [column for column in features if _is_identifier(table, column)]:
+        notes.append(f"{_titles(table, doubtful)} counts as a feature, as the model needs that many columns.")
     columns = tuple(names[column] for column in features) if names else None
     return Samples(table.name, x, y, columns, notes=(*table.notes, *notes))
 

@@ -17,7 +17,6 @@ from advaudit.readers.data.notation import Notation, is_number
 from advaudit.readers.data.samples import CHUNK_NUMBERS, check_size
 
 Column = NDArray[Any]  # numbers, or objects such as text
-_WIDTHS = (np.int16, np.float32, np.float64)  # not uint8, which would declare the data to be pixels
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +48,7 @@ class Table:
     def read(self, features: Sequence[int], label: int | None = None) -> tuple[NDArray[Any], Column | None]:
         """The features as a matrix, and the label column."""
         check_size(self.name, self.capacity * len(features) * 4)
-        matrix: NDArray[Any] = np.empty((self.capacity, len(features)), _WIDTHS[0])  # untouched rows are free
+        matrix: NDArray[Any] = np.empty((self.capacity, len(features)), np.uint8)  # untouched rows are free
         labels: list[Column] = []
         rows = left = 0
         for group in self._passes(features):
@@ -130,10 +129,11 @@ def _shared(column: Column) -> Column:
 
 
 def _narrowest(values: NDArray[Any], least: np.dtype[Any]) -> np.dtype[Any]:
+    """uint8 marks data as pixels, so it is used only for values that came as uint8."""
+    if values.dtype == least:
+        return least
     with np.errstate(invalid="ignore", over="ignore"):
-        for dtype in map(np.dtype, _WIDTHS[:-1]):
-            if dtype.itemsize >= least.itemsize and (
-                np.can_cast(values.dtype, dtype) or np.array_equal(values.astype(dtype), values)
-            ):
+        for dtype in (np.dtype(np.int16), np.dtype(np.float32)):
+            if dtype.itemsize >= least.itemsize and np.array_equal(values.astype(dtype), values):
                 return dtype
-    return np.dtype(_WIDTHS[-1])
+    return np.dtype(np.float64)

@@ -218,3 +218,9 @@ def test_parquet_widens_in_a_later_pass_and_names_a_null(load, tmp_path, monkeyp
     frame.to_parquet(tmp_path / "data.parquet")
     with pytest.raises(InputError, match="row 7, column 'Mass'"):
         load(tmp_path / "data.parquet")
+
+
+def test_uint8_columns_are_pixels(load, tmp_path):
+    pd.DataFrame({"a": np.uint8([3, 16]), "label": [0, 1]}).to_parquet(tmp_path / "data.parquet")
+    with pytest.raises(InputError, match="--scale 255"):
+        load(tmp_path / "data.parquet", shape=(1,))
