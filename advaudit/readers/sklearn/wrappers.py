@@ -72,8 +72,13 @@ def _behind(steps: list[Network], classifier: Classifier) -> Classifier:
         function = replace(function, front=in_series([*steps, function.front]))
     else:
         raise Unsupported("a scaler with clip=True before an RBF kernel")
-    support = support and (in_series([*steps, support[0]]), support[1])
+    support = support and (in_series([*map(_unclipped, steps), support[0]]), support[1])
     return replace(classifier, function=function, support_vectors=support)
+
+
+def _unclipped(step: Network) -> Network:
+    """The step as it acts on its training data, which lies within the range that a scaler clips to."""
+    return replace(step, layers=tuple(replace(layer, nonlinearity=None) for layer in step.layers))
 
 
 def _pipeline(part: Part) -> Classifier:

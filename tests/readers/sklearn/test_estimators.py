@@ -59,7 +59,7 @@ def test_the_model_describes_itself():
 def test_support_vectors_are_training_rows_behind_the_front(name):
     front, vectors = read_model(zoo.fitted(name, 4)).support_vectors
     training = front.forward(torch.tensor(zoo.samples(4)[0]))
-    assert len(vectors) > 10
+    assert len(vectors) > 10 and len(front.layers) == 1
     assert (vectors[:, None] - training).norm(dim=2).amin(1).max() < 1e-9
 
 
