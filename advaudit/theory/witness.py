@@ -18,6 +18,7 @@ WORK = 2**26  # multiplications in one pass over the starts
 NUMBERS = 2**21  # held in one pass
 STRIDES = (1e-3, 0.1, 0.4, 1.0, 1.0, 1.0, 1.0)  # shares of the Newton step to the worst margin
 PROBES = (1e-2, 1e-5)  # chord lengths, as shares of the domain's radius
+SHORTEST = 1e-7  # over a shorter chord, a slope could be mostly rounding
 NOISE = 1e-12  # a margin's rounding, relative to the size of its terms
 
 
@@ -43,8 +44,8 @@ def steepest(model: Model, data: Dataset, margin: Tensor, loss: Loss, domain: Do
         step = _newton_step(here, loss.worst_margin, domain)
         before, here = here, _evaluate(model, domain.move(here.x, stride * step), y)
         rise = loss(here.margin + here.noise) - loss(start.margin - start.noise)
-        loss_slope = max(loss_slope, _slope(rise, start, here))
-        margin_slope = max(margin_slope, _chord(before, here))
+        loss_slope = max(loss_slope, _slope(rise, start, here, domain))
+        margin_slope = max(margin_slope, _chord(before, here, domain))
         if here.gradient.norm(dim=1).max() > sharpest.gradient.norm(dim=1).max():
             sharpest = here
 
@@ -54,7 +55,8 @@ def steepest(model: Model, data: Dataset, margin: Tensor, loss: Loss, domain: Do
     for share in PROBES if model.function.cost <= 4 * WORK else ():
         step = share * domain.radius * direction
         low = _evaluate(model, domain.move(sharpest.x[best], -step), y[best])
-        margin_slope = max(margin_slope, _chord(low, _evaluate(model, domain.move(low.x, step), y[best])))
+        high = _evaluate(model, domain.move(low.x, step), y[best])
+        margin_slope = max(margin_slope, _chord(low, high, domain))
     return Slopes(loss_slope, margin_slope)
 
 
@@ -86,10 +88,11 @@ def _newton_step(points: _Points, target: float, domain: Domain) -> Tensor:
     return (-gradient / size * length).nan_to_num(0, 0, 0)
 
 
-def _slope(rise: Tensor, start: _Points, end: _Points) -> float:
-    slopes = (rise / (end.x - start.x).norm(dim=1)).nan_to_num(0, 0, 0)
+def _slope(rise: Tensor, start: _Points, end: _Points, domain: Domain) -> float:
+    length = (end.x - start.x).norm(dim=1)
+    slopes = torch.where(length > SHORTEST * domain.radius, rise / length, 0).nan_to_num(0, 0, 0)
     return max(0.0, float(slopes.max()) * (1 - NOISE))
 
 
-def _chord(start: _Points, end: _Points) -> float:
-    return _slope((end.margin - start.margin).abs() - end.noise - start.noise, start, end)
+def _chord(start: _Points, end: _Points, domain: Domain) -> float:
+    return _slope((end.margin - start.margin).abs() - end.noise - start.noise, start, end, domain)

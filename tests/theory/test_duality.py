@@ -118,3 +118,10 @@ def test_a_gradient_at_a_kink_is_no_witness():
 
 def test_the_margin_slope_is_found_at_a_corner_of_the_box():
     assert audit(mlp([[[3, -4]]]), [[0, 0]], [1], clip=(0, 1)).lipschitz_lower == approx(hypot(3, 4))
+
+
+def test_rounding_at_the_boundary_is_no_witness():
+    # x₁ − 0.3 behind a large offset: Newton's steps shrink until the margin's changes are all rounding.
+    model = mlp([[[1, 0]], [[1]]], [[1e6], [-1e6 - 0.3]])
+    x = np.random.default_rng(0).uniform(0.31, 1, (64, 2))
+    assert audit(model, x, [1] * 64).lipschitz_lower == approx(1, rel=1e-4)
