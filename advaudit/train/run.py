@@ -74,7 +74,7 @@ def prepare(path: str, plan: Plan) -> tuple[Dataset, Threat, Features, Perceptro
     threat = make_threat(data, options.norm, options.eps, options.clip, options.feature_scale)
     features, shape = measure_features(data, threat), data.stored.shape[1:]
     if model is not None:
-        fit = fit_shape(shape, model.input_shape, reading.layout, path)
+        fit = fit_shape(shape, model, reading.layout, path)
         start = from_model(normalised(with_classes(model, reading.classes), fit, reading.mean, reading.std))
     else:
         # A colour image keeps its axes, since a flat one does not say what order its values are in.

@@ -114,4 +114,9 @@ def test_an_interrupt_writes_nothing(monkeypatch):
 
 @pytest.mark.parametrize(("name", "status"), [("mlp.onnx", 1), ("mlp_trained.onnx", 0)])
 def test_the_plain_sample_fails_the_gate_that_the_trained_one_passes(name, status):
-    run("bound --eps 0.3 --clip 0 1 --max-risk 0.2", SAMPLES / name, SAMPLES / "digits.npz", status=status)
+    run(
+        "bound --eps 0.3 --clip 0 1 --max-risk 0.2",
+        SAMPLES / name,
+        SAMPLES / "digits.npz",
+        status=status,
+    )
