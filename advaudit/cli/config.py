@@ -99,7 +99,7 @@ def _by_key(path: Path, table: dict[str, Any], known: set[str]) -> dict[str, Any
 
 def _inherits(command: str, option: click.Option) -> bool:
     """Other commands neither overwrite the audit's exports nor take its one ε for their list of points."""
-    is_points = option.name == "eps" and (command == "curve" or isinstance(option.type, Numbers))
+    is_points = option.name == "eps" and isinstance(option.type, Numbers)
     return command == "bound" or not (is_points or isinstance(option.type, Destination))
 
 

@@ -5,14 +5,17 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from importlib import import_module
-from importlib.util import find_spec
 from typing import Any
 
 import click
 
 from advaudit import __version__
+from advaudit.cli.bound import bound
+from advaudit.cli.compare import compare
+from advaudit.cli.curve import curve
+from advaudit.cli.inspect import inspect
 from advaudit.cli.output import ERROR, INTERRUPTED
+from advaudit.cli.train import train
 from advaudit.errors import AuditError
 from advaudit.report.formatting import plain
 
@@ -90,6 +93,5 @@ def cli() -> None:
     """
 
 
-for _name in ("bound", "inspect", "curve", "compare", "train"):
-    if find_spec(f"advaudit.cli.{_name}"):
-        cli.add_command(getattr(import_module(f"advaudit.cli.{_name}"), _name))
+for command in (bound, inspect, curve, compare, train):
+    cli.add_command(command)

@@ -26,7 +26,7 @@ def main() -> NoReturn:
         os.environ.setdefault("OMP_NUM_THREADS", str(quota))  # OpenMP follows affinity, but not quotas
     if sys.platform == "linux":
         _catch_native_exits()
-    gc.set_threshold(100_000)  # importing torch makes many objects and little garbage
+    gc.set_threshold(2000, 10, 100)  # full collections would add a sixth to importing torch
     status = ERROR
     try:
         cli.main(prog_name="advaudit", obj=started)

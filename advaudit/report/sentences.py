@@ -165,11 +165,14 @@ def next_step(report: Report) -> str:
     width, open_share = risk.upper - risk.lower, (counts.undecided - report.disagreements) / n
     refuted = report.gate and any(c.failure == "refuted" and c.name == "max-risk" for c in report.gate.checks)
     if refuted or (counts.attacked / n > width and not (report.gate and report.gate.passed)):
-        return f"Most of the risk is real, not a gap in the proof. {RETRAIN}"
+        return f"The errors found are real, so no tighter proof can remove them. {RETRAIN}"
     if open_share > width / 2:
         return f"Undecided samples make up most of the interval's width. {more_effort(report)}"
     source = "Raise or drop --limit" if report.data.subsampled else "Audit on more held-out data"
-    return f"Sampling error makes up most of the interval's width. {source}: {count(4 * n)} would halve it."
+    return (
+        f"Sampling error makes up most of the interval's width. {source}: "
+        f"{count(4 * n)} would about halve that error."
+    )
 
 
 def near_chance(sizes: Sequence[int], errors: Sequence[int]) -> str | None:

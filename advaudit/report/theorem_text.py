@@ -32,7 +32,7 @@ class Row(NamedTuple):
 def title(report: Report) -> str:
     theorem = report.theorem1
     corollary = f"Corollary {theorem.corollary}" if theorem.corollary else "outside both corollaries"
-    return f"Theorem 1 ({corollary}, {theorem.loss} loss)"
+    return f"Theorem 1, the generalisation bound ({corollary}, {theorem.loss} loss)"
 
 
 def terms(report: Report) -> list[Row]:
