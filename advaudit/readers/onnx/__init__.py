@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import numpy as np
 import onnx
 
 from advaudit.errors import InputError
@@ -10,6 +11,7 @@ from advaudit.readers.onnx.decision import decide
 from advaudit.readers.onnx.file import load
 from advaudit.readers.onnx.graph import Graph, Shape
 from advaudit.readers.onnx.head import Head, find_head
+from advaudit.readers.onnx.idioms import restate
 from advaudit.readers.onnx.refusal import MALFORMED, Refusal
 from advaudit.readers.onnx.replay import Replay
 from advaudit.readers.onnx.runtime import runtime
@@ -24,11 +26,13 @@ _FOLDED = {
 _STRIPPED = {"LogSoftmax": "log-softmax", "Sigmoid": "sigmoid", "Softmax": "softmax"}
 
 
+@np.errstate(all="ignore")  # weights that are not finite get a message of their own
 def read_onnx(source: Path | onnx.ModelProto, sample_shape: Shape | None = None, name: str = "") -> Model:
     """`sample_shape` is the data's, for a graph that leaves its own open. Messages call the model `name`."""
     name = name or str(source)
     try:
         graph = Graph(load(source) if isinstance(source, Path) else source)
+        restate(graph)
         head = find_head(graph)
         check_operators(graph, head)
         refusals = []

@@ -38,8 +38,7 @@ def fold(graph: Graph, node: Node, inputs: Sequence[Array | None]) -> list[Array
         list(map(helper.make_empty_tensor_value_info, names)) for names in (feed, node.outputs)
     )
     alone = helper.make_graph([node.proto], "fold", sources, targets)  # a bare node runs at the newest opset
-    with np.errstate(all="ignore"):
-        results = ReferenceEvaluator(alone, opsets={"": graph.opset}).run(None, feed)
+    results = ReferenceEvaluator(alone, opsets={"": graph.opset}).run(None, feed)
     return [np.asarray(result) for result in results]
 
 

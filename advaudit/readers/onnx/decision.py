@@ -48,20 +48,23 @@ def decide(trace: Trace, head: Head, end: Traced) -> Decision:
             "Give a classifier."
         )
     assert end.value is not None
-    scores, columns = end.value, slice(None)
+    scores = end.value
     if _is_mirrored(scores):
         second = Gather(torch.tensor([1]), torch.ones(1, dtype=torch.float64), 2)
-        scores, columns = trace.builder.linear(scores, second), slice(1, 2)
+        scores = trace.builder.linear(scores, second)
         trace.notes.append("The mirrored pair of scores (−h, h) is read as the one score h.")
     classes = _classes(head, max(scores.size, 2))
     network = trace.builder.finish(scores)
-    return Decision(network, OneScore(classes) if scores.size == 1 else ArgMax(classes), columns, network)
+    rule = OneScore(classes) if scores.size == 1 else ArgMax(classes)
+    return Decision(network, rule, slice(-scores.size, None), network)
 
 
 def _is_mirrored(scores: Value) -> bool:
     if scores.size != 2:
         return False
-    return not any(rows.sum(0).any() for rows in (scores.bias, *(op.matrix() for _, op in scores.terms)))
+    rows = torch.cat([scores.bias[:, None], *(op.matrix() for _, op in scores.terms)], 1)
+    # Folding a scaler into the two rows can round them differently, in float64.
+    return bool(rows.sum(0).abs().max() <= 1e-13 * rows.abs().max())
 
 
 def _classes(head: Head, count: int) -> tuple[Label, ...]:

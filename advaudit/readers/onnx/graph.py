@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from graphlib import TopologicalSorter
+from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,8 @@ from advaudit.readers.onnx.refusal import MAX_NODES, Refusal
 
 Array = NDArray[Any]
 Shape = tuple[int, ...]
+# An operator with its inputs' patterns, a constant number, or a name for whatever tensor is there.
+Pattern = tuple["Pattern", ...] | int | str
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +41,16 @@ class Node:
     @cached_property
     def attributes(self) -> dict[str, Any]:
         return {entry.name: _plain(helper.get_attribute_value(entry)) for entry in self.proto.attribute}
+
+    def with_raw_scores(self, renamed: Mapping[str, str]) -> onnx.NodeProto:
+        """A copy without a classifier's transform and calibration, neither of which affects its labels."""
+        inputs, outputs = (
+            [renamed.get(name, name) for name in names] for names in (self.inputs, self.outputs)
+        )
+        node = helper.make_node(self.proto.op_type, inputs, outputs, domain=self.proto.domain)
+        dropped = ("post_transform", "prob_a", "prob_b")
+        node.attribute.extend(entry for entry in self.proto.attribute if entry.name not in dropped)
+        return node
 
     def __str__(self) -> str:
         return f"{self.op} node {self.proto.name or self.outputs[0]!r}"
@@ -75,19 +87,51 @@ class Graph:
                 self.constants[node.outputs[0]] = np.asarray(value, np.float32 if "float" in kind else None)
             else:
                 self.producer.update((name, node) for name in node.outputs if name)
+        self._stored = dict(self.producer)  # what `restate` leaves alone
         # Old exporters list the weights among the inputs.
         self.inputs = [entry for entry in proto.graph.input if entry.name not in self.constants]
 
-    def ancestors(self, names: Iterable[str]) -> list[Node]:
+    def restate(self, proto: onnx.NodeProto) -> None:
+        """Add a node. Where the file computes the same tensor, this node is read and the file's is run."""
+        node = Node(proto)
+        for name in node.outputs:
+            self.producer[name] = node
+            self._stored.setdefault(name, node)
+
+    def match(
+        self, name: str, pattern: Pattern, known: Mapping[str, str] | None = None
+    ) -> dict[str, str] | None:
+        """The tensors for the pattern's names, if this tensor is computed as the pattern says."""
+        found, pending = dict(known or {}), [(name, pattern)]
+        while pending:
+            name, pattern = pending.pop()
+            if isinstance(pattern, str):
+                fits = found.setdefault(pattern, name) == name
+            elif isinstance(pattern, int):
+                constant = self.constants.get(name)
+                fits = constant is not None and constant.size == 1 and constant.item() == pattern
+            else:
+                node = self.producer.get(name)
+                fits = node is not None and (node.op, len(node.inputs)) == (pattern[0], len(pattern) - 1)
+                pending += zip(node.inputs if node else (), pattern[1:], strict=False)
+            if not fits:
+                return None
+        return found
+
+    def ancestors(self, names: Iterable[str], *, as_stored: bool = False) -> list[Node]:
         """The nodes that these tensors are computed by, in an order in which they can run."""
+        producer = self._stored if as_stored else self.producer
         needs: dict[Node, list[Node]] = {}
-        pending = self._producers(names)
+        pending = [producer[name] for name in names if name in producer]
         while pending:
             node = pending.pop()
             if node not in needs:
-                needs[node] = self._producers(node.inputs)
+                needs[node] = [producer[name] for name in node.inputs if name in producer]
                 pending += needs[node]
-        return list(TopologicalSorter(needs).static_order())
+        try:
+            return list(TopologicalSorter(needs).static_order())
+        except CycleError:
+            raise ValueError("its nodes form a cycle") from None
 
     @cached_property
     def varying(self) -> set[str]:
@@ -95,9 +139,7 @@ class Graph:
         names = {entry.name for entry in self.inputs}
         for node in self.ancestors(entry.name for entry in self.proto.graph.output):
             control_flow = node.op in ("If", "Loop", "Scan")  # their bodies may use any tensor
-            if control_flow or (node.op != "Shape" and names.intersection(node.inputs)):
+            read = {"Shape": [], "CastLike": node.inputs[:1]}.get(node.op, node.inputs)
+            if control_flow or names.intersection(read):
                 names.update(filter(None, node.outputs))
         return names
-
-    def _producers(self, names: Iterable[str]) -> list[Node]:
-        return [self.producer[name] for name in names if name in self.producer]

@@ -37,7 +37,7 @@ class Head:
         for node in reversed(self.stripped):
             if node.op == "Sigmoid":
                 level = 1 / (1 + math.exp(-level))
-            elif node.op == "Log":
+            elif node.op == "Log" and level > 0:  # otherwise behind a softmax, so there are several scores
                 level = math.log(level)
         return level
 
@@ -117,17 +117,10 @@ def _rescaled(graph: Graph, node: Node) -> str | None:
     """p, if the node computes log p, p over its norm, or the pair (1 − p, p)."""
     if node.op in ("Log", "LpNormalization", "Normalizer"):
         return node.inputs[0]
-    if len(node.inputs) != 2:
-        return None
-    first, second = node.inputs
-    if node.op == "Div" and (total := graph.producer.get(second)) and total.op == "ReduceSum":
-        return first if total.inputs[0] == first else None
-    if node.op == "Concat" and (rest := graph.producer.get(first)) and rest.op == "Sub":
-        one = graph.constants.get(rest.inputs[0])
-        return (
-            second if one is not None and one.ravel().tolist() == [1] and rest.inputs[1] == second else None
-        )
-    return None
+    if node.op == "Div" and (total := graph.producer.get(node.inputs[1])) and total.op == "ReduceSum":
+        return node.inputs[0] if total.inputs[0] == node.inputs[0] else None
+    pair = graph.match(node.outputs[0], ("Concat", ("Sub", 1, "p"), "p"))
+    return pair["p"] if pair else None
 
 
 def stored_classes(node: Node) -> tuple[Label, ...]:

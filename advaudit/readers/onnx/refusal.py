@@ -12,7 +12,7 @@ MAX_NODES = 20_000
 
 # What onnx, numpy and torch raise when a node's settings, shapes or types make no sense.
 MALFORMED = (
-    *(ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError),
+    *(ArithmeticError, AttributeError, LookupError, MemoryError, RuntimeError, TypeError, ValueError),
     *(checker.ValidationError, defs.SchemaError, shape_inference.InferenceError),
 )
 

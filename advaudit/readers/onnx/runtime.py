@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -80,9 +81,9 @@ def runtime(name: str, trace: Trace, head: Head, signature: Signature) -> Runtim
     batched = trace.separable and signature.batch_axis
     freed = batched and trace.batch != ANY_BATCH
     nodes = []
-    for node in graph.ancestors(outputs):
+    for node in graph.ancestors(outputs, as_stored=True):
         if node is head.classifier:
-            nodes.append(_with_raw_scores(node))
+            nodes.append(node.with_raw_scores({}))
         else:
             nodes += _for_any_batch(node, trace) if freed else [node.proto]
     used = {name for node in nodes for name in node.input}
@@ -90,22 +91,20 @@ def runtime(name: str, trace: Trace, head: Head, signature: Signature) -> Runtim
     model.opset_import.extend(graph.proto.opset_import)
     model.graph.name = "replay"
     model.graph.node.extend(nodes)
-    for constant in sorted(used.intersection(graph.constants)):
-        model.graph.initializer.append(numpy_helper.from_array(graph.constants[constant], constant))
     kind = helper.np_dtype_to_tensor_dtype(signature.dtype)
     for entry, sample in signature.feed(np.empty(signature.shape, signature.dtype).reshape(1, -1)).items():
         shape = ["batch", *sample.shape[1:]] if batched else sample.shape
         model.graph.input.append(helper.make_tensor_value_info(entry, kind, shape))
     model.graph.output.extend(map(helper.make_empty_tensor_value_info, dict.fromkeys(outputs)))
-    return Runtime(name, model.SerializeToString(), signature, batched)
+    # Serialised messages merge when they are joined, which takes far less memory than one large message.
+    weights = (_holding(one, graph.constants[one]) for one in sorted(used.intersection(graph.constants)))
+    return Runtime(
+        name, b"".join(part.SerializeToString() for part in chain([model], weights)), signature, batched
+    )
 
 
-def _with_raw_scores(classifier: Node) -> onnx.NodeProto:
-    """Neither the transform of the scores nor their calibration affects the labels."""
-    settings = (a for a in classifier.proto.attribute if a.name not in ("post_transform", "prob_a", "prob_b"))
-    node = helper.make_node(classifier.op, classifier.inputs, classifier.outputs, domain="ai.onnx.ml")
-    node.attribute.extend(settings)
-    return node
+def _holding(name: str, constant: Array) -> onnx.ModelProto:
+    return onnx.ModelProto(graph=onnx.GraphProto(initializer=[numpy_helper.from_array(constant, name)]))
 
 
 def _for_any_batch(node: Node, trace: Trace) -> list[onnx.NodeProto]:

@@ -1,13 +1,11 @@
 """Turn a module into a Model by way of ONNX, and make sure that nothing is lost on the way."""
 
-import io
 import warnings
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-import onnx
 import torch
 from torch import Tensor, nn
 
@@ -16,10 +14,10 @@ from advaudit.model import Model
 from advaudit.readers.onnx import read_onnx
 from advaudit.readers.onnx.graph import Shape
 from advaudit.readers.onnx.replay import Replay
+from advaudit.readers.pytorch.export import export
 from advaudit.readers.pytorch.shape import find_example
 from advaudit.readers.pytorch.source import Source, failing_as, working_copy
 
-_OPSET = 20
 _REMEDY = "Export it to ONNX yourself with torch.onnx.export, and audit that file."
 
 
@@ -35,7 +33,7 @@ def convert(source: Source, sample_shape: Shape | None) -> Model:
         if not isinstance(module, torch.jit.ScriptModule) and source.example is None:
             _check_straight_line(name, module, example.batch)
         _output(name, module, example.batch)
-        model = read_onnx(_export(module, example.batch), name=name)
+        model = read_onnx(export(module, example.batch), name=name)
         _check_export(name, module, model, example.batch)
     notes = list(model.notes)
     if source.example is None and any(getattr(layer, "training", False) for layer in source.module.modules()):
@@ -89,21 +87,6 @@ def _output(name: str, module: nn.Module, batch: Tensor) -> Tensor:
             f"{name} returns a {type(output).__name__}. Make forward() return only the class scores."
         )
     return output.reshape(len(batch), -1)
-
-
-def _export(module: nn.Module, batch: Tensor) -> onnx.ModelProto:
-    """By the tracing exporter, which needs no other package. Its folding would round the weights."""
-    file: Any = io.BytesIO()
-    torch.onnx.export(
-        module,
-        (batch.clone(),),
-        file,
-        dynamo=False,
-        opset_version=_OPSET,
-        do_constant_folding=False,
-        training=torch.onnx.TrainingMode.PRESERVE,
-    )
-    return onnx.ModelProto.FromString(file.getvalue())
 
 
 def _check_export(name: str, module: nn.Module, model: Model, example: Tensor) -> None:

@@ -35,6 +35,7 @@ _EXPORT = (
     "    model.load_state_dict(torch.load({path!r}){key})\n"
     '    torch.onnx.export(model.eval(), (example_input,), "model.onnx")'
 )
+_UNUSUAL = "is damaged, or is saved in an old format or with another pickle protocol"
 _TRUST = "If you trust the file, add --trust-pickle"
 _DAMAGED = "is truncated, damaged or not a PyTorch model", "Save or download it again."
 
@@ -82,11 +83,7 @@ def _unpickle(path: Path, trust: bool) -> object:
     except pickle.UnpicklingError as error:
         if not trust:
             needed = re.search(r"GLOBAL (\S+)", str(error))
-            cause = (
-                f"needs {needed[1]}, which is not a torch.nn layer"
-                if needed
-                else "is not plain torch.nn layers"
-            )
+            cause = f"needs {needed[1]}, which is not a torch.nn layer" if needed else _UNUSUAL
             raise InputError(
                 f"{path} {cause}, so loading it could run code. {_TRUST}; or export the model to ONNX with "
                 "torch.onnx.export."

@@ -36,7 +36,7 @@ def failing_as(name: str, cause: str, remedy: str) -> Iterator[None]:
 def summary(error: Exception) -> str:
     """The line that gives the cause, which TorchScript puts after a traceback of its own."""
     lines = str(error).strip().splitlines() or [type(error).__name__]
-    return lines[-1 if "TorchScript interpreter" in lines[0] else 0][:300].rstrip(". ")
+    return lines[-1 if "TorchScript interpreter" in lines[0] else 0].split(" Please ")[0][:300].rstrip(". ")
 
 
 def tensors(module: nn.Module) -> list[Tensor]:

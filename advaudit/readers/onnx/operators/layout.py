@@ -130,6 +130,24 @@ def _split(step: Step) -> list[Operand]:
     return [step.select(tensor, part) for part in np.split(tensor.positions(), np.cumsum(lengths)[:-1], axis)]
 
 
+def _expand(step: Step) -> Traced:
+    tensor = step.traced()
+    target = step.setting("shape", 1)
+    if len(target) > len(tensor.shape) or (len(target) == len(tensor.shape) and target[0] != 1):
+        step.across_samples()
+    shape = np.broadcast_shapes(tensor.shape, target)
+    checked_size(shape)
+    return step.select(tensor, np.broadcast_to(tensor.positions(), shape))
+
+
+def _tile(step: Step) -> Traced:
+    tensor, repeats = step.traced(), step.setting("repeats", 1)
+    if repeats[0] != 1:
+        step.across_samples()
+    checked_size(length * count for length, count in zip(tensor.shape, repeats, strict=True))
+    return step.select(tensor, np.tile(tensor.positions(), repeats))
+
+
 def _concat(step: Step) -> Traced:
     parts = [step.traced(index) for index in range(len(step.operands))]
     axis = step.axis(step.get("axis"), parts[0])
@@ -181,6 +199,7 @@ OPERATORS: dict[str, Operator] = {
     "CastLike": _cast_like,
     "Concat": _concat,
     "Dropout": Step.traced,
+    "Expand": _expand,
     "Flatten": _flatten,
     "Gather": lambda step: _take(step, np.array(step.setting("indices", 1)), step.get("axis", 0)),
     "Identity": Step.traced,
@@ -190,6 +209,7 @@ OPERATORS: dict[str, Operator] = {
     "Slice": _slice,
     "Split": _split,
     "Squeeze": _squeeze,
+    "Tile": _tile,
     "Transpose": _transpose,
     "Unsqueeze": _unsqueeze,
 }

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from advaudit.model import Conv, Dense, MaxPool
 from advaudit.readers.onnx.graph import Array, Shape
-from advaudit.readers.onnx.refusal import checked_size
+from advaudit.readers.onnx.refusal import MAX_WEIGHTS, checked_size
 from advaudit.readers.onnx.step import Operator, Step, Traced
 
 
@@ -72,6 +72,7 @@ def _output_shape(tensor: Traced, conv: Conv) -> Shape:
     if min(conv.out_shape) < 1:
         raise ValueError(f"its window does not fit a sample of shape {list(tensor.shape)}")
     checked_size(conv.out_shape)
+    checked_size((conv.in_shape[0], *conv.weight.shape[2:], *conv.out_shape[1:]), MAX_WEIGHTS)  # its patches
     return (1, *conv.out_shape) if len(tensor.shape) == 4 else (1, conv.out_shape[0], conv.out_shape[2])
 
 
