@@ -33,33 +33,32 @@ def split_table(table: Table, options: DataOptions, model: Model | None, labelle
     if not table.has_numbers:
         raise InputError(f"{table.name}: has no rows of numbers. Save one sample a row, as CSV or TSV.")
     kept = _kept(table, options)
+    wanted = model.feature_names if model else None
+    names = table.header if table.header and _has_names(table.header, wanted or ()) else None
     label = None if labelled or options.label is None else locate(table, options.label, "--label")
     free = [column for column in kept if column != label]
     seek = not labelled and label is None
-    classes = model.rule.classes if model else None
-    if model and model.feature_names and table.header and _has_names(table.header, model.feature_names):
-        places = find_columns(model.feature_names, [table.header[column] for column in free], table.name)
+    if wanted and names:
+        places = find_columns(wanted, [names[column] for column in free], table.name)
         features = sorted(free[place] for place in places)
-        if seek:
-            rest = sorted(set(free).difference(features))
-            label = named_label(table, rest)
-            label = _label_by_values(table, _without_index(table, rest), classes) if label is None else label
-        names = table.header
+        rest = sorted(set(free).difference(features))
+        if seek and (label := named_label(table, rest)) is None:
+            label = _label_by_values(table, _without_index(table, rest), model)
     else:
-        label = named_label(table, free) if seek else label
-        seek = seek and label is None
-        features = _features(table, [column for column in free if column != label], model, seek)
+        if seek and (label := named_label(table, free)) is not None:
+            free.remove(label)
+            seek = False
+        features = _features(table, free, model, seek)
         if seek:
-            label = _label_by_values(table, features, classes)
+            label = _label_by_values(table, features, model)
             features.remove(label)
-        names = table.header if table.header and _has_names(table.header, ()) else ()
     if not features:
         raise InputError(f"{table.name}: no column is left for the features. Check the delimiter and --drop.")
     x, y = table.read(features, label)
     notes = [] if label is None or options.label else [f"The labels are column {table.title(label)}."]
     if ignored := [at for at in sorted(set(kept).difference(features, [label])) if not _is_index(table, at)]:
         notes.append(f"Columns that are not features were left out: {_titles(table, ignored)}.")
-    if doubtful := [column for column in features if _is_identifier(table, column)]:
+    if not wanted and (doubtful := [column for column in features if _is_identifier(table, column)]):
         notes.append(f"{_titles(table, doubtful)} counts as a feature, as the model needs that many columns.")
     columns = tuple(names[column] for column in features) if names else None
     return Samples(table.name, x, y, columns, notes=(*table.notes, *notes))
@@ -166,12 +165,13 @@ def _features(table: Table, columns: list[int], model: Model | None, with_label:
     )
 
 
-def _label_by_values(table: Table, columns: list[int], classes: Sequence[Label] | None) -> int:
+def _label_by_values(table: Table, columns: list[int], model: Model | None) -> int:
     """The one column whose values can be labels. Without a header, numbers are sought only at either end."""
     if len(columns) <= 1:
         if not columns:
             raise InputError(f"{table.name}: has no column for the labels. Add one, or give --labels FILE.")
         return columns[0]
+    classes = model.rule.classes if model else None
     head = dict(zip(columns, table.head(columns), strict=True))
     text = [column for column in columns if is_text(table, head[column])]
     candidates = columns if table.header else sorted({columns[0], columns[-1], *text})

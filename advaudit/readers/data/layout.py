@@ -16,6 +16,7 @@ from advaudit.readers.data.samples import fold, listing
 
 Shape = tuple[int, ...]
 MAX_COLOURS = 4  # RGBA
+_TORCH_FORMATS = ("torch", "torchscript", "pt2")
 _TRANSPOSE = {"hwc": (2, 0, 1), "chw": (1, 2, 0)}  # from this layout to the other
 
 
@@ -76,6 +77,8 @@ def fit_shape(stored: Shape, classifier: Model, layout: str | None, name: str) -
         raise InputError(f"{problem}. Reshape or transpose the data to the model's shape.")
     image, flat = (data, "the model's inputs") if len(data) == 3 else (model, "the rows")
     own = wanted or _image_layout(image)
+    if layout is None and image is data and own == "chw" and classifier.format in _TORCH_FORMATS:
+        layout = "chw"  # PyTorch's own order, which a module flattens as it is
     if layout is None:
         raise InputError(
             f"{problem}. A flat colour image can be in two orders. Give --layout chw if {flat} hold one "

@@ -225,3 +225,11 @@ def test_the_first_convolution_tells_the_models_layout(monkeypatch, y, shape, ex
         assert torch.allclose(model.function.forward(data.take(slice(None))), reference(chw))
     with pytest.raises(InputError, match="--layout"):
         inputs.load(None, (chw, y), DataOptions())
+
+
+def test_a_module_that_flattens_takes_only_its_own_layout_unasked(y):
+    module = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(90, 3)).double()
+    model, data = inputs.load(module, (CHW, y), DataOptions())
+    assert torch.allclose(model.function.forward(data.take(slice(None))), module(torch.tensor(CHW)))
+    with pytest.raises(InputError, match="--layout"):
+        inputs.load(module, (HWC, y), DataOptions())
