@@ -6,7 +6,7 @@ from advaudit.model import Conv, KernelMachine, Linear, Network
 from advaudit.model.linear import factors
 
 _PER_NEURON = 80  # the element-wise steps around a product cost about so many of its multiplications
-_CPU_NUMBERS, _GPU_NUMBERS = 2**19, 2**26
+_CPU_NUMBERS, _GPU_NUMBERS = 2**20, 2**26
 
 
 def work(subject: Linear | Network | KernelMachine) -> int:

@@ -55,6 +55,32 @@ class Target:
             self, function=replace(self.function, layers=tuple(map(_blurred, self.function.layers)))
         )
 
+    def beacons(self, x: Tensor, y: Tensor, which: Tensor) -> Tensor | None:
+        """Steps to the nearest support vector at which the row is negative. Far from all of them a kernel
+        machine is flat, and its gradient shows no way."""
+        machine = self.function
+        if not isinstance(machine, KernelMachine):
+            return None
+        scores, inverse = self._support
+        features = machine.front.forward(x)
+        wrong = self.rule.row(y, which).to(x.dtype) @ scores.T < 0
+        nearest = machine.squared_distances(features).masked_fill_(~wrong, torch.inf).argmin(1)
+        return ((machine.vectors[nearest] - features) @ inverse.T)[:, None]
+
+    @cached_property
+    def _support(self) -> tuple[Tensor, Tensor]:
+        """The scores at the support vectors, and the map from a change of features to the shortest step."""
+        machine = self.function
+        assert isinstance(machine, KernelMachine)
+        front = (
+            machine.front.layers[0]
+            .terms[0]
+            .op.backward(torch.eye(machine.front.out_size).to(machine.vectors))
+        )
+        parts = machine.vectors.split(max(1, 2**22 // len(machine.vectors)))
+        scores = torch.cat([machine.scores(machine.kernel(part)) for part in parts])
+        return scores, torch.linalg.pinv(front if self.scale is None else front * self.scale)
+
     def errs(self, x: Tensor, y: Tensor, steps: Tensor) -> Tensor:
         return self.rule.predict(self.function.forward(self._moved(x, steps))) != y
 
@@ -69,7 +95,7 @@ class Target:
         start: Tensor,
         steps: int,
         which: Tensor | None = None,
-        stride: float = 1.5,
+        stride: Tensor | float = 1.5,
         owners: Tensor | None = None,
     ) -> Found:
         """Lower margin row `which`, or whichever is lowest. The first stride is in units of ε.
@@ -83,6 +109,7 @@ class Target:
         owners = places if owners is None else owners
         point, best, heading = start, found.step.clone(), torch.zeros_like(start)
         lowest, previous, pace = found.margin.clone(), found.margin.clone(), x.new_ones(len(x))
+        strides = pace * stride
         for number in range(steps + 1):
             self.check()
             scores, pullback = function.linearise(self._moved(x, point))
@@ -100,7 +127,7 @@ class Target:
             gradient = pullback(self.rule.pressure(scores, y, aim).to(x.dtype))[:, None].nan_to_num_(0, 0, 0)
             pace = pace * torch.where(margin > previous, 0.75, 1.1)
             pace, previous = pace.clamp_(max=1), margin
-            length = pace * (stride * (0.03 + math.cos(math.pi / 2 * number / steps) ** 2))
+            length = pace * (strides[places] * (0.03 + math.cos(math.pi / 2 * number / steps) ** 2))
             way = region.downhill(gradient if self.scale is None else gradient * self.scale, point)
             ahead = region.project(
                 torch.addcmul(point, way, length[:, None, None]).add_(heading, alpha=_INERTIA)

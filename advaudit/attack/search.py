@@ -52,15 +52,12 @@ def search(
                 continue
             owner = samples.repeat_interleave(rivals * restarts)
             rank = ranks[samples].flatten().repeat_interleave(restarts)
-            area, start = region[owner], steps[owner, rank, None]
+            area, start, which = region[owner], steps[owner, rank, None], rows[owner, rank]
+            stride: Tensor | float = 1.5 if part is _ROUNDS[0] else 0.5
             if part.restarts:
-                noise = torch.randn(start.shape, generator=generator).to(start)
-                start = area.project(area.downhill(noise, 0 * start))
+                start, stride = _fresh_starts(target, x[owner], y[owner], which, area, part, generator)
             climber = target.blurred if part.blurred else target
-            stride = 1.5 if part.restarts or part is _ROUNDS[0] else 0.5
-            found = climber.descend(
-                x[owner], y[owner], area, start, part.steps, rows[owner, rank], stride, owner
-            )
+            found = climber.descend(x[owner], y[owner], area, start, part.steps, which, stride, owner)
             margin, winner = found.margin.view(-1, restarts).min(1)
             winner += restarts * torch.arange(len(winner), device=x.device)
             winner = winner[margin < margins[owner[winner], rank[winner]]]
@@ -69,3 +66,26 @@ def search(
             margin, rank = margins[samples].min(1)
             wrong = margin == -torch.inf
             yield samples[wrong], steps[samples[wrong], rank[wrong], None]
+
+
+def _fresh_starts(
+    target: Target,
+    x: Tensor,
+    y: Tensor,
+    which: Tensor,
+    region: Region,
+    part: _Round,
+    generator: torch.Generator,
+) -> tuple[Tensor, Tensor]:
+    """Random starts and their strides. A rival's last restart stays near the sample, in case ε is far
+    larger than the scale on which the model changes."""
+    size = x.new_ones(len(x))
+    if part.restarts > 1:
+        size[part.restarts - 1 :: part.restarts] = 0.01 ** torch.rand(
+            len(x) // part.restarts, generator=generator
+        ).to(x)
+    start = target.beacons(x, y, which) if part.blurred else None
+    if start is None:
+        noise = torch.randn(region.low.shape, generator=generator).to(x)
+        start = region.downhill(noise, 0 * noise) * size[:, None, None]
+    return region.project(start), 1.5 * size

@@ -15,10 +15,12 @@ from advaudit.certify.backward import finite
 from advaudit.certify.branch import Brancher, Goals
 from advaudit.certify.enclosure import Enclosure, Selector, everything
 from advaudit.certify.ledger import Ledger
+from advaudit.model import Activation
 from advaudit.region import rounding
 from advaudit.work import batch_size
 
-_PILOT = 16  # samples on which the interval bounds show whether they are worth trying
+_SATURATED = 0.2  # a smooth neuron that bends less than this share of the layer's mean keeps its interval
+_NEAR, _NEAR_FOR_SMOOTH = 0.1, 0.4  # values of `_Attempt.fall` that are worth a second look
 
 
 @dataclass(eq=False)
@@ -55,6 +57,9 @@ class _Attempt:
         rule = self.batch.bench.model.rule
         clean = rule.margins(self.enclosure.centres[-1][:, 0], self.batch.y[self.samples])
         return (self.margins.clamp(max=0) / (self.margins - clean)).nan_to_num_(1).amax(1)
+
+    def within(self, fall: float) -> _Attempt:
+        return self[(self.fall < fall).nonzero()[:, 0]]
 
     def goals(self) -> tuple[Goals, Tensor]:
         """The rows that are still unproven, and their numbers."""
@@ -135,35 +140,46 @@ def _chunks(batch: Batch, samples: Tensor) -> tuple[Tensor, ...]:
 
 
 def relax_once(batch: Batch, attack_steps: int) -> None:
-    """CROWN; first with interval bounds on the neurons, if that proves enough to pay."""
+    """CROWN, with a second look at the near misses and an attack on the rest."""
     graph = batch.bench.graph(batch.dtype)
-    select: Selector | None = everything
-    pilot = batch.open[:_PILOT]
-    share = 1 - len(_Attempt.on(batch, pilot, batch.dtype).bound(None)) / max(1, len(pilot))
-    intervals_pay = share * graph.relaxation_work > 100 * batch.bench.work
+    smooth = [
+        isinstance(layer.nonlinearity, Activation) and layer.nonlinearity.is_smooth for layer in graph.layers
+    ]
+
+    def unsaturated(index: int, bends: Tensor) -> Tensor:
+        return bends > smooth[index] * _SATURATED * bends.mean(-1, keepdim=True)
+
+    _try_intervals(batch)
     for samples in _chunks(batch, batch.open):
-        attempt = _Attempt.on(batch, samples, batch.dtype)
-        attempt = (attempt.bound(None) if intervals_pay else attempt).bound(select)
-        if not len(attempt):
-            continue
-        fall = attempt.fall
-        batch.forecast[attempt.samples] = fall.double()
-        attempt[(fall < NEAR).nonzero()[:, 0]].optimise(Schedule(steps=3))
+        attempt = _Attempt.on(batch, samples, batch.dtype).bound(unsaturated)
+        batch.forecast[attempt.samples] = attempt.fall.double()
+        if any(smooth):
+            attempt.within(_NEAR_FOR_SMOOTH).bound(everything).within(_NEAR).optimise(Schedule(steps=3))
+        else:
+            attempt.within(_NEAR).optimise(Schedule(steps=3))
         attempt = attempt.remaining(Method.RELAXATION).attack(attack_steps)
-        if len(attempt) and batch.dtype != torch.float64:
-            close = attempt.samples[attempt.fall < 2 * rounding(graph.steps.width, batch.dtype)]
-            for again in _chunks(batch, close):
-                _Attempt.on(batch, again, torch.float64).bound(select)
+        if batch.dtype != torch.float64:
+            # Rounding was allowed for in proportion to the terms summed. Within that, float64 may do better.
+            for again in _chunks(batch, attempt.within(2 * rounding(graph.steps.width, batch.dtype)).samples):
+                _Attempt.on(batch, again, torch.float64).bound(everything)
 
 
-NEAR = 0.1
+def _try_intervals(batch: Batch) -> None:
+    """Bound the neurons by intervals alone, on ever more samples, for as long as that proves enough to pay."""
+    needed = 100 * batch.bench.work / max(1, batch.bench.graph(batch.dtype).relaxation_work)
+    samples, tried, proven = batch.open, 0, 0
+    while needed < 1 and tried < len(samples) and proven >= needed * tried:
+        part = _chunks(batch, samples[tried : 3 * tried + 4])[0]
+        proven += len(part) - len(_Attempt.on(batch, part, batch.dtype).bound(None))
+        tried += len(part)
 
 
-def refine(batch: Batch, budget: float, tightening: int) -> None:
+def refine(batch: Batch, budget: float, level: int) -> None:
     """Optimised slopes, `tightening` steps on the bounds of the neurons, then `budget` subproblems."""
     for samples in _chunks(batch, batch.open):
         attempt = _Attempt.on(batch, samples, batch.dtype).bound(everything)
-        if tightening and len(attempt):
+        tightening = 3 + min(level, 3)
+        if len(attempt):
             attempt.enclosure.propagate(everything, Schedule(tightening, RATE, decay=DECAY))
         attempt.branch(budget)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import torch
@@ -13,112 +13,125 @@ from advaudit.cascade import attacks, networks, proofs
 from advaudit.cascade.bench import Batch, Bench
 from advaudit.model import KernelMachine, Votes
 
-EFFORTS = ("theory", "fast", "standard", "thorough")
-
 # Work, in the multiplications that advaudit.work counts. One core does about 10¹¹ a second.
 _TASK = 3 * 10**10
-_MOST_RELAXATION = 4 * 10**12  # for one sample, if no neuron were stable
+_MOST_RELAXATION = 10**12  # for one sample
 _MOST_ATTACK = 3 * 10**11  # for one sample
-_SHARED_BRANCHING = 5 * 10**10  # divided among the open samples, on top of their own budgets
-_BRANCHING = 96  # subproblems a sample
-_MOST_BRANCHING = 2**24
+_SHARED_BRANCHING = 6 * 10**10  # divided among the open samples, on top of their own subproblems
+_SMALLEST_STEP = 2 * 10**6  # a subproblem or a box costs this much however small the model
+
+_SUBPROBLEMS = 96  # for each sample, at standard effort
+_LEVELS = 9  # of thorough effort, each with four times the work of the last
 _FEW_FEATURES = 16
+_DEVICE_TASKS = 16  # a GPU's tasks are so many times larger
 
 
 class Stage(NamedTuple):
     name: str
     run: Callable[[Batch], None]
-    proves: bool  # its purpose; either kind may also find the other verdict
     size: int  # samples in a task
+    proves: bool  # its purpose; either kind may also find the other verdict
     cheap: bool  # part of the fast effort
-    last_resort: bool = False  # a sample that is stuck here is tried in float64, then left
+    last_resort: bool  # a sample that is stuck here is tried in float64, then left
 
 
 class Plan:
     def __init__(self, bench: Bench) -> None:
-        self.bench, self.function = bench, bench.model.function
+        self._bench, self._function = bench, bench.model.function
+        self._kernel = isinstance(self._function, KernelMachine)
+        self._network = not (self._kernel or self._function.is_affine)
+        self._rivals = len(bench.model.rule.classes) - 1
         self.skipped: list[str] = []
-        self._cheap = True
 
     def stages(self, still_open: Callable[[], int]) -> Iterator[Stage]:
         """Each is made when the one before has finished."""
-        effort, bench = EFFORTS.index(self.bench.control.effort), self.bench
-        rivals, kernel = len(bench.model.rule.classes) - 1, isinstance(self.function, KernelMachine)
-        if self.function.is_affine:
-            yield self._stage("closed form", proofs.closed_form, True, 4 * rivals)
-        exact = self.function.is_affine and not isinstance(bench.model.rule, Votes)
-        if exact or effort == 0 or not still_open():
+        effort, work = self._bench.control.effort, self._bench.work
+        if self._function.is_affine:
+            yield self._stage("closed form", proofs.closed_form, 4 * self._rivals * work, cheap=True)
+        exact = self._function.is_affine and not isinstance(self._bench.model.rule, Votes)
+        if exact or effort == "theory" or not still_open():
+            return
+        yield from self._fast()
+        if effort == "fast":
             return
 
-        network = not (kernel or self.function.is_affine)
-        relaxation = 2 * rivals + (
-            bench.graph(torch.float32).relaxation_work // bench.work // 4 if network else 0
+        passes = min(self._gradients, PASSES)
+        attack = self._stage(
+            "full attack", partial(attacks.full_attack, passes=passes), passes * work, proves=False
         )
-        provable = 4 * relaxation * bench.work <= _MOST_RELAXATION
-        if not provable:
-            self.skipped.append(
-                f"Linear relaxation was skipped: it would take up to {4 * relaxation * bench.work:.0e} "
-                f"multiplications for each sample, and the limit is {_MOST_RELAXATION:.0e}."
-            )
-        gradients = max(4, _MOST_ATTACK // (2 * bench.work))
-        steps = min(gradients // 4, 10, 3 + relaxation // 100)
-        yield self._stage(
-            "short attack", partial(attacks.short_attack, steps=max(2, steps)), False, 3 * steps
-        )
-        if provable and network:
-            yield self._stage(
-                "relaxation", partial(networks.relax_once, attack_steps=steps), True, relaxation
-            )
-        elif provable and kernel:
-            yield self._stage("relaxation", partial(proofs.bound_kernel, passes=1), True, relaxation)
-        if effort == 1:
-            return
-
-        self._cheap = False
-        if provable and kernel:
-            yield self._stage(
-                "optimised relaxation", partial(proofs.bound_kernel, passes=5), True, 5 * relaxation
-            )
-        passes = min(gradients, PASSES)
-        attack = self._stage("full attack", partial(attacks.full_attack, passes=passes), False, passes)
         yield attack
-        if not provable:
+        if not self._provable:
             return
-        budget = _BRANCHING + min(4096, _SHARED_BRANCHING // (_node_work(bench) * max(1, still_open())))
-        yield from self._branching(network, budget, relaxation, 0)
-        level = 0
-        while effort == 3 and still_open() and budget < _MOST_BRANCHING:
-            budget, level = 4 * budget, level + 1
-            yield from self._branching(network, budget, relaxation, level)
+        allowance = _SUBPROBLEMS * self._subproblem + _SHARED_BRANCHING // max(8, still_open())
+        yield from self._branching(allowance, 0)
+        for level in range(1, 1 + _LEVELS * (effort == "thorough")):
+            if not still_open():
+                return
+            yield from self._branching(allowance * 4**level, level)
             yield attack
 
-    def _branching(self, network: bool, budget: int, relaxation: int, level: int) -> Iterator[Stage]:
-        few = self.function.in_size <= _FEW_FEATURES
-        node = _node_work(self.bench) // self.bench.work
-        if few or not network:
-            boxes = max(8, budget * node // relaxation) * (4 if few else 1)
-            run = partial(proofs.branch_on_inputs, budget=boxes)
-            yield self._stage("input splitting", run, True, boxes * relaxation // 4)._replace(
-                last_resort=not network
+    def _fast(self) -> Iterator[Stage]:
+        work = self._bench.work
+        steps = max(2, min(self._gradients // 4, 10, 3 + self._relaxation // (100 * work)))
+        run = partial(attacks.short_attack, steps=steps)
+        yield self._stage("short attack", run, 3 * steps * work, proves=False, cheap=True)
+        if not self._provable:
+            self.skipped.append(
+                f"Linear relaxation was skipped: it would take about {self._relaxation:.0e} multiplications "
+                f"for each sample, and the limit is {_MOST_RELAXATION:.0e}."
             )
-        if network:
-            run = partial(networks.refine, budget=budget, tightening=3 + min(level, 3))
-            yield self._stage("branching", run, True, 4 * relaxation + budget * node // 8)._replace(
-                last_resort=True
-            )
+        elif not self._function.is_affine:
+            run = partial(networks.relax_once, attack_steps=steps) if self._network else proofs.bound_kernel
+            yield self._stage("relaxation", run, self._relaxation, cheap=True)
 
-    def _stage(self, name: str, run: Callable[[Batch], None], proves: bool, passes: int) -> Stage:
-        """A stage that takes about so many passes through the model for each sample."""
-        task = _TASK * (1 if self.bench.control.device == "cpu" else 64)
-        return Stage(
-            name,
-            run,
-            proves,
-            max(1, min(task // (max(1, passes) * self.bench.work), 2**20 // self.function.in_size, 2**14)),
-            self._cheap,
+    def _branching(self, allowance: int, level: int) -> Iterator[Stage]:
+        """Stages that may each spend `allowance` on a sample. Most samples end far sooner."""
+        if self._function.is_affine:
+            run = partial(proofs.branch_on_duels, budget=16 * 4**level)
+            yield self._stage("branching", run, _TASK // 8, last_resort=True)
+            return
+        if self._network:
+            run = partial(networks.refine, budget=allowance // self._subproblem, level=level)
+            yield self._stage("branching", run, 4 * self._relaxation + allowance // 8, last_resort=True)
+        boxes = allowance // max(self._relaxation, _SMALLEST_STEP)
+        if self._function.in_size <= _FEW_FEATURES or (self._kernel and boxes >= 16):
+            run = partial(proofs.branch_on_inputs, budget=max(16, boxes))
+            yield self._stage("input splitting", run, allowance // 4, last_resort=self._kernel)
+
+    @cached_property
+    def _relaxation(self) -> int:
+        """The usual work of bounding one sample: a quarter of the neurons' sides, or a kernel's rows."""
+        function, work = self._function, self._bench.work
+        if isinstance(function, KernelMachine):
+            return 12 * work * (self._rivals + function.out_size) + 100 * min(function.vectors.numel(), 2**18)
+        rows = 2 * self._rivals * work
+        return rows + (
+            self._bench.graph(torch.float32).relaxation_work // 4 if rows <= _MOST_RELAXATION else 0
         )
 
+    @property
+    def _provable(self) -> bool:
+        return self._relaxation <= _MOST_RELAXATION
 
-def _node_work(bench: Bench) -> int:
-    """Of one subproblem. Tiny models cost more than their multiplications."""
-    return 20 * max(bench.work, 50_000)
+    @property
+    def _gradients(self) -> int:
+        return max(4, _MOST_ATTACK // (2 * self._bench.work))
+
+    @property
+    def _subproblem(self) -> int:
+        return max(20 * self._bench.work, _SMALLEST_STEP)
+
+    def _stage(
+        self,
+        name: str,
+        run: Callable[[Batch], None],
+        work: int,
+        *,
+        proves: bool = True,
+        cheap: bool = False,
+        last_resort: bool = False,
+    ) -> Stage:
+        """A stage that takes about so much work for each sample."""
+        scale = 1 if self._bench.control.device == "cpu" else _DEVICE_TASKS
+        size = min(_TASK // max(1, work), 2**20 // self._function.in_size, 2**14)
+        return Stage(name, run, max(1, size) * scale, proves, cheap, last_resort)

@@ -10,9 +10,12 @@ from advaudit.certify.backward import finite
 from advaudit.certify.enclosure import Enclosure
 from advaudit.certify.inputs import Judged, split_inputs
 from advaudit.certify.ledger import Ledger
-from advaudit.model import KernelMachine
+from advaudit.certify.votes import hold_election
+from advaudit.model import KernelMachine, Votes
 from advaudit.region import Region
 from advaudit.work import batch_size
+
+_NEAR = 0.2  # a bound's shortfall, as a share of its distance from the clean margin
 
 
 def _minimise(batch: Batch, x: Tensor, region: Region, rows: Tensor, passes: int) -> tuple[Tensor, Tensor]:
@@ -53,21 +56,44 @@ def closed_form(batch: Batch) -> None:
             batch.offer(samples[~proven], steps, Method.CLOSED_FORM_ATTACK)
 
 
-def bound_kernel(batch: Batch, passes: int) -> None:
+def bound_kernel(batch: Batch) -> None:
+    """Tangents and chords, with better tangents for the near misses, and an attack on the rest."""
+    model = batch.bench.model
     for samples in batch.open.split(_size(batch)):
         region = batch.region(samples, torch.float64)
-        (proven, bound, slopes), which = _judge(batch, samples, region, passes)
-        batch.certify(samples[proven], Method.RELAXATION if passes == 1 else Method.OPTIMISED_RELAXATION)
-        batch.forecast[samples] = (-bound).tanh()
+        (proven, bound, slopes), which = _judge(batch, samples, region, 1)
+        batch.certify(samples[proven], Method.RELAXATION)
+        clean = model.rule.margin(batch.bench.kernel.machine.forward(batch.x[samples]), batch.y[samples])
+        batch.forecast[samples] = fall = (bound / (bound - clean.clamp(min=0))).nan_to_num(1)
         corners = region[~proven].minimise(slopes[~proven])[1]
         follow(batch, samples[~proven], corners, which[~proven], 4, Method.CORNER_ATTACK)
+        if (near := batch.still_open(samples) & (fall < _NEAR)).any():
+            proven = _judge(batch, samples[near], region[near], 3)[0].proven
+            batch.certify(samples[near][proven], Method.OPTIMISED_RELAXATION)
+
+
+def branch_on_duels(batch: Batch, budget: float) -> None:
+    """For a linear one-vs-one model: at most `budget` linear programs a sample."""
+    rule = batch.bench.model.rule
+    assert isinstance(rule, Votes)
+    for sample in batch.open[:, None]:
+
+        def errs(step: Tensor, sample: Tensor = sample) -> bool:
+            return bool(batch.probe(sample, step, Method.BRANCHING_ATTACK))
+
+        enclosure = Enclosure.around(
+            batch.bench.graph(torch.float64), batch.x[sample], batch.region(sample, torch.float64)
+        )
+        enclosure.propagate()
+        proven, batch.stuck[sample] = hold_election(enclosure, rule, batch.y[sample], budget, errs)
+        batch.certify(sample[: int(proven)], Method.BRANCHING)
 
 
 def branch_on_inputs(batch: Batch, budget: float) -> None:
     """Split each sample's region into at most `budget` boxes."""
     function, samples = batch.bench.model.function, batch.open
     kernel = isinstance(function, KernelMachine)
-    region = batch.region(samples, torch.float64 if kernel or function.is_affine else batch.dtype)
+    region = batch.region(samples, torch.float64 if kernel else batch.dtype)
     terms = [batch.bench.kernel.front] if kernel else batch.bench.graph(region.low.dtype).entries
     influence = sum(op.map(torch.abs).backward(region.low.new_ones(1, op.out_size)) for op in terms)
 
@@ -75,7 +101,7 @@ def branch_on_inputs(batch: Batch, budget: float) -> None:
         return at[batch.probe(samples[at], steps, Method.BRANCHING_ATTACK)]
 
     def judge(at: Tensor, boxes: Region) -> Judged:
-        return _judge(batch, samples[at], boxes, 2 if kernel else 1)[0]
+        return _judge(batch, samples[at], boxes, 1)[0]
 
     ledger = Ledger(len(samples), budget, probe, samples.device)
     try:

@@ -1,8 +1,10 @@
 """Choose the values of ε for a curve. These are estimates, and enter no bound."""
 
 import math
+from contextlib import suppress
 
 import torch
+from torch import Tensor
 
 from advaudit.cascade.bench import Bench, Expired
 from advaudit.cascade.outcome import Clean, Control
@@ -31,15 +33,25 @@ def sensible_points(
     top = float(Region.shape(threat).norm(across)) or 1.0
     if len(index):
         target, x, y = bench.target, data.take(index).to(control.device), data.y[index].to(control.device)
-        high = x.new_full((len(x),), math.log2(top))
-        try:
-            for step in (8, 4, 2, 1, 0.5, 0.25, 0.125):
-                region = Region.around(x, (high - step).exp2(), threat, target.dtype)
-                found = target.descend(x.to(target.dtype), y, region, torch.zeros_like(region.low), 5)
-                high -= step * (found.margin == -torch.inf)
-        except Expired:
-            pass
-        top = float(high.quantile(_BROKEN).exp2())
+
+        def falls(samples: Tensor, eps: Tensor) -> Tensor:
+            region = Region.around(x[samples], eps, threat, target.dtype)
+            start = torch.zeros_like(region.low)
+            return (
+                target.descend(x[samples].to(target.dtype), y[samples], region, start, 4).margin == -torch.inf
+            )
+
+        # Upwards from small values, since a model may be flat far from the data. Then bisect.
+        reach = x.new_full((len(x),), torch.inf)
+        with suppress(Expired):
+            for octave in range(-16, 1, 2):
+                if len(left := reach.isinf().nonzero()[:, 0]):
+                    eps = x.new_full((len(left),), top * 2.0**octave)
+                    reach[left] = eps.where(falls(left, eps), torch.inf)
+            for factor in (2, 2**0.5, 2**0.25) if len(fallen := reach.isfinite().nonzero()[:, 0]) else ():
+                reach[fallen] /= factor ** falls(fallen, reach[fallen] / factor).double()
+        if reach.isfinite().any():
+            top = float(reach[reach.isfinite()].quantile(_BROKEN))
     power = math.floor(math.log10(top / _POINTS))
     spacing = next(
         size for size in (1, 1.5, 2, 2.5, 3, 4, 5, 6, 8, 10) if size * 10.0**power * _POINTS >= top * 0.95

@@ -13,13 +13,13 @@ from torch.nn import functional
 from advaudit.certify.ascent import Schedule, Splits, Tuned, tune
 from advaudit.certify.backward import Form, Relaxed
 from advaudit.certify.enclosure import Enclosure
-from advaudit.certify.ledger import Ledger
 from advaudit.certify.leaf import settle
+from advaudit.certify.ledger import Ledger
 from advaudit.certify.relaxation import Span, bend, cut, relax
 from advaudit.model import MaxPool
 from advaudit.region import rounding
 
-SCHEDULE = Schedule(steps=6, rate=0.2, multiplier_rate=0.3, decay=0.85)
+SCHEDULE = Schedule(steps=5, rate=0.35, multiplier_rate=0.5, decay=0.85)
 _MEMORY = 2**26  # bytes of waiting subproblems, past which the search goes depth first
 _LEAF_COST = 50  # subproblems
 
@@ -180,7 +180,7 @@ class Brancher:
                 (layer.activate(z) - output - relaxation.push(z - part.centre, choice)) * rows[at]
                 for z in (worst, point)
             ]
-            promise, unit = torch.lerp(loss[0], loss[1], BLEND).clamp_(min=0), rows[at].abs()
+            promise, unit = (loss[0] + 2 * loss[1]).clamp_(min=0), rows[at].abs()
             if isinstance(layer.nonlinearity, MaxPool):
                 promise, unit = (relaxation.pull_along(each, choice)[0] for each in (promise, unit))
             bent = (bend(layer.nonlinearity, part) - 4 * part.noise).clamp_(min=0)
@@ -188,6 +188,3 @@ class Brancher:
             found.append((promise.mul_(bent.sign()).addcmul_(bent, unit, value=1e-3), point, unit))
         score, point, unit = (torch.cat(parts, -1) for parts in zip(*found, strict=True))
         return score.nan_to_num_(0), point, unit
-
-
-BLEND = 0.5

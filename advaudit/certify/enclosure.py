@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor
@@ -118,10 +118,26 @@ class Enclosure:
         self._raise(index, wanted, side, schedule)
         self._raise(index, wanted & (bend(function, span) > 0), -side, schedule)
 
+    def _before(self, index: int, groups: Tensor, tunable: bool) -> Relaxed:
+        """What a layer depends on, for some samples or, if it has a window, pairs of sample and position."""
+        graph, window = self.graph, self.graph.windows[index]
+        parts = {at: self.relaxations[at] for at in sorted(graph.ancestors[index])}
+        if window is None:
+            parts = {at: part.map(lambda stack: stack[:, groups], tunable) for at, part in parts.items()}
+            return Relaxed(graph.layers, parts, self.region[groups], graph.check)
+        where = groups // window.positions, groups % window.positions
+        relaxed = Relaxed(
+            window.layers, parts, self.region.cropped(window.crop(0, *where), where[0]), graph.check
+        )
+        parts = {
+            at: part.cropped(window.crop(at + 1, *where), relaxed.layer(at), tunable)
+            for at, part in parts.items()
+        }
+        return replace(relaxed, relaxations=parts)
+
     def _raise(self, index: int, wanted: Tensor, side: Tensor, schedule: Schedule | None) -> None:
         """Raise the lower bound of side·z for the wanted neurons."""
         graph, span, window = self.graph, self.spans[index], self.graph.windows[index]
-        before = {at: self.relaxations[at] for at in sorted(graph.ancestors[index])}
         positions = window.positions if window else 1
 
         def grouped(values: Tensor) -> Tensor:
@@ -132,20 +148,7 @@ class Enclosure:
         found = torch.full_like(sides, -torch.inf)
         size = graph.batch_rows(index, tuned=schedule is not None)
         for groups, neurons in _batches(grouped(wanted), size):
-            if window is None:
-                picked = {
-                    at: part.map(lambda s: s[:, groups], schedule is not None) for at, part in before.items()
-                }
-                relaxed = Relaxed(graph.layers, picked, self.region[groups], graph.check)
-            else:
-                where = groups // positions, groups % positions
-                picked = {
-                    at: part.map(window.crop(at + 1, *where), schedule is not None)
-                    for at, part in before.items()
-                }
-                relaxed = Relaxed(
-                    window.layers, picked, self.region.cropped(window.crop(0, *where), where[0]), graph.check
-                )
+            relaxed = self._before(index, groups, tunable=schedule is not None)
             form = _neuron_form(relaxed.layer(index), neurons, sides[groups].gather(1, neurons))
             bounds = relaxed.lowest(form) if schedule is None else raised(relaxed, form, schedule)
             found[groups[:, None], neurons] = bounds

@@ -15,7 +15,7 @@ from typing import ClassVar, NamedTuple, Self
 import torch
 from torch import Tensor
 
-from advaudit.model import Activation, MaxPool
+from advaudit.model import Activation, Layer, MaxPool
 from advaudit.region import dot, rounding
 
 
@@ -61,6 +61,10 @@ class Relaxation(ABC):
 
     def map(self, change: Callable[[Tensor], Tensor], tunable: bool = True) -> Self:
         return replace(self, lines=change(self.lines), extra=change(self.extra) if tunable else self.extra)
+
+    def cropped(self, crop: Callable[[Tensor], Tensor], layer: Layer, tunable: bool) -> Self:
+        """The relaxation of `layer`, which is a window of this one's."""
+        return self.map(crop, tunable)
 
     def pull(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         """Coefficients on the inputs, and a constant, that together stay below rows·outputs."""
@@ -162,6 +166,12 @@ class Pool(Fixed):
     def map(self, change: Callable[[Tensor], Tensor], tunable: bool = True) -> Self:
         return super().map(change)
 
+    def cropped(self, crop: Callable[[Tensor], Tensor], layer: Layer, tunable: bool) -> Self:
+        assert isinstance(layer.nonlinearity, MaxPool)
+        slopes = crop(self.lines.unflatten(-1, self.windows.shape).movedim(-2, 1)).movedim(1, -2).flatten(-2)
+        windows = layer.nonlinearity.windows.T
+        return replace(self, lines=slopes, extra=crop(self.extra), windows=windows, size=len(layer.bias))
+
     def choose(self, rows: Tensor, knobs: Tensor) -> Choice:
         below = rows.sign().clamp_(min=0)
         slope = _select(below[..., None, :], *self.lines.unflatten(-1, self.windows.shape))
@@ -212,7 +222,7 @@ def bend(function: Activation | MaxPool | None, span: Span) -> Tensor:
         second = excess.topk(min(2, excess.shape[-1])).values[..., -1:]
         contested = torch.minimum(excess, second).flatten(-2)
         return torch.zeros_like(lower).index_add_(-1, function.windows.flatten(), contested)
-    if function.touches is None:
+    if not function.is_smooth:
         depths = (torch.minimum(kink - lower, upper - kink).clamp_(min=0) for kink in function.kinks)
         return sum(depths, torch.zeros_like(lower))
     ends = function.forward(lower), function.forward(upper)
@@ -292,7 +302,7 @@ def _curve(function: Activation, span: Span) -> Curve:
     centre, lower, upper, _ = span
     size = torch.maximum(function.forward(lower).abs(), function.forward(upper).abs())
     # torch computes some curves by cancellation against 1, so their error is not relative.
-    size += function.forward(centre).abs() + (function.touches is not None)
+    size += function.forward(centre).abs() + function.is_smooth
     pad = _pad(span, function.lipschitz, 1.0) + size * rounding(0, centre.dtype) + function.slack
 
     # The slopes of the convex and concave envelopes are those of chords from either end.

@@ -3,6 +3,7 @@ and the network between those windows is the same at every position, so one smal
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -47,6 +48,11 @@ class _Field(NamedTuple):
     start: Tensor
     stop: Tensor
 
+    @property
+    def size(self) -> tuple[int, int, int]:
+        height, width = (self.stop - self.start).tolist()
+        return self.shape[0], height, width
+
 
 def window_of(network: Network, target: int) -> Window | None:
     """The window network of a layer, if all before it is convolutional and windows are the cheaper way."""
@@ -56,17 +62,23 @@ def window_of(network: Network, target: int) -> Window | None:
     one = torch.ones(2, dtype=torch.long)
     fields = {target + 1: _Field(last.out_shape, one, 0 * one, one)}
     parts: dict[int, list[tuple[int, Conv, _Field]]] = {}
+    pools: dict[int, MaxPool] = {}
     for index in range(target, -1, -1):
         layer = network.layers[index]
         if index + 1 not in fields:
             continue
+        field = fields[index + 1]
         if index < target and isinstance(layer.nonlinearity, MaxPool):
-            return None
+            footprint = _footprint(layer.nonlinearity, layer.terms[0].op, field.shape)
+            if footprint is None:
+                return None
+            field = _through(footprint, field)
+            pools[index] = MaxPool(_pool_windows(footprint, field.size))
         for source, op in layer.terms:
-            conv = _as_conv(op, fields[index + 1].shape)
+            conv = _as_conv(op, field.shape)
             if conv is None:
                 return None
-            needed = _through(conv, fields[index + 1])
+            needed = _through(conv, field)
             known = fields.get(source, needed)
             if known.shape != needed.shape or not torch.equal(known.step, needed.step):
                 return None
@@ -81,9 +93,8 @@ def window_of(network: Network, target: int) -> Window | None:
         cropped = tuple(
             Term(source, _cropped(conv, needed, fields[source])) for source, conv, needed in terms
         )
-        layers[index] = replace(
-            network.layers[index], terms=cropped, bias=last.weight.new_zeros(cropped[0].op.out_size)
-        )
+        layer, bias = network.layers[index], last.weight.new_zeros(cropped[0].op.out_size)
+        layers[index] = Layer(layer.name, cropped, bias, pools.get(index, layer.nonlinearity))
     tables = {source: _table(field, last) for source, field in fields.items() if source <= target}
     return Window(tuple(layers), tables, last.out_shape[1] * last.out_shape[2])
 
@@ -97,6 +108,29 @@ def _as_conv(op: Linear, shape: tuple[int, int, int]) -> Conv | None:
     return op if isinstance(op, Conv) and op.out_shape == shape else None
 
 
+def _footprint(pool: MaxPool, before: Linear, shape: tuple[int, int, int]) -> Conv | None:
+    """A convolution with the pool's windows, if those are whole rectangles on a grid of this shape."""
+    if not isinstance(before, Conv) or before.out_shape[0] != shape[0]:
+        return None
+    windows, width = pool.windows.sort(1).values, before.out_shape[2]
+    rows, columns = divmod(int(windows[0, -1]), width)
+    down = int(windows[shape[2], 0]) // width if shape[1] > 1 else before.out_shape[1]
+    across = int(windows[1, 0]) if shape[2] > 1 else width
+    if min(down, across) < 1 or rows >= before.out_shape[1]:
+        return None
+    kernel = before.weight.new_ones(shape[0], 1, rows + 1, columns + 1)
+    guess = Conv(kernel, before.out_shape, (down, across), groups=shape[0])
+    fits = guess.out_shape == shape and torch.equal(_pool_windows(guess, guess.in_shape), windows)
+    return guess if fits else None
+
+
+def _pool_windows(footprint: Conv, shape: tuple[int, int, int]) -> Tensor:
+    grid = torch.arange(math.prod(shape), device=footprint.weight.device).view(shape)
+    for axis in (0, 1):
+        grid = grid.unfold(1 + axis, footprint.span[axis], footprint.stride[axis])
+    return grid.reshape(-1, math.prod(footprint.span))
+
+
 def _through(conv: Conv, field: _Field) -> _Field:
     stride, before = torch.tensor(conv.stride), torch.tensor(conv.padding[:2])
     stop = (field.stop - 1) * stride - before + torch.tensor(conv.span)
@@ -104,9 +138,8 @@ def _through(conv: Conv, field: _Field) -> _Field:
 
 
 def _cropped(conv: Conv, needed: _Field, whole: _Field) -> Linear:
-    height, width = (whole.stop - whole.start).tolist()
     top, left, bottom, right = torch.cat([whole.start - needed.start, needed.stop - whole.stop]).tolist()
-    small = replace(conv, in_shape=(whole.shape[0], height, width), padding=(top, left, bottom, right))
+    small = replace(conv, in_shape=whole.size, padding=(top, left, bottom, right))
     if small.in_size * small.out_size > _DENSE_UP_TO:
         return small
     return Dense(small.backward(torch.eye(small.out_size).to(conv.weight)))

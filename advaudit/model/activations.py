@@ -35,6 +35,11 @@ class Activation:
     def lipschitz(self) -> float:
         return max(map(abs, self.slopes))
 
+    @property
+    def is_smooth(self) -> bool:
+        """Curved somewhere, rather than made of straight pieces."""
+        return self.touches is not None
+
     def pullback(self, z: Tensor, rows: Tensor) -> Tensor:
         return rows * self.derivative(z)
 

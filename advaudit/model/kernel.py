@@ -46,19 +46,25 @@ class KernelMachine:
         squares = features.square().sum(-1, keepdim=True) + vectors.square().sum(-1)
         return (squares - 2 * features @ vectors.T).clamp(min=0)
 
+    def kernel(self, features: Tensor) -> Tensor:
+        return (-self.gamma * self.squared_distances(features)).exp()
+
+    def scores(self, kernel: Tensor) -> Tensor:
+        return kernel @ self.coefficients.T + self.intercept
+
     def forward(self, x: Tensor) -> Tensor:
         return self.linearise(x)[0]
 
     def linearise(self, x: Tensor) -> tuple[Tensor, Pullback]:
         """The scores, and their vector-Jacobian product."""
         features, through_front = self.front.linearise(x)
-        kernel = (-self.gamma * self.squared_distances(features)).exp()
+        kernel = self.kernel(features)
 
         def pullback(rows: Tensor) -> Tensor:
             weights = 2 * self.gamma * (rows @ self.coefficients) * kernel
             return through_front(weights @ self.vectors - weights.sum(-1, keepdim=True) * features)
 
-        return kernel @ self.coefficients.T + self.intercept, pullback
+        return self.scores(kernel), pullback
 
     def to(self, dtype: torch.dtype, device: torch.device | str = "cpu") -> KernelMachine:
         return replace(

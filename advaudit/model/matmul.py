@@ -4,7 +4,6 @@ from functools import cached_property
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 _FEWEST_ROWS = 32
 _SMALLEST_MATRIX = 2**13
@@ -24,19 +23,19 @@ class Multiplier:
             and matrix.is_cpu
             and matrix.numel() >= _SMALLEST_MATRIX
             and not matrix.requires_grad
-            and torch.backends.mkldnn.is_available()
+            and hasattr(torch.ops.mkldnn, "_linear_pointwise")
         )
 
     @cached_property
-    def _packed(self) -> Tensor:
-        return self._matrix.contiguous().to_mkldnn()
+    def _contiguous(self) -> Tensor:
+        return self._matrix.contiguous()
 
     def __call__(self, x: Tensor) -> Tensor:
         count = x.numel() // x.shape[-1]
         if not self._suits_onednn or count < _FEWEST_ROWS or x.requires_grad:
             return x @ self._matrix.T
-        rows = in_few_sizes(x.reshape(count, -1))
-        product = functional.linear(rows.to_mkldnn(), self._packed).to_dense()
+        rows = in_few_sizes(x.reshape(count, -1)).contiguous()
+        product: Tensor = torch.ops.mkldnn._linear_pointwise(rows, self._contiguous, None, "none", [], "")
         return product[:count].view(*x.shape[:-1], -1)
 
 

@@ -109,20 +109,25 @@ class Votes(Rule):
     def predict(self, scores: Tensor) -> Tensor:
         return self.tally(scores > 0, scores <= 0).argmax(-1)
 
+    def wins(self, lower: Tensor, upper: Tensor, y: Tensor) -> Tensor:
+        """Whether y is elected for all scores between the bounds."""
+        first, second = lower > 0, upper < 0
+        sure, possible = self.tally(first, second), self.tally(~second, ~first)
+        return possible.scatter_(1, y[:, None], sure.gather(1, y[:, None])).argmax(-1) == y
+
     def proves(self, lowest: Callable[[Tensor, Tensor], Tensor], margins: Tensor, y: Tensor) -> Tensor:
-        # A lost duel is not yet an error: set the votes that y is sure of against all a rival can get.
+        # A lost duel is not yet an error, though with under half of its duels y is below the average.
         proven = (margins > 0).all(1)
-        samples = (~proven & (margins > 0).any(1)).nonzero()[:, 0]
+        samples = (~proven & (2 * (margins > 0).sum(1) >= margins.shape[1])).nonzero()[:, 0]
         if len(samples):
             duels = torch.eye(self._pairs.shape[1], dtype=torch.float64, device=y.device)
             rows = torch.cat([duels, -duels]).expand(len(samples), -1, -1)
-            first, second = (lowest(samples, rows) > 0).chunk(2, 1)
-            sure, possible, own = self.tally(first, second), self.tally(~second, ~first), y[samples, None]
-            proven[samples] = possible.scatter_(1, own, sure.gather(1, own)).argmax(-1) == own[:, 0]
+            lower, upper = lowest(samples, rows).chunk(2, 1)
+            proven[samples] = self.wins(lower, -upper, y[samples])
         return proven
 
     def pressure(self, scores: Tensor, y: Tensor, which: Tensor) -> Tensor:
-        # First the rival's duel with y. Once that is won, the closest duel that gains it a vote or costs y one.
+        # First the rival's duel with y. Once that is won, the closest duel that closes the gap.
         rival, own = self.rival(y, which), self.margins(scores, y)
         lost = -self.margins(scores, rival)
         nearest = torch.cat([own, lost], 1)
