@@ -58,6 +58,10 @@ def split_table(table: Table, options: DataOptions, model: Model | None, labelle
     notes = [] if label is None or options.label else [f"The labels are column {table.title(label)}."]
     if ignored := [at for at in sorted(set(kept).difference(features, [label])) if not _is_index(table, at)]:
         notes.append(f"Columns that are not features were left out: {_titles(table, ignored)}.")
+    if model and bool(wanted) != bool(names):
+        notes.append(
+            f"Features were taken in column order, as the {'data' if wanted else 'model'} has no names."
+        )
     if not wanted and (doubtful := [column for column in features if _is_identifier(table, column)]):
         notes.append(f"{_titles(table, doubtful)} counts as a feature, as the model needs that many columns.")
     columns = tuple(names[column] for column in features) if names else None

@@ -224,3 +224,9 @@ def test_uint8_columns_are_pixels(load, tmp_path):
     pd.DataFrame({"a": np.uint8([3, 16]), "label": [0, 1]}).to_parquet(tmp_path / "data.parquet")
     with pytest.raises(InputError, match="--scale 255"):
         load(tmp_path / "data.parquet", shape=(1,))
+
+
+@pytest.mark.parametrize(("header", "names", "noted"), [(True, None, 1), (False, NAMES, 1), (True, NAMES, 0)])
+def test_matching_by_position_is_reported(load, text_file, frame, header, names, noted):
+    notes = load(text_file(saved(frame, header=header)), names=names)[1].notes
+    assert sum("column order" in note for note in notes) == noted
