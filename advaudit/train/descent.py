@@ -18,7 +18,7 @@ from advaudit.train.perceptron import Perceptron
 BATCH = 200
 EPOCHS = 30
 FEWEST_STEPS, MOST_STEPS = 600, 5000
-RATE, FINE_TUNING_RATE = 3e-3, 1e-3
+RATE = 3e-3
 MOMENTUM, SMOOTHING = 0.9, 0.99
 RATE_WARM_UP = 0.02  # shares of the run
 ETA_WARM_UP = 0.2  # at full weight from the start, the penalty can pin small weights at zero
@@ -28,8 +28,8 @@ POWER_STEPS = 2
 @dataclass(frozen=True)
 class Schedule:
     steps: int
-    rate: float
     seed: int
+    rate: float = RATE
 
 
 def default_steps(n: int) -> int:

@@ -30,7 +30,6 @@ def run_training(path: str, plan: Plan, progress: Progress = lambda *_: None) ->
     seed = plan.options.data.seed
     data, threat, features, start = prepare(path, plan)
     rows, validation = split(data, seed)
-    rate = descent.RATE if plan.init is None else descent.FINE_TUNING_RATE
 
     def attempt(objective: Objective, share: float, rows: Tensor = rows) -> Candidate:
         stage = "searching" if len(rows) < len(data) else "fitting all the data"
@@ -40,7 +39,7 @@ def run_training(path: str, plan: Plan, progress: Progress = lambda *_: None) ->
 
             net = solve(start, data, rows, features, objective)
         else:
-            schedule = descent.Schedule(plan.steps or descent.default_steps(len(rows)), rate, seed)
+            schedule = descent.Schedule(plan.steps or descent.default_steps(len(rows)), seed)
             net = descent.descend(start, data, rows, features, objective, schedule)
         return validate(net, objective, validation, seed)
 

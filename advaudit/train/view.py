@@ -103,5 +103,5 @@ def _cells(trial: Trial) -> tuple[str, ...]:
         percent(trial.clean_accuracy),
         number(trial.lambda_plus, "up"),
         number(trial.t1_plus_t2, "up"),
-        percent(trial.certified_accuracy, "down"),
+        percent(trial.certified_accuracy),
     )
