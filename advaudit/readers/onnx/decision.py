@@ -114,4 +114,5 @@ def _duels(packed: Tensor, counts: list[int]) -> Tensor:
     checked_size((len(counts) * (len(counts) - 1) // 2, packed.shape[1]), MAX_WEIGHTS)
     owner = torch.repeat_interleave(torch.tensor(counts))
     first, second = torch.triu_indices(len(counts), len(counts), 1)
-    return packed[second - 1] * (owner == first[:, None]) + packed[first] * (owner == second[:, None])
+    of_second = torch.where(owner == second[:, None], packed[first], 0)
+    return torch.where(owner == first[:, None], packed[second - 1], of_second)

@@ -95,7 +95,8 @@ def _from_labels(graph: Graph, output: str) -> Head | None:
 
 def _strip(graph: Graph, name: str) -> tuple[str, dict[Node, str]]:
     """The scores behind a tensor, and the nodes in between that keep their order."""
-    scores, stripped = name, {}
+    scores = name
+    stripped: dict[Node, str] = {}
     pending: dict[Node, str] = {}  # these keep the order of probabilities only
     while node := graph.producer.get(name):
         if node.op in (*_POSITIVE, "LogSoftmax"):

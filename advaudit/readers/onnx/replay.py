@@ -73,7 +73,7 @@ class Replay:
         return max(rounding.unit(self.precision), rounding.unit(self.runtime.dtype))
 
     def _allowed(self, x: Array, gap: Array, size: Array) -> Array:
-        """The gap that rounding explains. Only results that are small by cancellation need the costly part."""
+        """The gap that rounding explains. Only results made small by cancellation need the costly part."""
         allowed = rounding.SAFETY * self._error * size
         if (doubtful := gap > allowed).any():
             samples = torch.from_numpy(x[doubtful])

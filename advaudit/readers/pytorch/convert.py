@@ -56,7 +56,7 @@ class _Watched(Tensor):
     ) -> Any:
         if getattr(func, "__name__", "") in _ESCAPES:
             raise _Escape(func.__name__)
-        return super().__torch_function__(func, types, args, kwargs)
+        return super().__torch_function__(func, types, args, kwargs)  # type: ignore[no-untyped-call]
 
 
 _ESCAPES = {

@@ -33,11 +33,11 @@ def export(module: nn.Module, batch: Tensor) -> onnx.ModelProto:
     finally:
         for pool in pools:
             pool.__class__ = nn.AdaptiveAvgPool2d
-    return onnx.ModelProto.FromString(file.getvalue())
+    return onnx.load_from_string(file.getvalue())
 
 
 class _AnyAdaptivePool(nn.AdaptiveAvgPool2d):
-    """The exporter only knows windows of one size. Uneven ones, as in VGG on small images, are two products."""
+    """The exporter only knows windows of one size. Uneven ones become two matrix products."""
 
     def forward(self, input: Tensor) -> Tensor:
         old = [int(length) for length in input.shape[-2:]]

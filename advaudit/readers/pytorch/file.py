@@ -49,7 +49,8 @@ def load(path: Path, trust: bool) -> Source:
         if not trust:
             what = "TorchScript" if kind == "torchscript" else "a torch.export program"
             raise InputError(
-                f"{name} is {what}, which can run code when it is loaded. {_TRUST}; or export the model to ONNX."
+                f"{name} is {what}, which can run code when it is loaded. "
+                f"{_TRUST}; or export the model to ONNX."
             )
         with path.open("rb") as file:
             if kind == "torchscript":

@@ -74,7 +74,7 @@ def _candidates(first: Tensor, sample_shape: Shape | None) -> Iterator[Shape]:
 
 
 def _answers_each_sample(output: object, size: int) -> bool:
-    """A linear layer also runs on each row of an image, and a convolution on a batch as if it were channels."""
+    """Running is not enough: a dense layer also runs on each row of an image."""
     if not isinstance(output, Tensor):
         return True
     lengths = [length for length in output.shape if length > 1]

@@ -137,7 +137,7 @@ def test_grey_images_copied_into_three_channels(grow):
 
 
 def test_a_failed_export_prints_nothing(capfd):
-    with pytest.raises(InputError, match="cannot be converted.*cummax"):
+    with pytest.raises(InputError, match=r"cannot be converted.*cummax"):
         from_module(Lambda(lambda x, net: net(x.cummax(1).values), mlp()), None)
     assert capfd.readouterr() == ("", "")
 

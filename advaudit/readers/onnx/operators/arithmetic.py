@@ -22,7 +22,7 @@ def side(step: Step, index: int) -> Side:
 
 
 def formula_of(tensor: Traced) -> Formula | None:
-    return tensor.formula or (tensor.value and Formula.of(tensor.value))
+    return tensor.formula or (Formula.of(tensor.value) if tensor.value else None)
 
 
 def affine(step: Step, value: Value, slope: float, offset: float = 0) -> Value:
