@@ -64,7 +64,8 @@ def verdicts(report: Report) -> bytes:
             limit = min(limits)
             axes.vlines(limit, -1.1, 0.6, INK, "dashed", linewidth=1.2, clip_on=False)
             side = "left" if limit < 0.7 else "right"
-            axes.text(limit, -0.92, f" limit {exact_percent(limit)} ", ha=side, va="center")
+            words = f"limit {exact_percent(limit)}"
+            axes.text(limit + (0.015 if side == "left" else -0.015), -0.92, words, ha=side, va="center")
         axes.set(xlim=(0, 1), ylim=(-1.25 if limits else -0.65, 1.6 if risk else 0.65), yticks=[])
         axes.xaxis.set_major_formatter(PercentFormatter(1))
         axes.spines["left"].set_visible(False)
@@ -117,7 +118,7 @@ def risk_curve(curve: Curve, file_format: str) -> bytes:
     eps, marks = trace.eps, [point.eps for point in curve.points]
     with _chart(7.5, 5) as (figure, axes):
         axes.fill_between(eps, trace.broken, color=COLOURS["attacked"], alpha=0.14, linewidth=0)
-        axes.fill_between(eps, trace.broken, trace.unproven, color=COLOURS["undecided"], alpha=0.45, lw=0)
+        axes.fill_between(eps, trace.broken, trace.unproven, color="#f8e4ae", label="undecided")
         axes.plot(
             eps, trace.broken, color=COLOURS["attacked"], linewidth=3, label="attacked or misclassified"
         )
@@ -126,9 +127,7 @@ def risk_curve(curve: Curve, file_format: str) -> bytes:
             axes.fill_between(eps, trace.unproven, trace.band, color=PALE_BLUE, alpha=0.4, linewidth=0)
             axes.plot(eps, trace.band, color=BLUE, label=f"risk at most ({confidence(curve.delta)} band)")
             shift = [point.shift_risk_upper or 0 for point in curve.points]
-            axes.plot(
-                marks, shift, "o:", color=MUTED, markersize=4, label="shift risk at most", clip_on=False
-            )
+            axes.plot(marks, shift, "o", color=INK, markersize=4, label="shift risk at most", clip_on=False)
         _mark_claim(axes, curve)
         if trace.logarithmic:
             axes.set_xscale("log")
@@ -140,7 +139,7 @@ def risk_curve(curve: Curve, file_format: str) -> bytes:
         axes.grid()
         names = (shortened(path or "in memory", 32) for path in (curve.model.path, curve.data.path))
         axes.set_title(xml_text(" on ".join(names)) + f"\n{curve_text.caption(curve)}", loc="left", size=11)
-        figure.legend(loc="outside lower center", ncols=3, fontsize=9)
+        figure.legend(loc="outside lower center", ncols=4, fontsize=9)
         return _saved(figure, file_format)
 
 
@@ -151,7 +150,9 @@ def _mark_claim(axes: Axes, curve: Curve) -> None:
     axes.axhline(claim.max_risk, color=INK, linestyle="dashed", linewidth=1, label=label)
     if claim.eps is not None and not claim.unbounded:
         label = f"met up to ε = {number(claim.eps, 'down')}"
-        axes.plot(claim.eps, claim.max_risk, "D", color=INK, label=label)
+        axes.plot(
+            claim.eps, claim.max_risk, "D", color=BLUE, markeredgecolor="white", markersize=9, label=label
+        )
 
 
 @contextmanager

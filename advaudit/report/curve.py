@@ -48,7 +48,7 @@ class SampleRadii:
 
 
 class Trace(NamedTuple):
-    """The curves at evenly spaced values of ε, for drawing. All are shares of the samples."""
+    """The curves at evenly spaced values of ε that take in the points. All are shares of the samples."""
 
     eps: NDArray[np.float64]
     logarithmic: bool
@@ -84,12 +84,13 @@ class Curve:
         first, last = marks[0], marks[-1] or 1.0
         logarithmic = 0 < first * LOGARITHMIC_SPAN <= last and marks[(len(marks) - 1) // 2] <= last / 5
         eps = np.geomspace(first, last, count) if logarithmic else np.linspace(0, last, count)
+        eps[[abs(eps - mark).argmin() for mark in marks]] = marks  # so that the drawing agrees with the table
         broken, unproven = (
             np.searchsorted(np.sort(radii), eps, side="right") / self.data.n
             for radii in (self.radii.attacked, self.radii.proven)
         )
         band = None if self.band_width is None else np.minimum(1, unproven + self.band_width)
-        limit = self.claim.max_risk if self.claim else 0
+        limit = self.claim.max_risk if self.claim and band is not None else 0
         highest = max(
             unproven[-1] if band is None else band[-1], self.points[-1].shift_risk_upper or 0, limit
         )

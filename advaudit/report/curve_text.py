@@ -49,10 +49,12 @@ def answer(curve: Curve) -> str:
 
 
 def reading(curve: Curve) -> list[str]:
-    """What the two bounds in the table mean."""
+    """How to read the drawing and the table."""
+    steps = "Attacks and most proofs are tried at the table's points only, so more is undecided between them."
     if curve.band_width is None:
-        return []
+        return [steps]
     return [
+        steps,
         f"The risk's band is the share not certified, plus {percent(curve.band_width, 'up')} for sampling "
         "error. It holds for every ε at once, so you may choose ε after seeing it.",
         "The shift risk bounds the risk when inputs move by ε on average, and some by more.",
@@ -64,4 +66,4 @@ def more_work(curve: Curve) -> str:
     if curve.run.stopped == "timeout":
         return "A longer --timeout may prove more."
     effort = "" if curve.run.effort == "thorough" else ", or more --effort,"
-    return f"Closer --eps points there{effort} may prove more."
+    return f"Closer --eps points{effort} may prove more."

@@ -41,7 +41,7 @@ def curve_view(curve: Curve) -> RenderableType:
         [indented(_points(curve))],
         bullets("Notes", notes),
         bullets("Assumptions", curve.assumptions),
-        [text(curve_text.answer(curve), "bold")] if curve.claim else [],  # the first has scrolled away
+        [text(curve_text.answer(curve), "bold")] if curve.claim and curve.data.held_out else [],  # for a log
     )
 
 
@@ -100,7 +100,7 @@ class Drawing:
 
         if self.curve.claim is not None and trace.band is not None:
             limit = line_of(self.curve.claim.max_risk)
-            limit[:] = [LIMIT if mark == EMPTY else mark for mark in limit]
+            limit[:] = [LIMIT if mark == EMPTY or at % 6 == 0 else mark for at, mark in enumerate(limit)]
         for point in self.curve.points:
             if point.shift_risk_upper is not None:
                 line_of(point.shift_risk_upper)[_column(trace, point.eps)] = SHIFT

@@ -10,7 +10,7 @@ from advaudit.report import charts, examples, facts, formatting, sentences, theo
 from advaudit.report.escaping import COMMAND
 from advaudit.report.report import Report
 
-_CODE = re.compile(rf"{COMMAND.pattern}|(?<![\w-])(--[a-z]+(?:-[a-z]+)*)")
+_CODE = re.compile(rf"{COMMAND.pattern}|(?<![\w-])(--effort (?:standard|thorough)|--[a-z]+(?:-[a-z]+)*)")
 
 
 def render(report: Report) -> str:

@@ -1,0 +1,38 @@
+from dataclasses import replace
+from xml.etree import ElementTree
+
+import pytest
+
+from advaudit.report import junit
+from tests.exports.cases import NAMES, digits_report, renamed
+
+
+def suite_of(report):
+    return ElementTree.fromstring(junit.render(report).encode()).find("testsuite")
+
+
+def test_each_check_is_a_case_and_a_failure_says_its_kind():
+    report = digits_report(max_risk=0.05, require=("samples.undecided<=0",))
+    suite = suite_of(report)
+    failed, passed = suite.findall("testcase")
+    assert [suite.get(key) for key in ("tests", "failures", "errors")] == ["2", "1", "0"]
+    assert failed.find("failure").get("type") == "refuted"
+    assert report.gate.checks[0].explanation in failed.find("failure").get("message")
+    assert "samples.undecided<=0" in passed.get("name")
+    assert passed.find("failure") is None
+    upper = suite.find("properties/property[@name='adversarial_risk.upper']").get("value")
+    assert float(upper) == report.adversarial_risk.upper
+
+
+def test_an_audit_without_a_gate_is_green_unless_interrupted():
+    report = digits_report()
+    assert [suite_of(report).get(key) for key in ("tests", "failures", "errors")] == ["1", "0", "0"]
+    cut = replace(report, run=replace(report.run, interrupted=True, stopped="interrupted"))
+    assert suite_of(cut).get("errors") == "1"
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_names_leave_it_well_formed(name):
+    suite = suite_of(renamed(digits_report(), name))
+    assert [node.tag for node in suite.iter()] == [node.tag for node in suite_of(digits_report()).iter()]
+    assert suite.find("testcase").get("classname").startswith(name[:4])
