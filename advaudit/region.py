@@ -262,9 +262,9 @@ class Diamond(Region):
         return torch.minimum((size - cut).clamp_(min=0), room).mul_(u.sign())
 
     def downhill(self, gradient: Tensor, u: Tensor) -> Tensor:
-        share = self.eps / 3  # spread over a few features, since the gradient changes on the way
+        share = self.eps / 2  # spread over a few features, since the gradient changes on the way
         ahead = Diamond((self.low - u).clamp_(min=-share), (self.high - u).clamp_(max=share), self.eps)
-        return 2 * ahead.minimise(gradient)[1]
+        return 3 * ahead.minimise(gradient)[1]
 
 
 def _clamp(value: Tensor, low: Tensor, high: Tensor) -> Tensor:

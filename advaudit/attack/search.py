@@ -19,12 +19,12 @@ class _Round(NamedTuple):
 
 
 _ROUNDS = (
-    _Round(9, 0, 6, 1.0),
-    _Round(2, 1, 10, 1.0, blurred=True),
-    _Round(3, 0, 20, 0.7),
-    _Round(2, 3, 30, 0.4),
-    _Round(1, 0, 60, 0.25),
-    _Round(1, 8, 50, 0.1),
+    _Round(9, 0, 8, 1.0),
+    _Round(9, 1, 8, 1.0, blurred=True),
+    _Round(3, 0, 20, 1.0),
+    _Round(3, 3, 30, 0.7),
+    _Round(1, 0, 60, 0.4),
+    _Round(1, 8, 50, 0.15),
 )
 PASSES = sum(part.rivals * max(1, part.restarts) * part.steps for part in _ROUNDS)
 
@@ -43,8 +43,9 @@ def search(
     clean, steps = margins[:, 0].clone(), x.new_zeros(*rows.shape, x.shape[1])
     for part in _ROUNDS:
         rivals, restarts = min(part.rivals, rows.shape[1]), max(1, part.restarts)
-        if (passes := passes - rivals * restarts * part.steps) < 0:
-            break
+        if rivals * restarts * part.steps > passes:
+            continue
+        passes -= rivals * restarts * part.steps
         lowest, ranks = margins.topk(rivals, largest=False)
         hopeful = (lowest[:, 0] > -torch.inf) & ((lowest[:, 0] <= part.within * clean) | (part.within == 1))
         for samples in hopeful.nonzero()[:, 0].split(max(1, batch // (rivals * restarts))):

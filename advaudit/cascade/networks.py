@@ -14,13 +14,14 @@ from advaudit.certify.ascent import Schedule, Tuned, tune
 from advaudit.certify.backward import finite
 from advaudit.certify.branch import Brancher, Goals
 from advaudit.certify.enclosure import Enclosure, Selector, everything
+from advaudit.certify.graph import Graph
 from advaudit.certify.ledger import Ledger
-from advaudit.model import Activation
 from advaudit.region import rounding
 from advaudit.work import batch_size
 
 _SATURATED = 0.2  # a smooth neuron that bends less than this share of the layer's mean keeps its interval
 _NEAR, _NEAR_FOR_SMOOTH = 0.1, 0.4  # values of `_Attempt.fall` that are worth a second look
+_HOPELESS, _HOPELESS_FOR_SMOOTH = 0.996, 0.75  # and those that are not worth branching
 
 
 @dataclass(eq=False)
@@ -122,7 +123,7 @@ class _Attempt:
 
         goals, _ = self.goals()
         ledger = Ledger(len(self), budget, probe, self.samples.device)
-        root = self.tuned(goals, SLOPES)
+        root = self.tuned(goals, Schedule(steps=12))
         if (root.bound <= 0).sum() < len(root.bound):
             unproven = torch.zeros_like(self.samples).index_add_(0, goals.sample, (root.bound <= 0).long())
             self.batch.certify(self.samples[unproven == 0], Method.OPTIMISED_RELAXATION)
@@ -132,34 +133,28 @@ class _Attempt:
             self.batch.settle(self.samples, ledger, Method.BRANCHING)
 
 
-SLOPES = Schedule(steps=12)
-
-
 def _chunks(batch: Batch, samples: Tensor) -> tuple[Tensor, ...]:
     return samples.split(batch_size(batch.bench.model.function.width, samples.device)) if len(samples) else ()
+
+
+def _unsaturated(graph: Graph) -> Selector:
+    return lambda index, bends: bends > graph.smooth[index] * _SATURATED * bends.mean(-1, keepdim=True)
 
 
 def relax_once(batch: Batch, attack_steps: int) -> None:
     """CROWN, with a second look at the near misses and an attack on the rest."""
     graph = batch.bench.graph(batch.dtype)
-    smooth = [
-        isinstance(layer.nonlinearity, Activation) and layer.nonlinearity.is_smooth for layer in graph.layers
-    ]
-
-    def unsaturated(index: int, bends: Tensor) -> Tensor:
-        return bends > smooth[index] * _SATURATED * bends.mean(-1, keepdim=True)
-
     _try_intervals(batch)
     for samples in _chunks(batch, batch.open):
-        attempt = _Attempt.on(batch, samples, batch.dtype).bound(unsaturated)
+        attempt = _Attempt.on(batch, samples, batch.dtype).bound(_unsaturated(graph))
         batch.forecast[attempt.samples] = attempt.fall.double()
-        if any(smooth):
+        if any(graph.smooth):
             attempt.within(_NEAR_FOR_SMOOTH).bound(everything).within(_NEAR).optimise(Schedule(steps=3))
         else:
             attempt.within(_NEAR).optimise(Schedule(steps=3))
         attempt = attempt.remaining(Method.RELAXATION).attack(attack_steps)
         if batch.dtype != torch.float64:
-            # Rounding was allowed for in proportion to the terms summed. Within that, float64 may do better.
+            # Rounding was allowed for in proportion to the terms summed; float64 may win that back.
             for again in _chunks(batch, attempt.within(2 * rounding(graph.steps.width, batch.dtype)).samples):
                 _Attempt.on(batch, again, torch.float64).bound(everything)
 
@@ -175,13 +170,18 @@ def _try_intervals(batch: Batch) -> None:
 
 
 def refine(batch: Batch, budget: float, level: int) -> None:
-    """Optimised slopes, `tightening` steps on the bounds of the neurons, then `budget` subproblems."""
+    """Optimised slopes, then optimised bounds on the neurons, then `budget` subproblems a sample.
+
+    Level 0 passes over the hopeless. Later levels tighten for longer.
+    """
+    graph = batch.bench.graph(batch.dtype)
     for samples in _chunks(batch, batch.open):
-        attempt = _Attempt.on(batch, samples, batch.dtype).bound(everything)
-        tightening = 3 + min(level, 3)
+        attempt = _Attempt.on(batch, samples, batch.dtype).bound(everything if level else _unsaturated(graph))
+        attempt = attempt.optimise(Schedule(steps=6))
+        if not level:
+            batch.forecast[attempt.samples] = torch.inf
+            attempt = attempt.within(_HOPELESS_FOR_SMOOTH if any(graph.smooth) else _HOPELESS)
         if len(attempt):
-            attempt.enclosure.propagate(everything, Schedule(tightening, RATE, decay=DECAY))
-        attempt.branch(budget)
-
-
-RATE, DECAY = 0.5, 0.7
+            schedule = Schedule(steps=4 + min(level, 4), rate=0.5, decay=0.7)
+            attempt.enclosure.propagate(everything, schedule)
+            attempt.branch(budget)

@@ -19,7 +19,7 @@ from advaudit.certify.relaxation import Span, bend, cut, relax
 from advaudit.model import MaxPool
 from advaudit.region import rounding
 
-SCHEDULE = Schedule(steps=5, rate=0.35, multiplier_rate=0.5, decay=0.85)
+_SCHEDULE = Schedule(steps=5, rate=0.35, multiplier_rate=0.5, decay=0.85)
 _MEMORY = 2**26  # bytes of waiting subproblems, past which the search goes depth first
 _LEAF_COST = 50  # subproblems
 
@@ -85,7 +85,7 @@ class Brancher:
             nodes.side[len(parents.goal) :, -1] = -1
             span, relaxed, splits = self._restricted(nodes)
             start = torch.cat([nodes.knobs / 255, nodes.multiplier], 1).to(root.bound.dtype)[:, None]
-            tuned = tune(relaxed, *self._objective(nodes.goal), start, splits, SCHEDULE)
+            tuned = tune(relaxed, *self._objective(nodes.goal), start, splits, _SCHEDULE)
             tuned = tuned._replace(bound=torch.maximum(tuned.bound, nodes.bound))
             self.ledger.split(self.goals.sample[parents.goal], parents.bound, tuned.bound.view(2, -1))
             self._file(nodes, span, relaxed, tuned)

@@ -50,6 +50,14 @@ class Graph:
             [op.map(lambda w: w.abs().to(self.dtype)) for _, op in layer.terms] for layer in self.exact.layers
         ]
 
+    @cached_property
+    def smooth(self) -> list[bool]:
+        """Whether each layer has a curved activation."""
+        return [
+            isinstance(layer.nonlinearity, Activation) and layer.nonlinearity.is_smooth
+            for layer in self.layers
+        ]
+
     @property
     def entries(self) -> list[Linear]:
         """The maps that read the input."""

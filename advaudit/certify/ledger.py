@@ -9,6 +9,7 @@ from torch import Tensor
 Probe = Callable[[Tensor, Tensor], Tensor]
 
 _GAINS = 2.0 ** torch.arange(-12, 0.1, 0.5, dtype=torch.float64)  # as shares of the first deficit
+_PATIENCE = 4  # budgets that a forecast may reach
 
 
 class Ledger:
@@ -57,7 +58,7 @@ class Ledger:
         self.spent.index_add_(0, sample, torch.full_like(gain, 2))
         trial = self.spent >= min(self._budget / 16, 256) + 8
         self.alive &= (self.spent + 2 * self._waiting <= self._budget) & ~(
-            trial & (self.forecast > PATIENCE * self._budget)
+            trial & (self.forecast > _PATIENCE * self._budget)
         )
 
     def closed(self, sample: Tensor, bound: Tensor, cost: int) -> None:
@@ -79,6 +80,3 @@ class Ledger:
         self._waiting.index_add_(0, sample, torch.full_like(sample, change))
         depth = (-bound / self._deficit[sample])[:, None] / _GAINS.to(bound.device)
         self._owed.index_add_(0, sample, depth.clamp_(max=36).exp2_(), alpha=change)
-
-
-PATIENCE = 4
