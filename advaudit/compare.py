@@ -8,7 +8,6 @@ import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import zip_longest
-from pathlib import Path
 from typing import Any
 
 from advaudit.errors import InputError
@@ -40,6 +39,8 @@ FREE_FIELDS = (
     "threat.eps_b",
     "threat.feature_scale",
 )
+# Each of these changes other fields of `data` too. A refusal names the first, and not its effects.
+ROOT_CAUSES = ("data.sha256", "data.n", "data.scale", "data.rows_sha256")
 CAUSES = {
     "data.sha256": "the data file",
     "data.n": "the number of samples (--limit)",
@@ -105,16 +106,15 @@ def compare(old: Source, new: Source, tolerance: float = 0.0) -> Comparison:
     sides = _side(before), _side(after)
     changes = {path: Change.between(before.number(path), after.number(path)) for path in NUMBERS}
     check = _check(*sides, changes, tolerance)
-    return Comparison(
-        *sides, changes, tuple(_layers(before, after)), Gate(check.passed, (check,)), tuple(_notes(*sides))
-    )
+    layers, notes = tuple(_layers(before, after)), tuple(_notes(*sides, changes))
+    return Comparison(*sides, changes, layers, Gate(check.passed, (check,)), notes)
 
 
 def _read(source: Source, role: str) -> _Saved:
     if isinstance(source, Mapping):
         saved = _Saved(role, dict(source))
     else:
-        path: Path = existing_file(source, MAX_REPORT_BYTES)
+        path = existing_file(source, MAX_REPORT_BYTES)
         try:
             saved = _Saved(os.fspath(source), json.loads(path.read_bytes()))
         except (ValueError, RecursionError) as error:
@@ -134,24 +134,21 @@ def _question(saved: _Saved) -> dict[str, Any]:
         raise InputError(
             f"{saved.name}: its data has no hash, so it cannot be shown to be the same. Audit a data file."
         )
-    saved.get("threat.norm", str), saved.get("threat.eps", *_NUMBER), saved.get("data.n", int)
     shared = {
         f"{part}.{key}": value for part in ("data", "threat") for key, value in saved.get(part, dict).items()
     }
     classes = range(len(saved.get("per_class", list)))
     return {path: value for path, value in shared.items() if path not in FREE_FIELDS} | {
         "labels": sorted(filter(None, (saved.get(f"per_class.{index}.n", int) for index in classes))),
-        "delta": saved.get("delta", *_NUMBER),
+        "threat.norm": saved.get("threat.norm", str),
+        **{path: saved.get(path, *_NUMBER) for path in ("data.n", "threat.eps", "delta")},
     }
 
 
 def _require_same_question(before: _Saved, after: _Saved) -> None:
     old, new = _question(before), _question(after)
     differing = [path for path in old | new if old.get(path) != new.get(path)]
-    # Other data, or other rows of it, change much else. Name the cause and not its effects.
-    if cause := next(
-        (p for p in ("data.sha256", "data.n", "data.scale", "data.rows_sha256") if p in differing), None
-    ):
+    if cause := next((path for path in ROOT_CAUSES if path in differing), None):
         differing = [cause, *(path for path in differing if path.startswith(("threat.", "delta")))]
     if differing:
         causes = "; ".join(_difference(path, old.get(path), new.get(path)) for path in differing)
@@ -173,8 +170,8 @@ def _quoted(value: Any) -> str:
 
 def _side(saved: _Saved) -> Side:
     stopped = "interrupted" if saved.get("run.interrupted", bool) else saved.get("run.stopped", str, _NONE)
-    model = (saved.get(f"model.{key}", str, _NONE) for key in ("path", "sha256"))
-    return Side(saved.name, *model, *(saved.get(f"run.{key}", str) for key in ("effort", "date")), stopped)
+    model, sha256 = saved.get("model.path", str, _NONE), saved.get("model.sha256", str, _NONE)
+    return Side(saved.name, model, sha256, saved.get("run.effort", str), saved.get("run.date", str), stopped)
 
 
 def _layers(before: _Saved, after: _Saved) -> Iterator[LayerChange]:
@@ -222,11 +219,8 @@ def _movement(change: float, tolerance: float) -> str:
 def _diagnosis(changes: Mapping[str, Change]) -> tuple[str, str]:
     """Whether the new model is shown to be worse, or only less well proven."""
     wrong, attacked, undecided = (changes[f"samples.{v}"] for v in ("misclassified", "attacked", "undecided"))
-    old_errors, new_errors = (
-        int((wrong.old or 0) + (attacked.old or 0)),
-        int((wrong.new or 0) + (attacked.new or 0)),
-    )
-    old_most = old_errors + int(undecided.old or 0)
+    new_errors = sum(int(one.new or 0) for one in (wrong, attacked))
+    old_most = sum(int(one.old or 0) for one in (wrong, attacked, undecided))
     if new_errors > old_most:
         return "regressed", (
             f"The new model is worse on this data: it errs on {count(new_errors)}, and the old one on at "
@@ -238,9 +232,11 @@ def _diagnosis(changes: Mapping[str, Change]) -> tuple[str, str]:
     )
 
 
-def _notes(old: Side, new: Side) -> Iterator[str]:
+def _notes(old: Side, new: Side, changes: Mapping[str, Change]) -> Iterator[str]:
     if old.model_sha256 is not None and old.model_sha256 == new.model_sha256:
         yield "Both reports are of the same model file."
+        if changes["samples.misclassified"].change:
+            yield "Yet its errors on unchanged data differ. Check --mean, --std, --layout and the labels."
     if old.effort != new.effort:
         yield f"The effort was {old.effort} and is {new.effort}, which moves the limits whatever the model."
     for side in (old, new):

@@ -96,8 +96,10 @@ def _largest_eps(radii: NDArray[np.float64], max_risk: float, delta: float) -> f
     if risk_band(radii, sys.float_info.max, delta) <= max_risk:
         return math.inf
     steps = np.sort(radii)
-    first = bisect_left(range(len(steps)), True, key=lambda i: risk_band(radii, steps[i], delta) > max_risk)
-    eps = math.nextafter(steps[first], 0)
+    first = bisect_left(
+        range(len(steps)), True, key=lambda i: risk_band(radii, steps.item(i), delta) > max_risk
+    )
+    eps = math.nextafter(steps.item(first), 0)
     return eps if risk_band(radii, eps, delta) <= max_risk else 0.0
 
 
@@ -127,16 +129,19 @@ def _headroom(curve: Curve, claim: Claim) -> str:
         return "No ε exceeds the limit."
     shown = number(claim.eps, "down")
     if claim.ceiling is None:
-        return f"No attack rules out an ε above {shown}. {curve_text.more_work(curve)}"
+        return f"No attack rules out an ε above {shown}. {curve_text.more_work(curve, 'larger --eps')}"
     if claim.ceiling <= claim.eps * 1.01:
         return f"That is the model's own limit: attacks succeed too often just above ε = {shown}."
-    return f"Attacks rule out a claim above ε = {number(claim.ceiling, 'up')}. {curve_text.more_work(curve)}"
+    between = ",".join(f"{eps:.4g}" for eps in np.linspace(claim.eps, claim.ceiling, 5, endpoint=False))
+    advice = curve_text.more_work(curve, f"--eps {between}")
+    return f"Attacks rule out a claim above ε = {number(claim.ceiling, 'up')}. {advice}"
 
 
 def _shortfall(curve: Curve, claim: Claim) -> tuple[str, str]:
     """Why no ε meets the limit: the kind of failure, and the explanation."""
     if claim.ceiling != 0:
-        return "unproven", f"Too few samples are certified at any ε above 0. {curve_text.more_work(curve)}"
+        advice = curve_text.more_work(curve, "smaller --eps")
+        return "unproven", f"Too few samples are certified at any ε above 0. {advice}"
     n, wrong, limit = curve.data.n, curve.points[0].misclassified, claim.max_risk
     clean = f"With no attack at all the model errs on {number(wrong)} of {count(n)}"
     if interval(Counts(wrong, 0, n - wrong, 0), curve.delta).lower > limit:

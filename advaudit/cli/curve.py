@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
@@ -74,7 +75,7 @@ def curve(
         reserve = VIEW_SECONDS + (PLOT_SECONDS if plot_file else 0)
         found = run_curve(model, data, list(eps) if eps else None, options, running.control(options, reserve))
         running.bar.close()
-        exports = {
+        exports: dict[str | None, Callable[[], str | bytes]] = {
             json_file: lambda: to_json(found.to_dict()),
             samples_file: lambda: render_csv(found),
             plot_file: lambda: _plot(found, plot_format),

@@ -7,6 +7,7 @@ import math
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
 import matplotlib
@@ -137,9 +138,10 @@ def risk_curve(curve: Curve, file_format: str) -> bytes:
         axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
         axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=None))
         axes.grid()
-        names = (shortened(path or "in memory", 32) for path in (curve.model.path, curve.data.path))
+        paths = (curve.model.path or "a model in memory", curve.data.path or "data in memory")
+        names = (shortened(PurePath(path).name, 32) for path in paths)
         axes.set_title(xml_text(" on ".join(names)) + f"\n{curve_text.caption(curve)}", loc="left", size=11)
-        figure.legend(loc="outside lower center", ncols=4, fontsize=9)
+        figure.legend(loc="outside lower center", ncols=3, fontsize=9)
         return _saved(figure, file_format)
 
 

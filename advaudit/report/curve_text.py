@@ -61,9 +61,9 @@ def reading(curve: Curve) -> list[str]:
     ]
 
 
-def more_work(curve: Curve) -> str:
+def more_work(curve: Curve, points: str) -> str:
     """How to narrow the gap between the claim and the attacks."""
     if curve.run.stopped == "timeout":
         return "A longer --timeout may prove more."
-    effort = "" if curve.run.effort == "thorough" else ", or more --effort,"
-    return f"Closer --eps points{effort} may prove more."
+    effort = "" if curve.run.effort == "thorough" else ", or a higher --effort"
+    return f"To prove more, try {points}{effort}."

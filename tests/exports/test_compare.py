@@ -182,3 +182,7 @@ def test_it_runs_without_torch_or_numpy(workspace):
     output = subprocess.run(command, capture_output=True, check=True).stdout
     assert b"Gate passed" in output
     assert output.splitlines()[-1] == b"[]"
+
+
+def test_one_model_file_read_in_two_ways_is_pointed_out():
+    assert "--mean" in compare(edited(), edited(mean=0.5), 1).notes[-1]
