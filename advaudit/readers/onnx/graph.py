@@ -42,8 +42,8 @@ class Node:
     def attributes(self) -> dict[str, Any]:
         return {entry.name: _plain(helper.get_attribute_value(entry)) for entry in self.proto.attribute}
 
-    def with_raw_scores(self, renamed: Mapping[str, str]) -> onnx.NodeProto:
-        """A copy without a classifier's transform and calibration, neither of which affects its labels."""
+    def plain_copy(self, renamed: Mapping[str, str]) -> onnx.NodeProto:
+        """With tensors renamed, and without a classifier's transform and calibration, which labels ignore."""
         inputs, outputs = (
             [renamed.get(name, name) for name in names] for names in (self.inputs, self.outputs)
         )

@@ -1,4 +1,4 @@
-"""Restate skl2onnx's roundabout ways to probabilities, so that the scores behind them can be found.
+"""Restate exporters' roundabout ways to a sigmoid, a probability or a squeeze in plain operators.
 
 Only the reading changes: the labels of a replay still come from the nodes in the file.
 """
@@ -11,6 +11,7 @@ _SIGMOID: Pattern = ("Reciprocal", ("Add", ("Exp", ("Mul", "score", -1)), 1))
 # p over its sum, with 1 added to every p where that sum is 0.
 _SAFE_SHARE: Pattern = ("Div", ("Add", "p", "empty"), ("Add", "total", ("Mul", "empty", "count")))
 _EMPTY: Pattern = ("Cast", ("Not", ("Cast", "total")))
+_IS_ONE: Pattern = ("Equal", ("Gather", ("Shape", "tensor"), "axis"), 1)
 
 
 def restate(graph: Graph) -> None:
@@ -23,6 +24,23 @@ def restate(graph: Graph) -> None:
                 graph.restate(helper.make_node("Div", [found["p"], found["total"]], [name]))
         elif node.op == "Concat":
             _sigmoid_behind(graph, node)
+        elif node.op == "If":
+            _plain_squeeze(graph, node)
+
+
+def _plain_squeeze(graph: Graph, branch: Node) -> None:
+    """PyTorch squeezes an axis whose length it has lost track of only if that length is 1."""
+    found = graph.match(branch.inputs[0], _IS_ONE) or graph.match(branch.inputs[0], ("Cast", _IS_ONE))
+    if not found or found["axis"] not in graph.constants:
+        return
+    *settings, squeeze = map(Node, branch.attributes["then_branch"].node)
+    given = [node.attributes["value"].tolist() for node in settings if node.op == "Constant"]
+    axes = graph.constants[found["axis"]].tolist()
+    if (squeeze.op, squeeze.inputs[:1]) != ("Squeeze", [found["tensor"]]) or len(given) != len(settings):
+        return
+    if (given or [squeeze.attributes.get("axes")]) == [axes]:
+        # Squeezing a longer axis is refused later, so the other branch never matters.
+        graph.restate(helper.make_node("Squeeze", [found["tensor"]], branch.outputs, axes=axes))
 
 
 def _sigmoid_behind(graph: Graph, concat: Node) -> None:
@@ -41,5 +59,5 @@ def _sigmoid_behind(graph: Graph, concat: Node) -> None:
         return
     raw = {name: f"{name}/raw" for node in (*logistic, *slices, concat) for name in node.outputs}
     for node in (*logistic, *slices, concat):
-        graph.restate(node.with_raw_scores(raw))
+        graph.restate(node.plain_copy(raw))
     graph.restate(helper.make_node("Sigmoid", [raw[concat.outputs[0]]], concat.outputs))

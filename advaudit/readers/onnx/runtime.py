@@ -83,7 +83,7 @@ def runtime(name: str, trace: Trace, head: Head, signature: Signature) -> Runtim
     nodes = []
     for node in graph.ancestors(outputs, as_stored=True):
         if node is head.classifier:
-            nodes.append(node.with_raw_scores({}))
+            nodes.append(node.plain_copy({}))
         else:
             nodes += _for_any_batch(node, trace) if freed else [node.proto]
     used = {name for node in nodes for name in node.input}
@@ -109,23 +109,24 @@ def _holding(name: str, constant: Array) -> onnx.ModelProto:
 
 def _for_any_batch(node: Node, trace: Trace) -> list[onnx.NodeProto]:
     output = node.outputs[0]
+    stand_in = f"{output}/any batch"
     if output in trace.shapes:
-        return [
-            helper.make_node("Constant", [], [output], value=numpy_helper.from_array(trace.shapes[output]))
-        ]
+        return [_constant(output, trace.shapes[output])]
+    if output in trace.rows:
+        repeated, row = trace.rows[output]
+        return [_constant(stand_in, row), node.plain_copy({repeated: stand_in})]
     if output in trace.reshapes:
         shape = [-1, *trace.reshapes[output][1:]]
-    elif (
-        node.op in RESHAPES and node.op != "Identity" and output in trace.graph.varying
-    ):  # of the labels, past the trace's end
-        shape = [-1]
+    elif node.op in RESHAPES and node.op != "Identity" and output in trace.graph.varying:
+        shape = [-1]  # of the labels, past the trace's end
     else:
         return [node.proto]
-    target = numpy_helper.from_array(np.array(shape, np.int64))
-    return [
-        helper.make_node("Constant", [], [f"{output}/any batch"], value=target),
-        helper.make_node("Reshape", [node.inputs[0], f"{output}/any batch"], [output]),
-    ]
+    reshape = helper.make_node("Reshape", [trace.graph.producer[output].inputs[0], stand_in], [output])
+    return [_constant(stand_in, np.array(shape, np.int64)), reshape]
+
+
+def _constant(name: str, value: Array) -> onnx.NodeProto:
+    return helper.make_node("Constant", [], [name], value=numpy_helper.from_array(value))
 
 
 def _in_float32(serialised: bytes) -> bytes:

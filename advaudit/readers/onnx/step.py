@@ -53,6 +53,7 @@ class Trace:
     # What a graph with a fixed batch size needs to run on any other, by the name of a node's output:
     reshapes: dict[str, Shape] = field(default_factory=dict)
     shapes: dict[str, Array] = field(default_factory=dict)
+    rows: dict[str, tuple[str, Array]] = field(default_factory=dict)  # an input, and the row it repeats
     notes: list[str] = field(default_factory=list)
 
     def round_to(self, dtype: np.dtype[Any]) -> None:
@@ -102,7 +103,9 @@ class Step:
         if isinstance(operand, Traced):
             self.refuse("combines two tensors that both depend on the sample, as attention does")
         if isinstance(operand, BatchSized):
-            self.refuse("depends on the size of the batch")
+            self.refuse(
+                "depends on the size of the batch", "Export the model with the batch size fixed at 1."
+            )
         return operand
 
     def setting(self, attribute: str, index: int, default: Any = None) -> Any:

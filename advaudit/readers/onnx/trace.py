@@ -97,11 +97,25 @@ def _run(step: Step, head: Head) -> list[Operand]:
         return [_skip(step, step.traced(node.inputs.index(head.stripped[node])))]
     if not any(isinstance(operand, Traced) for operand in step.operands):
         return _fold(step)
-    results = OPERATORS[node.op](step)
+    results = OPERATORS[node.op](_without_repeats(step))
     results = results if isinstance(results, list) else [results]
     if any(isinstance(result, Traced) and 0 in result.shape for result in results):
         raise ValueError("it leaves nothing of the sample")
     return results
+
+
+def _without_repeats(step: Step) -> Step:
+    """Arithmetic with a constant that has the same row for each sample of a fixed batch needs one row."""
+    if step.node.op not in ("Add", "Div", "Mul", "Sub") or step.trace.batch == 1:
+        return step
+    index = int(step.is_traced(0))
+    constant, shape = step.operands[index], step.traced(1 - index).shape
+    if not isinstance(constant, np.ndarray) or constant.ndim != len(shape):
+        return step
+    if len(constant) != step.trace.batch * shape[0] or (constant != constant[:1]).any():
+        return step
+    step.trace.rows[step.node.outputs[0]] = step.node.inputs[index], constant[:1]
+    return replace(step, operands=[constant[:1] if one is constant else one for one in step.operands])
 
 
 def _fold(step: Step) -> list[Operand]:

@@ -1,11 +1,13 @@
 """Open torch.save, TorchScript and torch.export files. Only a trusted one may run code."""
 
+import logging
 import pickle
 import re
 import warnings
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
+from typing import BinaryIO
 
 import torch
 from torch import Tensor, nn
@@ -55,7 +57,7 @@ def load(path: Path, trust: bool) -> Source:
         with path.open("rb") as file:
             if kind == "torchscript":
                 return Source(name, kind, torch.jit.load(file, map_location="cpu"))
-            return _exported(name, torch.export.load(file))
+            return _exported(name, _load_quietly(file))
 
 
 def _format(path: Path) -> str:
@@ -66,6 +68,16 @@ def _format(path: Path) -> str:
     if members & {"archive_format", "serialized_exported_program.json"}:
         return "pt2"
     return "torchscript" if "constants.pkl" in members else "torch"
+
+
+def _load_quietly(file: BinaryIO) -> torch.export.ExportedProgram:
+    """torch logs a traceback for a damaged program before it raises the error."""
+    log = logging.getLogger("torch.export")
+    disabled, log.disabled = log.disabled, True
+    try:
+        return torch.export.load(file)
+    finally:
+        log.disabled = disabled
 
 
 def _exported(name: str, program: torch.export.ExportedProgram) -> Source:

@@ -1,6 +1,8 @@
 """Each way to save a PyTorch model, and the code that must not run."""
 
 import contextlib
+import logging
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -126,6 +128,15 @@ def test_bad_contents(path):
     path.write_bytes(path.read_bytes()[:-100])
     with pytest.raises(InputError, match="truncated"):
         read_torch(path, None, False)
+
+
+def test_a_damaged_program_gives_no_traceback(path, caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("torch.export"), "handlers", [caplog.handler])
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr("model/archive_format", "pt2")
+    with pytest.raises(InputError, match="damaged"):
+        read_torch(path, None, True)
+    assert not caplog.records
 
 
 def test_mutated_files_are_read_or_refused(path):

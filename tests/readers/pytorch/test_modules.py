@@ -115,6 +115,7 @@ def test_a_custom_residual_network_without_onnxscript(monkeypatch):
 def test_files_of_the_tracing_exporter(opset):
     for module, shape in (
         (residual_network(), (3, 9, 9)),
+        (Lambda(lambda x: functional.max_pool1d(functional.pad(x, (1, 0)), 5).squeeze(2)), (3, 4)),
         (mlp(nn.GELU(), nn.GELU("tanh"), nn.Softplus(2), nn.ReLU6()), (6,)),
         (cnn(nn.ZeroPad2d(1), nn.AvgPool2d(3, 2, 1)), (3, 10, 10)),
     ):
@@ -134,6 +135,15 @@ def test_other_precisions(dtype):
 def test_grey_images_copied_into_three_channels(grow):
     module = Lambda(lambda x, net: net(grow(x)), cnn())
     assert_matches(from_module(module, (1, 10, 10)), module)
+
+
+def test_normalisation_by_constants_repeated_for_each_sample():
+    def forward(x, net):
+        mean = torch.tensor([0.1, 0.2, 0.3])
+        return net((x - mean.repeat(len(x), 10, 10, 1).permute(0, 3, 1, 2)) / mean.view(3, 1, 1).expand_as(x))
+
+    module = Lambda(forward, cnn())
+    assert_matches(from_module(module, (3, 10, 10)), module)
 
 
 def test_a_failed_export_prints_nothing(capfd):
