@@ -28,7 +28,8 @@ def dot(rows: Tensor, vector: Tensor) -> Tensor:
 
 
 def length(rows: Tensor) -> Tensor:
-    return torch.linalg.vector_norm(rows, dim=-1, keepdim=True)
+    lengths: Tensor = torch.linalg.vector_norm(rows, dim=-1, keepdim=True)
+    return lengths
 
 
 def levelled(rows: Tensor) -> tuple[Tensor, Tensor]:

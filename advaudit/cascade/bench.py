@@ -155,9 +155,9 @@ class Batch:
         none = self._task.y[:0], self._task.x[:0], self._task.y[:0]
         index, examples, predictions = map(torch.cat, zip(none, *self._witnesses, strict=True))
         order = index.argsort()
-        examples = examples[order].numpy().astype(example_dtype(self.bench.model, self.bench.threat))
+        points = examples[order].numpy().astype(example_dtype(self.bench.model, self.bench.threat))
         method, forecast, stuck = (part.cpu().numpy() for part in (self._method, self.forecast, self.stuck))
-        return Findings(method, examples, predictions[order].numpy(), forecast, stuck)
+        return Findings(method, points, predictions[order].numpy(), forecast, stuck)
 
 
 def contradiction() -> SoundnessError:

@@ -59,6 +59,14 @@ class _Attempt:
         clean = rule.margins(self.enclosure.centres[-1][:, 0], self.batch.y[self.samples])
         return (self.margins.clamp(max=0) / (self.margins - clean)).nan_to_num_(1).amax(1)
 
+    @property
+    def close_calls(self) -> Tensor:
+        """Samples whose bound is short by no more than was set aside for rounding the terms summed."""
+        scores = self.enclosure.centres[-1][:, 0]
+        shortfall = -self.margins.amin(1)
+        size = shortfall + 2 * scores.abs().amax(1)
+        return self.samples[shortfall < rounding(self.enclosure.graph.steps.width + 100, scores.dtype) * size]
+
     def within(self, fall: float) -> _Attempt:
         return self[(self.fall < fall).nonzero()[:, 0]]
 
@@ -154,8 +162,7 @@ def relax_once(batch: Batch, attack_steps: int) -> None:
             attempt.within(_NEAR).optimise(Schedule(steps=3))
         attempt = attempt.remaining(Method.RELAXATION).attack(attack_steps)
         if batch.dtype != torch.float64:
-            # Rounding was allowed for in proportion to the terms summed; float64 may win that back.
-            for again in _chunks(batch, attempt.within(2 * rounding(graph.steps.width, batch.dtype)).samples):
+            for again in _chunks(batch, attempt.close_calls):
                 _Attempt.on(batch, again, torch.float64).bound(everything)
 
 

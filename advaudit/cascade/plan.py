@@ -73,7 +73,7 @@ class Plan:
     def _fast(self) -> Iterator[Stage]:
         work = self._bench.work
         steps = max(2, min(self._gradients // 4, 10, 3 + self._relaxation // (100 * work)))
-        run = partial(attacks.short_attack, steps=steps)
+        run: Callable[[Batch], None] = partial(attacks.short_attack, steps=steps)
         yield self._stage("short attack", run, 3 * steps * work, proves=False, cheap=True)
         if not self._provable:
             self.skipped.append(

@@ -149,7 +149,7 @@ def _table(field: _Field, last: Conv) -> tuple[Tensor, Tensor]:
     channels, height, width = field.shape
     down, across = (
         torch.arange(last.out_shape[1 + i])[:, None] * field.step[i]
-        + torch.arange(field.start[i], field.stop[i])
+        + torch.arange(int(field.start[i]), int(field.stop[i]))
         for i in (0, 1)
     )
     down, across = down[:, None, None, :, None], across[None, :, None, None, :]

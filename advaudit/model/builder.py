@@ -50,6 +50,8 @@ class Builder:
         return replace(value, bias=value.bias + bias)
 
     def add(self, left: Value, right: Value) -> Value:
+        # A sum of sums would repeat their terms in every later block of a residual network.
+        left, right = (self._close(part, None) if len(part.terms) > 1 else part for part in (left, right))
         terms = list(left.terms)
         for term in right.terms:
             for at, (source, op) in enumerate(terms):

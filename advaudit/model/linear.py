@@ -113,7 +113,9 @@ class Gather(Linear):
     @cached_property
     def is_permutation(self) -> bool:
         """Only reorders, as the identity does."""
-        return self.out_size == self.size == len(self.index.unique()) and bool((self.weight == 1).all())
+        return self.out_size == self.size and bool(
+            (self.weight == 1).all() and self.index.bincount().max() == 1
+        )
 
     @property
     def is_identity(self) -> bool:

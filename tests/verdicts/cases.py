@@ -7,7 +7,7 @@ import torch
 from scipy.optimize import Bounds, LinearConstraint, milp
 
 from advaudit.cascade.decide import decide
-from advaudit.cascade.outcome import Control
+from advaudit.cascade.outcome import ATTACKED, Control
 from advaudit.cascade.screen import screen
 from advaudit.dataset import Dataset
 from advaudit.model import (
@@ -154,6 +154,14 @@ def distance(x, points, threat):
         assert not steps[..., threat.scale == 0].any()
         steps = steps / threat.scale.clamp(min=1e-300).numpy()
     return np.linalg.norm(steps, ORDER[threat.norm], -1)
+
+
+def check_witnesses(model, data, threat, outcome):
+    assert outcome.attacked.tolist() == np.flatnonzero(outcome.verdict == ATTACKED).tolist()
+    index, points = torch.from_numpy(outcome.attacked), torch.from_numpy(outcome.examples).double()
+    assert (distance(data.take(index), points, threat) <= threat.eps).all()
+    assert threat.clip is None or torch.equal(points, points.clamp(*threat.clip))
+    assert (model.rule.predict(model.function.forward(points)) != data.y[index]).all()
 
 
 def exact_margin(network, row, x, threat):

@@ -9,7 +9,7 @@ from advaudit.certify.ascent import Schedule, raised
 from advaudit.certify.enclosure import Enclosure
 from advaudit.certify.graph import Graph
 from advaudit.certify.kernel import KernelProver
-from advaudit.model import Builder, Conv, Dense, activation
+from advaudit.model import Builder, Conv, Dense, MaxPool, activation
 from advaudit.region import Region
 from tests.verdicts.cases import (
     ORDER,
@@ -60,16 +60,17 @@ def test_random_graphs(seed):
     assert plain.isfinite().all() and (plain <= seen).all() and (tuned <= seen).all()
 
 
-@pytest.mark.parametrize("dense_up_to", [0, 10**6])
-def test_windows_give_the_bounds_of_whole_rows(dense_up_to, monkeypatch):
+@pytest.mark.parametrize(("dense_up_to", "pooled"), [(0, False), (10**6, False), (10**5, True)])
+def test_windows_give_the_bounds_of_whole_rows(dense_up_to, pooled, monkeypatch):
     monkeypatch.setattr(windows, "_DENSE_UP_TO", dense_up_to)
     rng, relu = np.random.default_rng(0), activation("relu")
     builder = Builder(2 * 21 * 20)
     first = Conv(normal(rng, 3, 2, 3, 2) / 3, (2, 21, 20), (2, 1), (1, 0, 2, 1), (1, 2))
-    second, third = (
-        Conv(normal(rng, 3, 3, 3, 3) / 5, first.out_shape, padding=(1, 1, 1, 1)) for _ in range(2)
-    )
+    grid = torch.arange(first.out_size).view(first.out_shape).unfold(1, 2, 1).unfold(2, 3, 2)
+    shape = tuple(grid.shape[:3]) if pooled else first.out_shape
+    second, third = (Conv(normal(rng, 3, 3, 3, 3) / 5, shape, padding=(1, 1, 1, 1)) for _ in range(2))
     value = builder.apply(builder.linear(builder.input, first), relu)
+    value = builder.apply(value, MaxPool(grid.reshape(-1, 6))) if pooled else value
     branch = builder.linear(builder.apply(builder.linear(value, second), relu), third)
     value = builder.apply(builder.add(value, branch), relu)
     network = builder.finish(builder.linear(value, Dense(normal(rng, 2, value.size))))
@@ -79,10 +80,10 @@ def test_windows_give_the_bounds_of_whole_rows(dense_up_to, monkeypatch):
     )
 
     windowed = enclosed(network, x, threat, torch.float64)
-    monkeypatch.setattr(Graph, "windows", [None] * 4)
+    monkeypatch.setattr(Graph, "windows", [None] * 5)
     whole = enclosed(network, x, threat, torch.float64)
-    assert windowed.graph.__dict__["windows"][2] is not None
-    for ours, theirs in zip(windowed.spans[:3], whole.spans, strict=False):
+    assert windowed.graph.__dict__["windows"][-2] is not None
+    for ours, theirs in zip(windowed.spans[:-1], whole.spans, strict=False):
         bent = (theirs.lower < 0) & (theirs.upper > 0)
         assert torch.equal(bent, (ours.lower < 0) & (ours.upper > 0))
         assert torch.allclose(ours.lower[bent], theirs.lower[bent]) and torch.allclose(

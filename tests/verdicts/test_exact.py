@@ -13,6 +13,7 @@ from advaudit.threat import Threat
 from tests.verdicts.cases import (
     ORDER,
     allowed_points,
+    check_witnesses,
     classifier,
     distance,
     exact_margin,
@@ -22,14 +23,6 @@ from tests.verdicts.cases import (
     samples,
     verdicts,
 )
-
-
-def check_witnesses(model, data, threat, outcome):
-    assert outcome.attacked.tolist() == np.flatnonzero(outcome.verdict == ATTACKED).tolist()
-    index, points = torch.from_numpy(outcome.attacked), torch.from_numpy(outcome.examples).double()
-    assert (distance(data.take(index), points, threat) <= threat.eps).all()
-    assert threat.clip is None or torch.equal(points, points.clamp(*threat.clip))
-    assert (model.rule.predict(model.function.forward(points)) != data.y[index]).all()
 
 
 @pytest.mark.parametrize("seed", range(6))
