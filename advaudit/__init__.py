@@ -4,14 +4,19 @@ from __future__ import annotations
 
 import os
 import time
-from typing import Any
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
 
 from advaudit.errors import AuditError, InputError
-from advaudit.options import Options
+from advaudit.options import Options, items
 from advaudit.report.report import Report
 
-__all__ = ["AuditError", "InputError", "Report", "audit"]
+if TYPE_CHECKING:
+    from advaudit.report.curve import Curve
+
+__all__ = ["AuditError", "InputError", "Report", "audit", "risk_curve"]
 __version__ = "0.1.0"
+_AUDIT_ONLY = ("radius", "gamma", "max_bound", "require", "stop_early", "keep_examples")
 
 # onnxruntime reads this when it loads; advaudit never uses the network unasked.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -26,9 +31,37 @@ def audit(model: Any, data: Any, eps: float | str, **options: Any) -> Report:
     adversarial example. Bad input raises InputError; a failed gate raises nothing, see `report.gate`.
     """
     started = time.monotonic()
-    checked = Options.from_keywords(eps=str(eps) if eps is None else eps, config=None, **options)
+    checked = _options(eps=str(eps) if eps is None else eps, **options)
 
     from advaudit.auditing import run_audit
     from advaudit.subject import control_for
 
     return run_audit(model, data, checked, control_for(checked, started))
+
+
+def risk_curve(
+    model: Any, data: Any, eps: Iterable[float | str] | float | str | None = None, **options: Any
+) -> Curve:
+    """Bound the risk of `model` on `data` at each of `eps`, or over a range chosen from the data.
+
+    The arguments are those of `audit`, and `options` those of `advaudit curve`. With `max_risk`,
+    `curve.claim.eps` is the largest ε that meets it.
+    """
+    started = time.monotonic()
+    if foreign := [name for name in _AUDIT_ONLY if name in options]:
+        raise InputError(f"A curve has no option {foreign[0]!r}. It belongs to advaudit.audit().")
+    points = None if eps is None else [_options(eps=str(one)).eps for one in items(eps)]
+    if points == []:
+        raise InputError("--eps: the list is empty. Give at least one value, or none for a chosen range.")
+    checked = _options(**options)
+
+    from advaudit.curve import run_curve
+    from advaudit.subject import control_for
+
+    return run_curve(model, data, points, checked, control_for(checked, started))
+
+
+def _options(**keywords: Any) -> Options:
+    if "config" in keywords:
+        raise InputError("Only the command line reads a configuration file. Give its settings as keywords.")
+    return Options.from_keywords(**keywords)

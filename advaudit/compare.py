@@ -13,13 +13,14 @@ from typing import Any
 from advaudit.errors import InputError
 from advaudit.readers.files import existing_file
 from advaudit.report.comparison import Change, Comparison, LayerChange, Side, points
+from advaudit.report.escaping import shortened
 from advaudit.report.formatting import count, number
 from advaudit.report.gates import RISK
-from advaudit.report.report import SCHEMA_VERSION, Check, Gate
+from advaudit.report.report import SCHEMA_VERSION, Check, Gate, Report
 from advaudit.report.sentences import MEANINGS, RETRAIN
 from advaudit.report.theorem_text import TERMS
 
-Source = str | os.PathLike[str] | Mapping[str, Any]
+Source = str | os.PathLike[str] | Mapping[str, Any] | Report
 MAX_REPORT_BYTES = 64 * 2**20
 NUMBERS = (
     "adversarial_risk.lower",
@@ -30,32 +31,25 @@ NUMBERS = (
     *(f"theorem1.{total}" for total in ("total", "class_selection", "rigorous_total")),
     *(f"lipschitz.{bound}" for bound in ("lower", "upper", "product")),
 )
-# Every field of `data` and `threat` must be equal but these, which say nothing of the samples or the set.
-FREE_FIELDS = (
-    "data.path",
-    "data.notes",
-    "data.held_out",
-    "data.subsampled",
-    "threat.eps_b",
-    "threat.feature_scale",
-)
-# Each of these changes other fields of `data` too. A refusal names the first, and not its effects.
-ROOT_CAUSES = ("data.sha256", "data.n", "data.scale", "data.rows_sha256")
-CAUSES = {
+# What two audits must share. Each of the data's changes the next ones too, so a refusal names only the first.
+DATA = {
     "data.sha256": "the data file",
     "data.n": "the number of samples (--limit)",
     "data.rows_sha256": "the subsample (--limit, --seed)",
     "data.dim": "the number of features",
+    "data.features_sha256": "the features (--x-key, --drop, or the arrays and their dtype)",
+    "data.labels_sha256": "the labels (--label, --labels, --y-key, --classes)",
+}
+THREAT = {
     "data.scale": "--scale",
-    "data.low": "the smallest feature value",
-    "data.high": "the largest feature value",
-    "labels": "the labels (--label, --labels, --y-key, --classes)",
     "threat.norm": "--norm",
     "threat.eps": "--eps",
     "threat.clip": "--clip",
     "threat.feature_scale_sha256": "--feature-scale",
     "delta": "--delta",
 }
+OPTIONAL = ("data.sha256", "threat.clip", "threat.feature_scale_sha256")
+PREPROCESSING = {"model.mean": "--mean", "model.std": "--std", "data.layout": "--layout"}  # the model's own
 _NUMBER, _NONE = (int, float), type(None)
 
 
@@ -94,7 +88,7 @@ class _Saved:
 
 
 def compare(old: Source, new: Source, tolerance: float = 0.0) -> Comparison:
-    """Of two files from `advaudit bound --json`, or two results of `Report.to_dict()`.
+    """Of two files from `advaudit bound --json`, two Reports, or their `to_dict()`.
 
     The gate fails if the risk's upper limit rose by more than `tolerance`. Raises InputError unless both
     audits had the same samples and the same threat.
@@ -106,12 +100,14 @@ def compare(old: Source, new: Source, tolerance: float = 0.0) -> Comparison:
     sides = _side(before), _side(after)
     changes = {path: Change.between(before.number(path), after.number(path)) for path in NUMBERS}
     check = _check(*sides, changes, tolerance)
-    layers, notes = tuple(_layers(before, after)), tuple(_notes(*sides, changes))
-    return Comparison(*sides, changes, layers, Gate(check.passed, (check,)), notes)
+    notes = (*_notes(*sides, changes), *_preprocessing(before, after))
+    return Comparison(*sides, changes, tuple(_layers(before, after)), Gate(check.passed, (check,)), notes)
 
 
 def _read(source: Source, role: str) -> _Saved:
-    if isinstance(source, Mapping):
+    if isinstance(source, Report):
+        saved = _Saved(role, source.to_dict())
+    elif isinstance(source, Mapping):
         saved = _Saved(role, dict(source))
     else:
         path = existing_file(source, MAX_REPORT_BYTES)
@@ -128,30 +124,16 @@ def _read(source: Source, role: str) -> _Saved:
     return saved
 
 
-def _question(saved: _Saved) -> dict[str, Any]:
-    """All that two audits must share for their risks to be comparable."""
-    if saved.get("data.sha256", str, _NONE) is None:
-        raise InputError(
-            f"{saved.name}: its data has no hash, so it cannot be shown to be the same. Audit a data file."
-        )
-    shared = {
-        f"{part}.{key}": value for part in ("data", "threat") for key, value in saved.get(part, dict).items()
-    }
-    classes = range(len(saved.get("per_class", list)))
-    return {path: value for path, value in shared.items() if path not in FREE_FIELDS} | {
-        "labels": sorted(filter(None, (saved.get(f"per_class.{index}.n", int) for index in classes))),
-        "threat.norm": saved.get("threat.norm", str),
-        **{path: saved.get(path, *_NUMBER) for path in ("data.n", "threat.eps", "delta")},
-    }
-
-
 def _require_same_question(before: _Saved, after: _Saved) -> None:
-    old, new = _question(before), _question(after)
-    differing = [path for path in old | new if old.get(path) != new.get(path)]
-    if cause := next((path for path in ROOT_CAUSES if path in differing), None):
-        differing = [cause, *(path for path in differing if path.startswith(("threat.", "delta")))]
-    if differing:
-        causes = "; ".join(_difference(path, old.get(path), new.get(path)) for path in differing)
+    old, new = (
+        {path: saved.get(path, str, list, *_NUMBER, *[_NONE] * (path in OPTIONAL)) for path in DATA | THREAT}
+        for saved in (before, after)
+    )
+    if None in (old["data.sha256"], new["data.sha256"]):  # arrays have no file, but their content will tell
+        old["data.sha256"] = new["data.sha256"] = None
+    data, threat = ([path for path in part if old[path] != new[path]] for part in (DATA, THREAT))
+    if data or threat:
+        causes = "; ".join(_difference(path, old[path], new[path]) for path in data[:1] + threat)
         raise InputError(
             f"{before.name} and {after.name} cannot be compared. They differ in {causes}. "
             "Audit both models on the same data with the same options."
@@ -159,13 +141,12 @@ def _require_same_question(before: _Saved, after: _Saved) -> None:
 
 
 def _difference(path: str, old: Any, new: Any) -> str:
-    cause = CAUSES.get(path, path)
-    return cause if path.endswith(("sha256", "labels")) else f"{cause}: {_quoted(old)}, then {_quoted(new)}"
+    cause = (DATA | THREAT)[path]
+    return cause if path.endswith("sha256") else f"{cause}: {_quoted(old)}, then {_quoted(new)}"
 
 
 def _quoted(value: Any) -> str:
-    spelled = json.dumps(value, default=str)
-    return spelled if len(spelled) <= 60 else f"{spelled[:59]}…"
+    return shortened(json.dumps(value, default=str), 60)
 
 
 def _side(saved: _Saved) -> Side:
@@ -235,10 +216,18 @@ def _diagnosis(changes: Mapping[str, Change]) -> tuple[str, str]:
 def _notes(old: Side, new: Side, changes: Mapping[str, Change]) -> Iterator[str]:
     if old.model_sha256 is not None and old.model_sha256 == new.model_sha256:
         yield "Both reports are of the same model file."
-        if changes["samples.misclassified"].change:
-            yield "Yet its errors on unchanged data differ. Check --mean, --std, --layout and the labels."
+    if changes[RISK].old == 1:
+        yield "The old upper limit is 100%, so no model can fail against it. Make a tighter baseline."
     if old.effort != new.effort:
         yield f"The effort was {old.effort} and is {new.effort}, which moves the limits whatever the model."
     for side in (old, new):
         if option := {"timeout": "--timeout", "settled": "--stop-early"}.get(side.stopped or ""):
             yield f"{option} cut short the audit behind {side.report}, so its upper limit may be loose."
+
+
+def _preprocessing(before: _Saved, after: _Saved) -> Iterator[str]:
+    for path, option in PREPROCESSING.items():
+        old, new = (saved.get(path, str, list, _NONE) for saved in (before, after))
+        if old != new:
+            was, now = ("not given" if value is None else _quoted(value) for value in (old, new))
+            yield f"{option} was {was} and is {now}, which counts as a change of the model."

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
-import time
 from bisect import bisect_left
-from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -15,34 +13,14 @@ from numpy.typing import NDArray
 
 from advaudit.cascade.outcome import Control, Counts, Radii
 from advaudit.cascade.radii import bracket
-from advaudit.errors import InputError
-from advaudit.options import Options, items
+from advaudit.options import Options
 from advaudit.report import curve_text
 from advaudit.report.curve import Claim, Curve, Point, SampleRadii
 from advaudit.report.formatting import count, exact_percent, number, percent
 from advaudit.report.report import Check, Gate
-from advaudit.subject import control_for, describe_lipschitz, prepare
+from advaudit.report.sentences import more_data
+from advaudit.subject import describe_lipschitz, prepare
 from advaudit.theory.confidence import band_width, interval, risk_band, shift_risk
-
-AUDIT_ONLY = ("radius", "gamma", "max_bound", "require", "stop_early", "keep_examples")
-
-
-def risk_curve(
-    model: Any, data: Any, eps: Iterable[float | str] | float | str | None = None, **options: Any
-) -> Curve:
-    """Bound the risk of `model` on `data` at each of `eps`, or over a range chosen from the data.
-
-    The arguments are those of `advaudit.audit`, and `options` those of `advaudit curve`. With `max_risk`,
-    `curve.claim.eps` is the largest ε that meets it.
-    """
-    started = time.monotonic()
-    if foreign := [name for name in AUDIT_ONLY if name in options]:
-        raise InputError(f"A curve has no option {foreign[0]!r}. It belongs to advaudit.audit().")
-    points = None if eps is None else [Options.from_keywords(eps=str(one)).eps for one in items(eps)]
-    if points == []:
-        raise InputError("--eps: the list is empty. Give at least one value, or none for a chosen range.")
-    checked = Options.from_keywords(**options)
-    return run_curve(model, data, points, checked, control_for(checked, started))
 
 
 def run_curve(model: Any, data: Any, points: list[float] | None, options: Options, control: Control) -> Curve:
@@ -150,5 +128,4 @@ def _shortfall(curve: Curve, claim: Claim) -> tuple[str, str]:
     if (room := limit - wrong / n) <= 0:
         return "too little data", f"{width} More data would probably refute the limit."
     needed = math.ceil(min((band_width(1, curve.delta) / room) ** 2, 1e18))
-    source = "Raise or drop --limit." if curve.data.subsampled else "Use more held-out data."
-    return "too little data", f"{width} The limit needs at least {count(needed)}. {source}"
+    return "too little data", f"{width} The limit needs at least {count(needed)}. {more_data(curve.data)}."

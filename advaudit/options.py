@@ -36,6 +36,7 @@ _RANGES: dict[str, _Range] = {
     "seed": (lambda value: 0 <= value < 2**32 and value.is_integer(), "a whole number from 0 to 2^32 - 1"),
 }
 _WHOLE = ("limit", "seed")
+_FLAGS = ("stop_early", "keep_examples", "trust_pickle", "training_data")
 
 
 @dataclass(frozen=True)
@@ -116,9 +117,13 @@ def suggestion(word: str, known: Iterable[str]) -> str:
 
 def _checked(name: str, value: Any) -> Any:
     if name in CHOICES:
-        if str(value) not in CHOICES[name]:
+        if (word := str(value).lower().removesuffix(".0")) not in CHOICES[name]:
             raise ValueError(f"{value!r} is not one of {', '.join(CHOICES[name])}.")
-        return str(value)
+        return word
+    if name in _FLAGS:
+        if value not in (True, False):  # the string "false" would count as true
+            raise ValueError(f"{value!r} is neither True nor False.")
+        return bool(value)
     if name in ("mean", "std"):
         return tuple(number(name, item) for item in items(value))
     if name == "clip":

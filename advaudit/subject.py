@@ -3,23 +3,26 @@
 from __future__ import annotations
 
 import hashlib
+import json
 import os
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from advaudit import __version__
 from advaudit.cascade.outcome import Clean, Control, Counts, Outcome, Radii
 from advaudit.cascade.screen import screen
 from advaudit.dataset import Dataset
 from advaudit.errors import InputError
-from advaudit.model import Model
+from advaudit.model import Label, Model
 from advaudit.options import Options
 from advaudit.readers.inputs import load, make_threat
 from advaudit.report.formatting import count, number
@@ -70,7 +73,7 @@ class Subject:
         return int((~self.clean.agreed).sum())
 
     def model_info(self) -> ModelInfo:
-        return describe_model(self.model, self.lipschitz)
+        return describe_model(self.model, self.lipschitz, self.options.data.mean, self.options.data.std)
 
     def data_info(self) -> DataInfo:
         data = self.data
@@ -83,8 +86,11 @@ class Subject:
             low=self.clean.low,
             high=self.clean.high,
             scale=data.scale,
-            subsampled=self.options.data.limit == len(data),
-            rows_sha256=hashlib.sha256(data.rows.astype("<i8").tobytes()).hexdigest(),
+            layout=self.options.data.layout,
+            subsampled=bool(data.rows[-1] >= len(data)),  # the rows ascend, so some were passed over
+            rows_sha256=_digest([data.rows]),
+            features_sha256=_digest(data.stored[part] for part in data.batches()),
+            labels_sha256=_labels_digest(data.y.numpy(), self.model.rule.classes),
             notes=data.notes,
         )
 
@@ -93,7 +99,7 @@ class Subject:
         source = digest = None
         if threat.scale is not None:
             source = os.fspath(given) if isinstance(given, str | os.PathLike) else "array"
-            digest = hashlib.sha256(self.data.restore(threat.scale.numpy()[None]).tobytes()).hexdigest()
+            digest = _digest([self.data.restore(threat.scale.numpy()[None])])
         return ThreatInfo(threat.norm, threat.eps, threat.eps_b, threat.clip, source, digest)
 
     def run_info(self, result: Outcome | Radii) -> Run:
@@ -131,9 +137,10 @@ class Subject:
         data, clip = self.data, self.threat.clip
         scaled = f" after division by {number(data.scale)}" if data.scale != 1 else ""
         box = f"within {number(clip[0])} to {number(clip[1])}" if clip else "beyond that range (no --clip)"
+        budget = eps if self.threat.scale is None else f"{eps} times each one's --feature-scale"
         return (
-            f"Features run from {number(self.clean.low)} to {number(self.clean.high)}{scaled}, and {eps} is "
-            f"in those units. The adversary may move them {box}.",
+            f"Features run from {number(self.clean.low)} to {number(self.clean.high)}{scaled}, and {budget} "
+            f"is in those units. The adversary may move them {box}.",
             "The samples are independent draws from the inputs that the model will meet"
             + (", and played no part in training or choosing it." if data.held_out else "."),
             "Proofs are about the real-valued function that the stored weights define, not its rounding.",
@@ -160,7 +167,12 @@ def control_for(options: Options, started: float) -> Control:
     return Control(options.effort, options.data.seed, options.device, options.cluster, deadline)
 
 
-def describe_model(model: Model, lipschitz: Lipschitz) -> ModelInfo:
+def describe_model(
+    model: Model,
+    lipschitz: Lipschitz,
+    mean: tuple[float, ...] | None = None,
+    std: tuple[float, ...] | None = None,
+) -> ModelInfo:
     return ModelInfo(
         path=model.path,
         sha256=model.sha256,
@@ -168,6 +180,8 @@ def describe_model(model: Model, lipschitz: Lipschitz) -> ModelInfo:
         kind=model.kind,
         input_shape=model.input_shape,
         classes=model.rule.classes,
+        mean=mean,
+        std=std,
         layers=lipschitz.layers,
         notes=model.notes,
     )
@@ -175,6 +189,25 @@ def describe_model(model: Model, lipschitz: Lipschitz) -> ModelInfo:
 
 def describe_lipschitz(lipschitz: Lipschitz, lower: float | None = None) -> LipschitzBounds:
     return LipschitzBounds(lower, lipschitz.upper, lipschitz.product, lipschitz.method)
+
+
+def _digest(arrays: Iterable[NDArray[Any]]) -> str:
+    """SHA-256 of the values, whatever their order of bytes and their strides."""
+    digest = hashlib.sha256()
+    for array in arrays:
+        digest.update(np.ascontiguousarray(array, array.dtype.newbyteorder("<")).data)
+    return digest.hexdigest()
+
+
+def _labels_digest(y: NDArray[np.int64], classes: Sequence[Label]) -> str:
+    """The same for any model that gives these samples' classes the same names, in whatever order."""
+    used = np.flatnonzero(np.bincount(y)).tolist()
+    # 1, 1.0, True and "1" are one name.
+    names = [one if isinstance(one, str) or one % 1 else int(one) for one in (classes[at] for at in used)]
+    ordered, places = np.unique(list(map(str, names)), return_inverse=True)
+    rank = np.zeros(len(classes), np.int64)
+    rank[used] = places
+    return _digest([np.frombuffer(json.dumps(ordered.tolist()).encode(), np.uint8), rank[y]])
 
 
 def _check_device(device: str) -> None:

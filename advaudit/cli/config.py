@@ -21,6 +21,8 @@ FLAGS_ONLY = ("trust-pickle", "cluster")
 
 def _apply(ctx: click.Context, _: click.Parameter, given: str | None) -> str | None:
     """Make the file's settings the command's defaults. Returns the file's name if there is one."""
+    if given == "":  # an unset variable in a script must not drop the file's gates
+        raise InputError("--config: the name is empty. Give a TOML file, or leave the option out.")
     path = None if ctx.resilient_parsing else Path(given) if given else _nearest_pyproject()
     if path is None or (table := _read(path, named=bool(given))) is None:
         return None
@@ -69,7 +71,9 @@ def _read(path: Path, named: bool) -> dict[str, Any] | None:
     except ValueError as error:
         raise InputError(f"{path}: this is not valid TOML: {error}. Correct the file.") from error
     tools = document.get("tool")
-    if isinstance(tools, dict) and isinstance(tools.get("advaudit"), dict):
+    if isinstance(tools, dict) and "advaudit" in tools:
+        if not isinstance(tools["advaudit"], dict):
+            raise InputError(f"{path}: tool.advaudit is not a table. Write its heading as [tool.advaudit].")
         return dict(tools["advaudit"])
     if named and path.name == "pyproject.toml":
         raise InputError(f"{path}: there is no [tool.advaudit] table. Add one, or leave out --config.")

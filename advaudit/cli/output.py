@@ -13,7 +13,7 @@ from advaudit.report.atomic import as_bytes, is_standard_output, write_atomicall
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
-PASSED, GATE_FAILED, ERROR, INTERRUPTED = 0, 1, 2, 130
+GATE_FAILED, ERROR, INTERRUPTED = 1, 2, 130
 WIDEST = 100  # columns; longer lines are hard to read
 
 

@@ -36,7 +36,7 @@ def check_destinations(outputs: Mapping[str, str | None], inputs: Iterable[str |
 
 
 def is_standard_output(path: str | None) -> bool:
-    return path in (STANDARD_OUTPUT, "/dev/stdout")
+    return path in (STANDARD_OUTPUT, "/dev/stdout", "/dev/fd/1")
 
 
 @contextmanager

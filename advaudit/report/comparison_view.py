@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from rich.console import RenderableType
 
-from advaudit.report import markdown, sentences, terminal, theorem_text
+from advaudit.report import facts, markdown, sentences, terminal, theorem_text
 from advaudit.report.comparison import Change, Comparison, LayerChange, Side, points
 from advaudit.report.escaping import markdown_name, markdown_text
 from advaudit.report.formatting import Rounding, number, percent
@@ -64,7 +64,7 @@ def render_markdown(comparison: Comparison) -> str:
         (
             role,
             markdown_name(side.report),
-            markdown_name(side.model or "in memory"),
+            markdown_name(side.model or facts.IN_MEMORY),
             markdown_text(side.effort),
         )
         for role, side in _sides(comparison)
@@ -90,7 +90,7 @@ def _sides(comparison: Comparison) -> list[tuple[str, Side]]:
 
 
 def _audit(side: Side) -> str:
-    return f"{side.model or 'in memory'}, effort {side.effort}, {side.date[:10]}"
+    return f"{side.model or facts.IN_MEMORY}, effort {side.effort}, {side.date[:10]}"
 
 
 def _tables(comparison: Comparison) -> dict[str, list[Row]]:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from advaudit.report.formatting import NORM_NAMES, confidence, count, exact_percent, number, percent
+from advaudit.report.formatting import NORM_NAMES, confidence, exact_percent, number, percent
+from advaudit.report.sentences import data_summary
 
 if TYPE_CHECKING:
     from advaudit.report.curve import Curve
@@ -15,18 +16,11 @@ def axis(curve: Curve) -> str:
     return f"ε ({NORM_NAMES[curve.threat.norm]}{scaled})"
 
 
-def samples(curve: Curve) -> str:
-    noun = "held-out sample" if curve.data.held_out else "training sample"
-    return count(curve.data.n, noun) + (
-        f", drawn with seed {curve.run.seed}" if curve.data.subsampled else ""
-    )
-
-
 def caption(curve: Curve) -> str:
     stopped = {"interrupted": ", interrupted", "timeout": ", stopped at --timeout"}.get(
         curve.run.stopped or ""
     )
-    return f"{samples(curve)}, effort {curve.run.effort}{stopped or ''}"
+    return f"{data_summary(curve.data, curve.run)}, effort {curve.run.effort}{stopped or ''}"
 
 
 def answer(curve: Curve) -> str:

@@ -12,11 +12,11 @@ from rich.console import Console, ConsoleOptions, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from advaudit.report import curve_text, sentences
+from advaudit.report import curve_text, facts, sentences, terminal
 from advaudit.report.curve import Curve, Trace
 from advaudit.report.formatting import exact_percent, number, percent
 from advaudit.report.samples import cell
-from advaudit.report.terminal import COLOURS, bullets, indented, pairs, sections, table, text
+from advaudit.report.terminal import COLOURS, bullets, indented, sections, table, text
 
 HEIGHT = 15  # lines, a multiple of the five steps of the axis
 GUTTER = 5  # columns left of the drawing
@@ -27,19 +27,12 @@ SHIFT, LIMIT, EMPTY = ("•", "bold"), ("╌", "bold"), (" ", "")
 
 
 def curve_view(curve: Curve) -> RenderableType:
-    config = f", defaults from {curve.run.config}" if curve.run.config else ""
-    files = [
-        ("Model", f"{curve.model.path or 'in memory'} ({sentences.model_summary(curve.model)})"),
-        ("Data", f"{curve.data.path or 'in memory'} ({curve_text.samples(curve)})"),
-        ("Run", f"effort {curve.run.effort}, {curve.run.seconds['total']:.1f} s{config}"),
-    ]
-    notes = (*curve_text.reading(curve), *curve.model.notes, *curve.data.notes, *curve.run.skipped)
     return sections(
-        [pairs(files)],
+        [terminal.header(curve)],
         _answer(curve),
         [Drawing(curve)],
         [indented(_points(curve))],
-        bullets("Notes", notes),
+        bullets("Notes", [*curve_text.reading(curve), *facts.notes(curve)]),
         bullets("Assumptions", curve.assumptions),
         [text(curve_text.answer(curve), "bold")] if curve.claim and curve.data.held_out else [],  # for a log
     )
@@ -135,12 +128,8 @@ def _ticks(trace: Trace) -> dict[int, str]:
 def _answer(curve: Curve) -> Iterator[RenderableType]:
     yield text(curve_text.answer(curve), "bold")
     for check in curve.gate.checks if curve.gate else ():
-        outcome = text(sentences.check_outcome(check), "green" if check.passed else "bold red")
-        yield indented(text(f"{sentences.check_title(check)}: ") + outcome + text(f". {check.explanation}"))
-    if stopped := sentences.stopped(curve.run):
-        yield text(stopped, "yellow")
-    for warning in curve.warnings:
-        yield text(f"Warning: {warning}", "yellow")
+        yield from terminal.check_lines(check)
+    yield from terminal.alerts(curve)
 
 
 def _points(curve: Curve) -> Table:

@@ -1,20 +1,40 @@
-"""What the Markdown, HTML and JUnit exports share, as plain text that they still have to escape."""
+"""What several renderers list, as plain text that they still have to escape."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
 
 from advaudit.report import sentences, theorem_text
 from advaudit.report.formatting import NORM_NAMES, number, percent
 from advaudit.report.report import ClassCounts, Report
 
+if TYPE_CHECKING:
+    from advaudit.report.curve import Curve
+
 IN_MEMORY = "in memory"
 MOST_CLASSES = 20
 
 
-def alerts(report: Report) -> list[str]:
+def inputs(result: Report | Curve) -> list[tuple[str, str, str]]:
+    """The role, the name and the contents of the model and of the data."""
+    return [
+        ("Model", result.model.path or IN_MEMORY, sentences.model_summary(result.model)),
+        ("Data", result.data.path or IN_MEMORY, sentences.data_summary(result.data, result.run)),
+    ]
+
+
+def alerts(result: Report | Curve) -> list[str]:
     """What a reader must know before trusting the answer."""
-    return list(filter(None, [sentences.stopped(report.run), *report.warnings]))
+    return list(filter(None, [sentences.stopped(result.run), *(f"Warning: {w}" for w in result.warnings)]))
+
+
+def notes(result: Report | Curve) -> tuple[str, ...]:
+    """How the files were read, and what work was skipped."""
+    return result.model.notes + result.data.notes + result.run.skipped
 
 
 def remarks(report: Report) -> list[str]:
-    return list(filter(None, [sentences.shift(report), *sentences.notes(report)]))
+    return list(filter(None, [sentences.shift(report), *notes(report)]))
 
 
 def classes(report: Report) -> list[ClassCounts]:
@@ -39,8 +59,13 @@ def provenance(report: Report) -> list[tuple[str, str]]:
         "Model": model.path or IN_MEMORY,
         "Model format": model.format,
         "Model SHA-256": model.sha256,
+        "Input mean": model.mean and _listed(model.mean),
+        "Input standard deviation": model.std and _listed(model.std),
         "Data": data.path or IN_MEMORY,
         "Data SHA-256": data.sha256,
+        "Features SHA-256": data.features_sha256,
+        "Labels SHA-256": data.labels_sha256,
+        "Data layout": data.layout,
         "Data divided by": None if data.scale == 1 else number(data.scale, digits=12),
         "Threat": f"{NORM_NAMES[threat.norm]}, ε = {threat.eps!r}",
         "Valid range": threat.clip and f"{threat.clip[0]!r} to {threat.clip[1]!r}",
@@ -54,3 +79,7 @@ def provenance(report: Report) -> list[tuple[str, str]]:
         "Versions": ", ".join(f"{name} {version}" for name, version in run.versions.items()),
     }
     return [(name, value) for name, value in rows.items() if value]
+
+
+def _listed(values: tuple[float, ...]) -> str:
+    return ", ".join(map(repr, values)) if len(values) <= 8 else f"{len(values):,} values, which --json lists"

@@ -33,7 +33,8 @@ def percent(share: float | None, rounding: Rounding = "nearest") -> str:
     value = Decimal(str(share)) * 100
     if abs(value) < 1 or value == 100:
         return f"{Context(2, _MODES[rounding]).create_decimal(value).normalize():f}%"
-    return f"{value.quantize(Decimal('0.1'), _MODES[rounding]):f}%"
+    mode = "down" if rounding == "nearest" and 99.9 < value < 100 else rounding  # nearly all is not all
+    return f"{value.quantize(Decimal('0.1'), _MODES[mode]):f}%"
 
 
 def exact_percent(share: float) -> str:

@@ -86,14 +86,17 @@ def _numbers(path: str, node: Mapping[str, Any]) -> Iterator[str]:
         yield from _numbers(f"{path}.0", node["items"])
 
 
+def all_decided(counts: Counts, verdict: str) -> Counts:
+    """The counts if every open sample got this verdict."""
+    return counts._replace(undecided=0, **{verdict: getattr(counts, verdict) + counts.undecided})
+
+
 def extremes(counts: Counts) -> list[Counts]:
     """The ends of what more work can do: decide nothing more, or every open sample in one way.
 
     Each count, and each limit of the risk, is monotone in them, so it ends between its values at these.
     """
-    verdicts = ("misclassified", "attacked", "certified")
-    decided = counts._replace(undecided=0)
-    return [counts] + [decided._replace(**{v: getattr(counts, v) + counts.undecided}) for v in verdicts]
+    return [counts, all_decided(counts, "attacked"), all_decided(counts, "certified")]
 
 
 def settled(gate: Sequence[Condition], ends: Sequence[Mapping[str, Any]]) -> bool:

@@ -5,15 +5,17 @@ from __future__ import annotations
 import math
 from bisect import bisect_left
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
+from advaudit.cascade.outcome import Counts
 from advaudit.report.formatting import count, exact_percent, number, percent
-from advaudit.report.gates import BOUND, RISK, Condition, extremes
-from advaudit.report.report import Check, Gate, Report, document
-from advaudit.report.sentences import RETRAIN, more_effort
-from advaudit.theory.confidence import interval, samples_needed
+from advaudit.report.gates import BOUND, RISK, Condition, all_decided
+from advaudit.report.report import Check, ClassCounts, Gate, Report, document
+from advaudit.report.sentences import better_model, more_data, more_effort
+from advaudit.theory.confidence import band_width, interval, samples_needed
 
 _Failure = tuple[str, str]  # its kind, and the explanation
-_GROWS_WITH_EFFORT = ("shift_risk", "methods", "per_class")  # sections that the four counts do not determine
 
 
 def judge(conditions: Sequence[Condition], report: Report) -> Gate | None:
@@ -30,6 +32,13 @@ def _check(condition: Condition, report: Report) -> Check:
         failure, explanation = "missing", _missing(condition, report)
     elif condition.holds(content):
         explanation = _comparison(condition, value, passed=True)
+        if condition.relation == "<=" and not condition.holds(_if_all(report, "attacked")):
+            explanation += f" But it leaves out {count(report.samples.undecided, 'undecided sample')}"
+            if report.run.stopped:  # or else a slow machine would pass where a fast one fails
+                failure = "unproven"
+                explanation += f", and the search for attacks was cut short. {more_effort(report)}"
+            else:
+                explanation += "."
     else:
         diagnose = {(RISK, "<="): _risk, (BOUND, "<="): _bound}.get(
             (condition.path, condition.relation), _other
@@ -60,7 +69,7 @@ def _missing(condition: Condition, report: Report) -> str:
     elif section == "theorem1" and report.theorem1.reason:
         cause = f"{report.theorem1.reason} Gate on --max-risk instead."
     else:
-        cause = "It does not apply to this audit. Gate on another number."
+        cause = "It does not apply to this audit, or is beyond float64. Gate on another number."
     return f"{condition.path} has no value, and a gate without its number never passes. {cause}"
 
 
@@ -73,7 +82,7 @@ def _risk(condition: Condition, report: Report) -> _Failure:
             f"Even the lower limit, {percent(lower, 'down')}, is too high: the model errs on "
             f"{number(errors)} of {count(n)} ({number(counts.misclassified)} with no attack at all)."
         )
-        return "refuted", f"{cause} More effort or data will not help. {RETRAIN}"
+        return "refuted", f"{cause} More effort or data will not help. {better_model(report, limit)}"
 
     def upper_with(more: int) -> float:
         better = counts._replace(certified=counts.certified + more, undecided=counts.undecided - more)
@@ -88,14 +97,13 @@ def _risk(condition: Condition, report: Report) -> _Failure:
     best = counts._replace(certified=counts.certified + provable, undecided=report.disagreements)
     proviso = f", even if all {number(provable)} undecided were certified" if provable else ""
     if (needed := samples_needed(best, report.delta, limit)) is not None:
-        source = "Raise or drop --limit." if report.data.subsampled else "Audit on more held-out data."
-        cause = f"At this error rate the limit needs about {count(needed)}, and there are {number(n)}"
-        return "too little data", f"{cause}{proviso}. {source}"
+        cause = f"At this error rate the limit needs about {count(needed)}, not {number(n)}{proviso}."
+        return "too little data", f"{cause} {more_data(report.data)}."
     if limit == 0:
         return "too little data", "No number of samples can prove a risk of 0. Raise the limit."
     return "too little data", (
         f"{count(n)} can neither prove nor refute it, but the {percent(1 - best.certified / n)} that already "
-        f"fail are not below the limit, so more data would probably refute it. {RETRAIN}"
+        f"fail are not below the limit, so more data would probably refute it. {better_model(report, limit)}"
     )
 
 
@@ -106,16 +114,35 @@ def _bound(condition: Condition, report: Report) -> _Failure:
     if floor >= condition.limit:
         return "refuted", f"T1 + T2 alone are {number(floor)}, and more data does not shrink them. {advice}"
     ratio = (total - floor) / (condition.limit - floor)
-    needed = number(report.data.n * ratio * ratio, "up", 2)
-    return "too little data", f"The limit needs about {needed} samples, not {number(report.data.n)}. {advice}"
+    if (needed := report.data.n * ratio * ratio) > 1e300:
+        return "too little data", f"No practical amount of data would do. {advice}"
+    cause = f"The limit needs about {number(needed, 'up', 2)} samples, not {number(report.data.n)}."
+    return "too little data", f"{cause} {advice}"
 
 
 def _other(condition: Condition, report: Report) -> _Failure:
-    reachable = any(
-        condition.holds(document(samples=end, adversarial_risk=interval(end, report.delta)))
-        for end in extremes(report.samples)
-    )
-    if reachable or (report.samples.undecided and condition.path.startswith(_GROWS_WITH_EFFORT)):
-        cause = f"With {count(report.samples.undecided)} undecided, more effort could change it."
+    counts, n, section = report.samples, report.data.n, condition.path.partition(".")[0]
+    if (condition.path, condition.relation) == ("data.n", ">="):
+        return "too little data", f"{more_data(report.data)}."
+    least = (counts.misclassified + counts.attacked) / n + band_width(n, report.delta)
+    if (section, condition.relation) == ("shift_risk", "<=") and least < condition.limit:
+        return "unproven", "It rests on each sample's proven radius, which `advaudit curve` tightens."
+    ends = (_if_all(report, verdict) for verdict in ("attacked", "certified"))
+    if counts.undecided and (section == "methods" or any(map(condition.holds, ends))):
+        cause = f"With {count(counts.undecided)} undecided, more effort could change it."
         return "unproven", f"{cause} {more_effort(report)}"
-    return "refuted", "Deciding more samples cannot bring it there. Change the model or the limit."
+    return "refuted", "More effort will not bring it there. Change what is audited, or the limit."
+
+
+def _counts(row: ClassCounts) -> Counts:
+    return Counts(row.misclassified, row.attacked, row.certified, row.undecided)
+
+
+def _if_all(report: Report, verdict: str) -> dict[str, Any]:
+    """The JSON report with the counts and the interval that it would have if every open sample got this."""
+    counts = all_decided(report.samples, verdict)
+    return report.to_dict() | document(
+        samples=counts,
+        adversarial_risk=report.adversarial_risk and interval(counts, report.delta),
+        per_class=[replace(row, **all_decided(_counts(row), verdict)._asdict()) for row in report.per_class],
+    )

@@ -76,7 +76,7 @@ def _summary(report: Report) -> str:
     lines = [
         sentences.answer(report),
         *facts.alerts(report),
-        f"Of {sentences.data_summary(report)}: {counts}.",
+        f"Of {sentences.data_summary(report.data, report.run)}: {counts}.",
         f"Next step: {sentences.next_step(report)}",
     ]
     return "\n".join(map(xml_text, lines))

@@ -13,10 +13,7 @@ MARKS = {True: "✅", False: "❌"}
 
 
 def render(report: Report) -> str:
-    files = [
-        ("Model", name(report.model.path or facts.IN_MEMORY), text(sentences.model_summary(report.model))),
-        ("Data", name(report.data.path or facts.IN_MEMORY), text(sentences.data_summary(report))),
-    ]
+    files = [(role, name(path), text(contents)) for role, path, contents in facts.inputs(report)]
     provenance = [(key, name(value)) for key, value in facts.provenance(report)]
     return blocks(
         f"## {_heading(report.gate)}",
@@ -74,7 +71,7 @@ def _counts(report: Report) -> str:
     rows = []
     for verdict, meaning in sentences.MEANINGS.items():
         found = getattr(report.samples, verdict)
-        methods = sentences.decided_by(report, verdict) if verdict != "misclassified" else ""
+        methods = sentences.decided_by(report, verdict)
         words = f"{meaning} (by {methods})" if methods else meaning
         rows.append((verdict, number(found), percent(found / report.data.n), text(words)))
     return table(["Verdict", ">Samples", ">Share", "Meaning"], rows)

@@ -28,6 +28,8 @@ class ModelInfo:
     kind: str
     input_shape: tuple[int, ...]
     classes: tuple[Label, ...]
+    mean: tuple[float, ...] | None  # the normalisation that was built in, as given
+    std: tuple[float, ...] | None
     layers: tuple[LayerNorms, ...]
     notes: tuple[str, ...]  # what was folded or stripped
 
@@ -42,8 +44,11 @@ class DataInfo:
     low: float  # the smallest feature value, in the units of ε
     high: float
     scale: float
+    layout: str | None  # as given
     subsampled: bool
     rows_sha256: str  # of the row numbers used: it tells two subsamples of one file apart
+    features_sha256: str  # of those rows' features, as stored
+    labels_sha256: str  # of their classes' names
     notes: tuple[str, ...]
 
 

@@ -9,7 +9,8 @@ from collections.abc import Sequence
 
 from advaudit.options import CHOICES
 from advaudit.report.formatting import NORM_NAMES, confidence, count, number, percent
-from advaudit.report.report import Check, Gate, LipschitzBounds, ModelInfo, Report, Run, ThreatInfo
+from advaudit.report.gates import RISK
+from advaudit.report.report import Check, DataInfo, Gate, LipschitzBounds, ModelInfo, Report, Run, ThreatInfo
 
 MEANINGS = {
     "certified": "proven correct under every allowed change",
@@ -18,6 +19,7 @@ MEANINGS = {
     "undecided": "neither a proof nor an attack was found",
 }
 RETRAIN = "Use a more robust model (`advaudit train` fits one), or see which ε holds with `advaudit curve`."
+FEWEST_ERRORS = 5  # fewer are no sign of a wrong set-up, however few the samples
 _KINDS = {
     "linear": "linear model",
     "mlp": "dense network",
@@ -83,33 +85,36 @@ def model_summary(model: ModelInfo) -> str:
     return f"{_KINDS.get(model.kind, model.kind)}, {shape} inputs, {len(model.classes):,} classes"
 
 
-def data_summary(report: Report) -> str:
-    data = report.data
-    drawn = f", drawn with seed {report.run.seed}" if data.subsampled else ""
+def data_summary(data: DataInfo, run: Run) -> str:
+    drawn = f", drawn with seed {run.seed}" if data.subsampled else ""
     return count(data.n, "held-out sample" if data.held_out else "training sample") + drawn
 
 
 def decided_by(report: Report, verdict: str) -> str:
-    """Such as "lipschitz 12, crown 340"."""
-    return ", ".join(f"{one.method} {number(one.count)}" for one in report.methods if one.verdict == verdict)
+    """Such as "lipschitz 12, relaxation 340". Nothing for the misclassified, which take no method."""
+    found = (one for one in report.methods if one.verdict == verdict != "misclassified")
+    return ", ".join(f"{one.method} {number(one.count)}" for one in found)
+
+
+def bracket(lower: float | None, upper: float | None) -> str:
+    """A missing upper bound is one that overflowed."""
+    if upper is None:
+        found = "" if lower is None else f"at least {number(lower, 'down')}, and "
+        return f"{found}not bounded within the range of float64"
+    if lower is None:
+        return f"at most {number(upper, 'up')}"
+    return f"between {number(lower, 'down')} and {number(upper, 'up')}"
 
 
 def lipschitz(bounds: LipschitzBounds) -> str:
-    lower = "" if bounds.lower is None else f"at least {number(bounds.lower, 'down')} and "
-    upper = "too large for float64" if bounds.upper is None else f"at most {number(bounds.upper, 'up')}"
-    product = (
-        "" if bounds.product is None else f" The layers' product Π ρ‖A‖σ is {number(bounds.product, 'up')}."
-    )
-    return f"The margin's Lipschitz constant L_m is {lower}{upper} ({bounds.method}).{product}"
+    found = f"The margin's Lipschitz constant L_m is {bracket(bounds.lower, bounds.upper)} ({bounds.method})."
+    if bounds.product is None:
+        return found
+    return f"{found} The layers' product Π ρ‖A‖σ is {number(bounds.product, 'up')}."
 
 
 def stopped(run: Run) -> str | None:
     return _STOPS.get(run.stopped or "")
-
-
-def notes(report: Report) -> tuple[str, ...]:
-    """How the files were read, and what work was skipped."""
-    return report.model.notes + report.data.notes + report.run.skipped
 
 
 def gate_headline(gate: Gate) -> str:
@@ -120,8 +125,8 @@ def gate_headline(gate: Gate) -> str:
 
 def in_brief(report: Report) -> str:
     """The answer and the gate on one line, for the end of a log."""
-    figures = risk_range(report)
-    found = f"adversarial risk {figures}" if report.adversarial_risk else f"errors on {figures} samples"
+    figures, seen = risk_range(report), count(report.data.n, "training sample")
+    found = f"adversarial risk {figures}" if report.adversarial_risk else f"errors on {figures} of {seen}"
     if report.gate is None:
         return f"Result: {found}{', interrupted' if report.run.interrupted else ''}."
     kinds = ", ".join(dict.fromkeys(check.failure for check in report.gate.checks if check.failure))
@@ -153,6 +158,17 @@ def more_effort(report: Report) -> str:
     return f"Run with --effort {following}{' and a --timeout' if following == efforts[-1] else ''}."
 
 
+def more_data(data: DataInfo) -> str:
+    return "Raise or drop --limit" if data.subsampled else "Audit on more held-out data"
+
+
+def better_model(report: Report, limit: float) -> str:
+    """Neither robustness nor a smaller ε helps a model whose errors on unchanged data pass the limit."""
+    if report.samples.misclassified / report.data.n > limit:
+        return "The errors on unchanged data alone exceed the limit, so use a more accurate model."
+    return RETRAIN
+
+
 def next_step(report: Report) -> str:
     """The one step that would most tighten the result."""
     counts, risk, n = report.samples, report.adversarial_risk, report.data.n
@@ -163,14 +179,21 @@ def next_step(report: Report) -> str:
     if risk is None:
         return "Audit on data that the model has not seen: that gives a risk interval to gate on."
     width, open_share = risk.upper - risk.lower, (counts.undecided - report.disagreements) / n
-    refuted = report.gate and any(c.failure == "refuted" and c.name == "max-risk" for c in report.gate.checks)
-    if refuted or (counts.attacked / n > width and not (report.gate and report.gate.passed)):
-        return f"The errors found are real, so no tighter proof can remove them. {RETRAIN}"
+    checks = report.gate.checks if report.gate else ()
+    failed = {c.failure: c.limit for c in checks if (c.path, c.relation) == (RISK, "<=") and not c.passed}
+    real = "The errors found are real, so no tighter proof can remove them."
+    if "refuted" in failed:
+        return f"{real} {better_model(report, failed['refuted'])}"
+    if "unproven" in failed:
+        return f"Undecided samples keep the gate from passing. {more_effort(report)}"
+    if counts.attacked / n > width and not (failed or (report.gate and report.gate.passed)):
+        return f"{real} {RETRAIN}"
     if open_share > width / 2:
         return f"Undecided samples make up most of the interval's width. {more_effort(report)}"
-    source = "Raise or drop --limit" if report.data.subsampled else "Audit on more held-out data"
+    if report.disagreements / n > width / 2:
+        return "Rounding decides the class of many samples. Find out why their scores are so nearly tied."
     return (
-        f"Sampling error makes up most of the interval's width. {source}: "
+        f"Sampling error makes up most of the interval's width. {more_data(report.data)}: "
         f"{count(4 * n)} would about halve that error."
     )
 
@@ -183,11 +206,11 @@ def near_chance(sizes: Sequence[int], errors: Sequence[int]) -> str | None:
     recalls = [1 - wrong / size for size, wrong in zip(sizes, errors, strict=True) if size]
     accuracy, balanced, chance = 1 - sum(errors) / sum(sizes), sum(recalls) / len(recalls), 1 / len(sizes)
     least = chance + (1 - chance) / 5
-    if min(accuracy, balanced) >= least:
+    if min(accuracy, balanced) >= least or sum(errors) < FEWEST_ERRORS:
         return None
     averaged = f", but {percent(balanced)} averaged over the classes" if accuracy >= least else ""
     return (
-        f"Clean accuracy is {percent(accuracy)}{averaged}, near or below chance ({percent(chance)}): the "
+        f"Clean accuracy is {percent(accuracy)}{averaged}, where chance gives {percent(chance)}: the "
         "preprocessing or the labels are probably wrong. "
         "Check --scale, --mean, --std, --layout and --classes."
     )

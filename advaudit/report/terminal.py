@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
 
 from rich.console import Group, RenderableType
 from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from advaudit.report import sentences, theorem_text
+from advaudit.report import facts, sentences, theorem_text
 from advaudit.report.formatting import number, percent, plain
-from advaudit.report.report import Gate, Inspection, LipschitzBounds, ModelInfo, Report
+from advaudit.report.report import Check, Gate, Inspection, LipschitzBounds, ModelInfo, Report
+
+if TYPE_CHECKING:
+    from advaudit.report.curve import Curve
 
 COLOURS = {"certified": "green", "attacked": "red", "misclassified": "magenta", "undecided": "yellow"}
 MOST_LAYERS = 12  # in an audit; `inspect` lists them all
@@ -19,14 +24,14 @@ MOST_LAYERS = 12  # in an audit; `inspect` lists them all
 
 def report_view(report: Report) -> RenderableType:
     return sections(
-        [_files(report)],
+        [header(report)],
         _answer(report),
         [indented(_counts(report))],
         _gate(report.gate),
         _theorem(report),
         _layers(report.model, report.lipschitz, MOST_LAYERS),
         bullets("Assumptions", report.assumptions),
-        bullets("Notes", filter(None, [sentences.shift(report), *sentences.notes(report)])),
+        bullets("Notes", facts.remarks(report)),
         [text("Next step", "bold"), indented(text(sentences.next_step(report)))],
         [text(sentences.in_brief(report), _gate_style(report.gate))],
     )
@@ -35,14 +40,14 @@ def report_view(report: Report) -> RenderableType:
 def inspection_view(found: Inspection) -> RenderableType:
     model = found.model
     listed = ", ".join(map(str, model.classes[:20])) + (", …" if len(model.classes) > 20 else "")
-    facts = [
+    rows = [
         ("Model", f"{model.path} ({sentences.model_summary(model)})"),
         ("Format", model.format),
         ("Classes", listed),
         ("SHA-256", model.sha256 or ""),
     ]
     return sections(
-        [pairs(facts)], _layers(model, found.lipschitz, len(model.layers)), bullets("Notes", model.notes)
+        [pairs(rows)], _layers(model, found.lipschitz, len(model.layers)), bullets("Notes", model.notes)
     )
 
 
@@ -85,26 +90,27 @@ def table(*headers: str) -> Table:
     return grid
 
 
-def _files(report: Report) -> Table:
-    run = report.run
+def header(result: Report | Curve) -> Table:
+    run = result.run
     config = f", defaults from {run.config}" if run.config else ""
-    return pairs(
-        [
-            ("Model", f"{report.model.path or 'in memory'} ({sentences.model_summary(report.model)})"),
-            ("Data", f"{report.data.path or 'in memory'} ({sentences.data_summary(report)})"),
-            ("Run", f"effort {run.effort}, {run.seconds['total']:.1f} s{config}"),
-        ]
-    )
+    files = [(role, f"{name} ({contents})") for role, name, contents in facts.inputs(result)]
+    return pairs([*files, ("Run", f"effort {run.effort}, {run.seconds['total']:.1f} s{config}")])
 
 
-def _answer(report: Report) -> Iterator[RenderableType]:
+def alerts(result: Report | Curve) -> list[RenderableType]:
+    return [text(alert, "yellow") for alert in facts.alerts(result)]
+
+
+def check_lines(check: Check) -> Iterator[RenderableType]:
+    outcome = text(sentences.check_outcome(check), "green" if check.passed else "red")
+    yield indented(text(f"{sentences.check_title(check)}: ") + outcome)
+    yield indented(indented(text(check.explanation)))
+
+
+def _answer(report: Report) -> list[RenderableType]:
     answer = text(sentences.answer(report), "bold")
-    answer.highlight_words([sentences.risk_range(report)], "cyan")
-    yield answer
-    if stopped := sentences.stopped(report.run):
-        yield text(stopped, "yellow")
-    for warning in report.warnings:
-        yield text(f"Warning: {warning}", "yellow")
+    answer.highlight_regex(f"(?<=can get ){re.escape(sentences.risk_range(report))}", "cyan")
+    return [answer, *alerts(report)]
 
 
 def _counts(report: Report) -> Table:
@@ -112,7 +118,7 @@ def _counts(report: Report) -> Table:
     for verdict, meaning in sentences.MEANINGS.items():
         found = getattr(report.samples, verdict)
         words = text(meaning)
-        if verdict != "misclassified" and (methods := sentences.decided_by(report, verdict)):
+        if methods := sentences.decided_by(report, verdict):
             words.append(f"\nby {plain(methods)}", "dim")
         style = COLOURS[verdict] if found else "dim"
         grid.add_row(text(verdict, style), text(number(found), style), percent(found / report.data.n), words)
@@ -124,9 +130,7 @@ def _gate(gate: Gate | None) -> Iterator[RenderableType]:
         return
     yield text(sentences.gate_headline(gate), _gate_style(gate))
     for check in gate.checks:
-        outcome = text(sentences.check_outcome(check), "green" if check.passed else "red")
-        yield indented(text(f"{sentences.check_title(check)}: ") + outcome)
-        yield indented(indented(text(check.explanation)))
+        yield from check_lines(check)
 
 
 def _gate_style(gate: Gate | None) -> str:
@@ -136,10 +140,8 @@ def _gate_style(gate: Gate | None) -> str:
 def _theorem(report: Report) -> Iterator[RenderableType]:
     yield text(theorem_text.title(report), "bold")
     grid = table("", "term", "formula", ">value", ">share")
-    for row in theorem_text.terms(report) + theorem_text.totals(report):
-        if row.symbol or row.value is not None:
-            share = "" if row.share is None else "<0.1%" if 0 < row.share < 0.001 else percent(row.share)
-            grid.add_row(row.symbol, row.name, row.formula, number(row.value, "up"), share)
+    for row in facts.theorem_rows(report):
+        grid.add_row(row.symbol, row.name, row.formula, number(row.value, "up"), facts.share(row))
     yield indented(grid)
     yield Text()
     yield indented(text(theorem_text.meaning(report)))

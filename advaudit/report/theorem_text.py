@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from advaudit.report.formatting import number
 from advaudit.report.report import Report
+from advaudit.report.sentences import bracket
 
 TERMS = {  # by JSON name: symbol, name in words, formula
     "empirical_risk": ("T1", "empirical risk", "(1/n) Σ f(zᵢ)"),
@@ -55,7 +56,7 @@ def meaning(report: Report) -> str:
     theorem = report.theorem1
     instead = " The interval above does not depend on it." if report.adversarial_risk else ""
     if theorem.rigorous_total is None:
-        return f"No total. {theorem.reason or 'It is too large for float64.'}{instead}"
+        return f"No proven bound. {theorem.reason or 'It is beyond the range of float64.'}{instead}"
     total = number(theorem.rigorous_total, "up")
     if not theorem.vacuous:
         return f"The adversarial risk is at most {total}, even if the model was trained on this data."
@@ -99,7 +100,7 @@ def details(report: Report) -> list[tuple[str, str]]:
     paper = "" if slope.corollary is None else f"; the corollary gives {number(slope.corollary, 'up')}"
     total = "" if lemma2.total is None else f"; with T3 to T5, {number(lemma2.total, 'up')}"
     rows = [
-        ("λ⁺", f"between {number(slope.lower, 'down')} and {number(slope.upper, 'up')}{paper}"),
+        ("λ⁺", bracket(slope.lower, slope.upper) + paper),
         (
             "Lemma 1",
             f"on the upper bound of ψ, λ⁻ = {number(lemma1.lambda_minus)} and the minimiser is "

@@ -49,6 +49,11 @@ def test_samples_of_a_subsample_keep_their_rows_in_the_file(run):
     assert [int(row["prediction"]) for row in rows] == model.predict(x[at]).tolist()
 
 
+@pytest.mark.parametrize("limit, subsampled", [(1, True), (599, True), (600, False), (601, False)])
+def test_a_limit_that_leaves_nothing_out_is_no_subsample(workspace, limit, subsampled):
+    assert advaudit.audit(MODEL, DATA, 0.1, limit=limit).data.subsampled is subsampled
+
+
 def test_adversarial_examples_fool_the_original_in_the_datas_shape_and_the_units_of_eps(run):
     model, x, y = svm.load()
     np.savez("images.npz", x=x.reshape(-1, 8, 8) * 16, y=y)
@@ -93,6 +98,13 @@ def test_accuracy_near_chance_is_a_warning(run):
     np.savez("shuffled.npz", x=x, y=np.random.default_rng(0).permutation(y))
     assert "labels are probably wrong" in words(run("bound", MODEL, "shuffled.npz", "--eps", 0.1).stdout)
     assert "probably wrong" not in words(run(*BOUND, "--eps", 0.1).stdout)
+
+
+def test_one_wrong_sample_is_no_sign_of_wrong_labels(run):
+    model, x, _ = svm.load()
+    np.savez("one.npz", x=x[:1], y=(model.predict(x[:1]) + 1) % 10)
+    shown = run("bound", MODEL, "one.npz", "--eps", 0.1, "--training-data").stdout
+    assert "Warning" not in shown and shown.endswith("errors on 1 of 1 training sample.\n")
 
 
 def test_always_answering_with_the_commonest_class_is_near_chance():
@@ -218,8 +230,9 @@ def test_the_python_function_gives_the_commands_report(run):
 
 
 @pytest.mark.parametrize(
-    "options", [{"eps": -1}, {"eps": None}, {"eps": 1, "max_rsk": 0.1}, {"eps": 1, "norm": 3}]
+    "options",
+    [{"eps": -1}, {"eps": None}, {"max_rsk": 0.1}, {"norm": 3}, {"trust_pickle": "false"}, {"config": "a"}],
 )
 def test_the_python_function_checks_its_options(workspace, options):
     with pytest.raises(advaudit.InputError):
-        advaudit.audit(MODEL, DATA, **options)
+        advaudit.audit(MODEL, DATA, **{"eps": 1} | options)

@@ -40,6 +40,14 @@ def test_pyproject_is_found_from_a_subfolder(run, monkeypatch):
     assert report_of(run("bound", Path(MODEL).name, Path(DATA).name, "--json", "-"))["threat"]["eps"] == 0.125
 
 
+def test_settings_are_never_dropped_silently(run):
+    configure("max-risk = 0")
+    assert run(*BOUND, "--eps", 0.1, "--config", "").exit_code == 2
+    Path("pyproject.toml").write_text("[[tool.advaudit]]\nmax-risk = 0")
+    result = run(*BOUND, "--eps", 0.1)
+    assert result.exit_code == 2 and "not a table" in result.stderr
+
+
 def test_other_commands_leave_the_audits_exports_alone(run):
     configure('eps = 0.1\njson = "audit.json"')
     assert run("inspect", MODEL).exit_code == 0 and not Path("audit.json").exists()

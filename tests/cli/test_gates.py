@@ -12,7 +12,7 @@ from advaudit.cascade.outcome import Counts
 from advaudit.report import gates
 from advaudit.report.report import document
 from advaudit.theory.confidence import interval
-from tests.cli.svm import BOUND, DATA, report_of
+from tests.cli.svm import BOUND, DATA, report_of, words
 
 NETWORK = ("bound", "sample_models/mlp.pkl", DATA)
 
@@ -75,6 +75,54 @@ def test_a_gate_without_its_number_never_passes(run, gate):
     assert (check["passed"], check["value"], check["failure"]) == (False, None, "missing")
 
 
+@pytest.mark.parametrize(
+    "condition, passed",
+    [
+        ("samples.attacked<=0", False),
+        ("adversarial_risk.lower<=0.1", False),
+        ("per_class[8].attacked<=1", False),
+        ("samples.attacked<=600", True),
+        ("samples.misclassified<=100", True),
+        ("samples.undecided>=1", True),
+    ],
+)
+def test_a_timeout_passes_no_gate_that_the_skipped_attacks_could_fail(run, condition, passed):
+    check = check_of(run(*NETWORK, "--eps", 0.4, "--timeout", 1e-6, "--require", condition, "--json", "-"))
+    assert check["failure"] == (None if passed else "unproven")
+
+
+def test_a_passed_limit_on_attacks_says_what_it_leaves_out(run):
+    result = run(*NETWORK, "--eps", 0.4, "--effort", "theory", "--require=samples.attacked<=0", "--json", "-")
+    check, undecided = check_of(result), report_of(result)["samples"]["undecided"]
+    assert check["passed"] and f"leaves out {undecided} undecided" in check["explanation"]
+
+
+@pytest.mark.parametrize(
+    "condition, failure",
+    [
+        ("data.n>=1000", "too little data"),
+        ("per_class[0].undecided<=0", "unproven"),
+        ("per_class[0].certified>=600", "refuted"),
+        ("samples.misclassified>=100", "refuted"),
+        ("shift_risk.upper<=0.01", "refuted"),
+        ("shift_risk.upper<=0.5", "unproven"),
+    ],
+)
+def test_a_failed_requirement_says_whether_more_work_could_help(run, condition, failure):
+    result = run(*NETWORK, "--eps", 0.6, "--effort", "theory", "--require", condition, "--json", "-")
+    assert check_of(result)["failure"] == failure
+
+
+def test_the_next_step_follows_the_gates_failure(run):
+    def next_step(*arguments):
+        return words(run(*arguments).stdout).partition("Next step")[2]
+
+    risk = report_of(run(*BOUND, "--eps", 0.4, "--json", "-"))["adversarial_risk"]["upper"]
+    assert "more held-out data" in next_step(*BOUND, "--eps", 0.4, "--max-risk", risk - 0.01)
+    assert "more robust" in next_step(*BOUND, "--eps", 0.4, "--max-risk", 0.1)
+    assert "more accurate" in next_step(*BOUND, "--eps", 0, "--max-risk", 0.01)
+
+
 def test_every_condition_must_hold(run):
     conditions = ["data.n >= 600", "model.layers.0.spectral_norm<=100", "per_class[3].certified>=600"]
     result = run(*BOUND, "--eps", 0.1, "--json", "-", *(f"--require={condition}" for condition in conditions))
@@ -108,8 +156,8 @@ def test_a_settled_gate_has_one_outcome_however_the_open_samples_fall():
         ]
         if gates.settled(gate, [partial(end) for end in gates.extremes(counts)]):
             settled += 1
-            moves = (move for move in itertools.product(range(5), repeat=3) if sum(move) <= counts.undecided)
-            futures = (partial(Counts(*np.add(counts, [*move, -sum(move)]).tolist())) for move in moves)
+            moves = (move for move in itertools.product(range(5), repeat=2) if sum(move) <= counts.undecided)
+            futures = (partial(Counts(*np.add(counts, [0, *move, -sum(move)]).tolist())) for move in moves)
             assert len({all(condition.holds(future) for condition in gate) for future in futures}) == 1
     assert 50 < settled < 200
 

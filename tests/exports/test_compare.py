@@ -5,7 +5,9 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
+from sklearn.svm import LinearSVC
 
 import advaudit
 from advaudit.compare import compare
@@ -115,11 +117,37 @@ def test_other_data_and_other_labels_are_refused(tmp_path):
         compare(old, new)
 
 
-def test_data_without_a_hash_is_refused():
-    report = advaudit.audit(*linear_case()[:2], 0.1, effort="theory").to_dict()
-    report["data"]["sha256"] = None
-    with pytest.raises(InputError, match="no hash"):
-        compare(report, report)
+def test_arrays_are_compared_by_their_content():
+    model, (x, y), _ = linear_case()
+
+    def audited(x, y, **options):
+        return advaudit.audit(model, (x, y), 0.1, effort="theory", **options)
+
+    old = audited(x, y)
+    assert compare(old, audited(np.asfortranarray(x), y.astype(bool))).gate.passed
+    moved, swapped = x.copy(), y.copy()
+    moved[200, 1] += 1e-9
+    swapped[[y.argmin(), y.argmax()]] = 1, 0
+    for new, cause in [((moved, y), "features"), ((x, swapped), "labels"), ((x, 1 - y), "labels")]:
+        with pytest.raises(InputError, match=f"differ in the {cause}"):
+            compare(old, audited(*new))
+
+
+def test_arrays_can_be_compared_with_their_file():
+    with np.load(DIGITS) as digits:
+        new = advaudit.audit(SVM, (digits["x"], digits["y"]), 0.3, effort="fast")
+    assert compare(edited(), new).gate.passed
+
+
+def test_a_model_may_order_its_classes_and_columns_differently(tmp_path):
+    _, (x, y), _ = linear_case()
+    table = pd.DataFrame(x, columns=list("abc"))
+    table.assign(label=np.array(["no", "yes"])[y]).to_csv(path := tmp_path / "d.csv", index=False)
+    old, new = (
+        advaudit.audit(LinearSVC().fit(table[list(columns)], labels), path, 0.1, classes=classes)
+        for columns, labels, classes in [("abc", y, "no,yes"), ("cab", 1 - y, "yes,no")]
+    )
+    assert old.samples == new.samples and compare(old, new).gate.passed
 
 
 def test_a_moved_file_and_another_seed_are_the_same_question():
@@ -184,5 +212,12 @@ def test_it_runs_without_torch_or_numpy(workspace):
     assert output.splitlines()[-1] == b"[]"
 
 
-def test_one_model_file_read_in_two_ways_is_pointed_out():
-    assert "--mean" in compare(edited(), edited(mean=0.5), 1).notes[-1]
+def test_another_normalisation_is_shown_as_a_change_of_the_model():
+    new = edited(mean=0.5, std=2, layout="chw")
+    assert (new["model"]["mean"], new["model"]["std"], new["data"]["layout"]) == ([0.5], [2], "chw")
+    notes = " ".join(compare(edited(), new).notes)
+    assert "--mean was not given and is [0.5]" in notes and "--std" in notes and "--layout" in notes
+
+
+def test_a_baseline_that_nothing_can_fail_is_pointed_out():
+    assert "no model can fail" in " ".join(compare(edited({UPPER: 1.0}), edited()).notes)

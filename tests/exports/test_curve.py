@@ -13,8 +13,9 @@ from matplotlib.image import imread
 from rich.console import Console
 from scipy.optimize import linprog
 
+from advaudit import risk_curve
 from advaudit.cascade.outcome import Control
-from advaudit.curve import risk_curve, run_curve
+from advaudit.curve import run_curve
 from advaudit.errors import InputError
 from advaudit.options import Options
 from advaudit.report import charts

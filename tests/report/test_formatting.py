@@ -30,6 +30,10 @@ def test_a_rounded_bound_is_still_a_bound():
         assert 0 < low <= 100 * share <= high <= low + 0.11
 
 
+def test_nearly_all_is_not_shown_as_all():
+    assert (percent(0.9999), percent(1.0), percent(0.9999, "up")) == ("99.9%", "100%", "100.0%")
+
+
 def test_confidence_is_never_rounded_to_certainty():
     assert (confidence(0.05), confidence(0.1), confidence(1e-9)) == ("95%", "90%", "99.9999999%")
 

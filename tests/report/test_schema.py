@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import jsonschema
@@ -53,6 +54,13 @@ def test_reports_are_strict_json_that_the_schema_describes_in_full(estimator, op
     jsonschema.validate(report.to_dict(), closed(SCHEMA))
 
 
+def test_an_inspection_is_valid_but_an_audit_that_lacks_a_section_is_not(run):
+    found = json.loads(run("inspect", "sample_models/mlp.onnx", "--json", "-").stdout)
+    jsonschema.validate(found, closed(SCHEMA))
+    validator = jsonschema.Draft202012Validator(SCHEMA)
+    assert not any(validator.is_valid({k: v for k, v in STORED.items() if k != name}) for name in STORED)
+
+
 def test_numbers_that_are_not_finite_become_null():
     assert document(values=(np.inf, np.float32("nan"), np.int64(1)))["values"] == [None, None, 1]
 
@@ -77,4 +85,4 @@ def test_the_reference_names_every_field():
             yield from (name, *names(child))
 
     reference = (ROOT / "docs/json.md").read_text("utf-8")
-    assert [name for name in names(SCHEMA) if f"{name}`" not in reference] == []
+    assert [name for name in names(SCHEMA) if not re.search(rf"[`.]{name}[`.]", reference)] == []
