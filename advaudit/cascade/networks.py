@@ -20,7 +20,7 @@ from advaudit.region import rounding
 from advaudit.work import batch_size
 
 _SATURATED = 0.2  # a smooth neuron that bends less than this share of the layer's mean keeps its interval
-_NEAR, _NEAR_FOR_SMOOTH = 0.1, 0.4  # values of `_Attempt.fall` that are worth a second look
+_NEAR, _NEAR_FOR_SMOOTH = 0.2, 0.4  # values of `_Attempt.fall` that are worth a second look
 _HOPELESS, _HOPELESS_FOR_SMOOTH = 0.996, 0.75  # and those that are not worth branching
 
 
@@ -102,12 +102,18 @@ class _Attempt:
             found.append(tune(relaxed, form, goals.offset[part], relaxed.knobs, None, schedule))
         return Tuned(*map(torch.cat, zip(*found, strict=True)))
 
-    def optimise(self, schedule: Schedule) -> _Attempt:
+    def tighten(self, steps: int) -> _Attempt:
+        """Tune the slopes behind the bounds of the neurons."""
+        if len(self):
+            self.enclosure.propagate(everything, Schedule(steps, rate=0.5, decay=0.7))
+        return self
+
+    def optimise(self, steps: int) -> _Attempt:
         """Tune the slopes of the unproven rows."""
         if not len(self):
             return self
         goals, which = self.goals()
-        bound = self.tuned(goals, schedule).bound
+        bound = self.tuned(goals, Schedule(steps)).bound
         self.margins[goals.sample, which] = torch.maximum(self.margins[goals.sample, which], bound)
         return self.remaining(Method.OPTIMISED_RELAXATION)
 
@@ -156,10 +162,8 @@ def relax_once(batch: Batch, attack_steps: int) -> None:
     for samples in _chunks(batch, batch.open):
         attempt = _Attempt.on(batch, samples, batch.dtype).bound(_unsaturated(graph))
         batch.forecast[attempt.samples] = attempt.fall.double()
-        if any(graph.smooth):
-            attempt.within(_NEAR_FOR_SMOOTH).bound(everything).within(_NEAR).optimise(Schedule(steps=3))
-        else:
-            attempt.within(_NEAR).optimise(Schedule(steps=3))
+        near = attempt.within(_NEAR_FOR_SMOOTH).bound(everything) if any(graph.smooth) else attempt
+        near.within(_NEAR).optimise(steps=3).within(_NEAR / 2).tighten(steps=1).optimise(steps=3)
         attempt = attempt.remaining(Method.RELAXATION).attack(attack_steps)
         if batch.dtype != torch.float64:
             for again in _chunks(batch, attempt.close_calls):
@@ -167,7 +171,7 @@ def relax_once(batch: Batch, attack_steps: int) -> None:
 
 
 def _try_intervals(batch: Batch) -> None:
-    """Bound the neurons by intervals alone, on ever more samples, for as long as that proves enough to pay."""
+    """Bound the neurons by intervals alone, on ever more samples, while that proves enough to pay."""
     needed = 100 * batch.bench.work / max(1, batch.bench.graph(batch.dtype).relaxation_work)
     samples, tried, proven = batch.open, 0, 0
     while needed < 1 and tried < len(samples) and proven >= needed * tried:
@@ -184,11 +188,8 @@ def refine(batch: Batch, budget: float, level: int) -> None:
     graph = batch.bench.graph(batch.dtype)
     for samples in _chunks(batch, batch.open):
         attempt = _Attempt.on(batch, samples, batch.dtype).bound(everything if level else _unsaturated(graph))
-        attempt = attempt.optimise(Schedule(steps=6))
+        attempt = attempt.optimise(steps=6)
         if not level:
             batch.forecast[attempt.samples] = torch.inf
             attempt = attempt.within(_HOPELESS_FOR_SMOOTH if any(graph.smooth) else _HOPELESS)
-        if len(attempt):
-            schedule = Schedule(steps=4 + min(level, 4), rate=0.5, decay=0.7)
-            attempt.enclosure.propagate(everything, schedule)
-            attempt.branch(budget)
+        attempt.tighten(steps=4 + min(level, 4)).branch(budget)

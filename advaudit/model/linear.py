@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from advaudit.model.matmul import Multiplier, in_few_sizes
+from advaudit.model.matmul import Multiplier
 
 Entrywise = Callable[[Tensor], Tensor]
 
@@ -238,8 +238,7 @@ def _correlate(
     top, left, bottom, right = padding
     if (top, left) != (bottom, right) or min(padding) < 0:
         images, top, left = functional.pad(images, (left, right, top, bottom)), 0, 0
-    out = functional.conv2d(in_few_sizes(images), kernel, None, stride, (top, left), dilation, groups)
-    return out[: len(images)]
+    return functional.conv2d(images, kernel, None, stride, (top, left), dilation, groups)
 
 
 @dataclass(frozen=True, eq=False)

@@ -34,12 +34,12 @@ class Multiplier:
         count = x.numel() // x.shape[-1]
         if not self._suits_onednn or count < _FEWEST_ROWS or x.requires_grad:
             return x @ self._matrix.T
-        rows = in_few_sizes(x.reshape(count, -1)).contiguous()
+        rows = _in_few_sizes(x.reshape(count, -1)).contiguous()
         product: Tensor = torch.ops.mkldnn._linear_pointwise(rows, self._contiguous, None, "none", [], "")
         return product[:count].view(*x.shape[:-1], -1)
 
 
-def in_few_sizes(rows: Tensor) -> Tensor:
+def _in_few_sizes(rows: Tensor) -> Tensor:
     """Pad the first axis with zeros to one of four sizes an octave."""
     step = 1 << max(0, len(rows).bit_length() - 3)
     extra = -len(rows) % step

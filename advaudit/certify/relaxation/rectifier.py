@@ -31,9 +31,10 @@ class Rectifier(Relaxation):
 def relax_rectifier(span: Span) -> Rectifier:
     centre, lower, upper, _ = span
     under, over, output = lower.clamp(max=0), upper.clamp(min=0), centre.relu()
-    pad = allowance(
-        span, 1, (torch.minimum(under, centre).sign_() * torch.maximum(over, output).sign_()).neg_()
-    )
+    live = torch.maximum(over, output).sign_()
+    curved = torch.minimum(under, centre).sign_().neg_()
+    # A neuron that is off throughout passes nothing back, so there is nothing to round.
+    pad = allowance(span, 1, curved).mul_(live)
     unstable = (under.sign() * over.sign()).neg_()
     active = over.sign() - unstable
     chord = select(unstable, over / (over - under).clamp_(min=torch.finfo(over.dtype).tiny), active)
