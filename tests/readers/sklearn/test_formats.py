@@ -132,7 +132,7 @@ CUBE = np.arange(24.0).reshape(2, 3, 4)
         CUBE[:0],
         np.float16(3),
         np.array(["é", "long"]),
-        np.array(["é", "long"], dtype="T"),
+        *([np.array(["é", "long"], dtype="T")] if hasattr(np.dtypes, "StringDType") else []),  # NumPy 2
     ],
 )
 def test_arrays_come_back_as_numpy_wrote_them(array, protocol):
