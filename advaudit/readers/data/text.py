@@ -27,7 +27,7 @@ BLOCK_CHARACTERS, LEAST_BLOCK_ROWS = 2**22, 256
 def read_text(path: Path) -> Table:
     with _open(path) as stream:
         head = _head(stream, path)
-        rest = sum(map(_count_lines, iter(partial(stream.read, 2**18), "")))
+        rest = sum(text.count("\n") for text in iter(partial(stream.read, 2**18), ""))
     dialect = find_dialect(head, str(path))
     size = min(max(BLOCK_CHARACTERS, LEAST_BLOCK_ROWS * len(head[-1])), MAX_LINE)
 
@@ -36,7 +36,7 @@ def read_text(path: Path) -> Table:
         with _open(path) as stream:
             line = sum(1 for _ in islice(stream, dialect.skip))
             while text := _block(stream, size, path):
-                lines = _count_lines(text)
+                lines = text.count("\n")
                 yield _regular(text, lines, dialect, fields) or _irregular(text, line, dialect, fields, path)
                 line += lines
 
@@ -56,11 +56,6 @@ def read_text(path: Path) -> Table:
 
 def _open(path: Path) -> TextIO:
     return path.open(encoding="utf-8-sig")
-
-
-def _count_lines(text: str) -> int:
-    """Several times faster than `str.count`."""
-    return int(np.count_nonzero(np.frombuffer(text.encode(), np.uint8) == ord("\n")))
 
 
 def _line(stream: TextIO, path: Path) -> str:

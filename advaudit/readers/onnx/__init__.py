@@ -59,7 +59,7 @@ def _model(name: str, graph: Graph, head: Head, signature: Signature) -> Model:
         decision,
         trace.precision,
         labels,
-        head.threshold,
+        head.threshold + decision.offset,
         head.saturates,
     )
     present = {node.op for node in graph.ancestors([head.end])}

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from advaudit.model import (
+    Activation,
     ArgMax,
     Dense,
     Gather,
@@ -21,10 +22,13 @@ from advaudit.model import (
     Value,
     Votes,
 )
+from advaudit.readers.libsvm import unpack_duels
 from advaudit.readers.onnx.head import Head
 from advaudit.readers.onnx.operators.dense import linear_scores
 from advaudit.readers.onnx.refusal import MAX_WEIGHTS, Refusal, checked_size
 from advaudit.readers.onnx.step import Step, Trace, Traced
+
+_SLACK = 1e-3  # shares such as ⅓ do not add up to 1 once they are rounded, least of all to float16
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +38,7 @@ class Decision:
     columns: slice  # of the file's scores, those that `function` computes
     as_computed: Network | KernelMachine  # the same function in the runtime's order, which sets its rounding
     support_vectors: tuple[Network, Tensor] | None = None
+    offset: float = 0  # what `function` subtracts from the file's scores
 
 
 def decide(trace: Trace, head: Head, end: Traced) -> Decision:
@@ -56,7 +61,26 @@ def decide(trace: Trace, head: Head, end: Traced) -> Decision:
     classes = _classes(head, max(scores.size, 2))
     network = trace.builder.finish(scores)
     rule = OneScore(classes) if scores.size == 1 else ArgMax(classes)
+    if math.prod(end.shape) == 1 and not (head.stripped or head.gives_labels) and _is_probability(network):
+        trace.notes.append("The one output always lies in [0, 1], so it is read as a probability, less ½.")
+        centred = trace.builder.finish(trace.builder.shift(scores, torch.full_like(scores.bias, -0.5)))
+        return Decision(centred, rule, slice(None), network, offset=0.5)
     return Decision(network, rule, slice(-scores.size, None), network)
+
+
+def _is_probability(network: Network) -> bool:
+    """Whether the one score stays in [0, 1], as a hard sigmoid or a mean of sigmoids does."""
+    ends = network.layers[-1].bias.repeat(2)
+    for source, op in network.layers[-1].terms:
+        last = network.layers[source - 1] if source else None
+        if not (last and isinstance(last.nonlinearity, Activation)):
+            return False
+        if last.nonlinearity.name not in ("clip", "sigmoid", "tanh"):
+            return False
+        limits = last.activate(torch.tensor([-math.inf, math.inf], dtype=torch.float64))
+        weights = op.backward(torch.ones(1, dtype=torch.float64))
+        ends += (weights[weights != 0, None] * limits).sort().values.sum(0)
+    return bool(ends[0] >= -_SLACK and ends[1] <= 1 + _SLACK)
 
 
 def _is_mirrored(scores: Value) -> bool:
@@ -84,8 +108,10 @@ def _svm(step: Step, classes: tuple[Label, ...]) -> Decision:
     step.axis(-1, step.traced())
     step.trace.round_to(np.dtype(np.float32))
     front = step.builder.finish(features)
-    vectors = step.weights("support_vectors").view(sum(step.get("vectors_per_class")), features.size)
-    coefficients = _duels(step.weights("coefficients").view(-1, len(vectors)), step.get("vectors_per_class"))
+    counts = step.get("vectors_per_class")
+    vectors = step.weights("support_vectors").view(sum(counts), features.size)
+    checked_size((math.comb(len(counts), 2), len(vectors)), MAX_WEIGHTS)
+    coefficients = unpack_duels(step.weights("coefficients").view(-1, len(vectors)), counts)
     intercept = step.weights("rho").view(len(coefficients))
     rule: Rule = Votes(classes)
     columns = slice(None)
@@ -107,12 +133,3 @@ def _svm(step: Step, classes: tuple[Label, ...]) -> Decision:
     duels = Layer("duels", (Term(depth + 1, Dense(coefficients)),), intercept)
     dual = replace(front, layers=(*front.layers, products, duels))
     return Decision(step.builder.finish(scores), rule, columns, dual, support)
-
-
-def _duels(packed: Tensor, counts: list[int]) -> Tensor:
-    """(duels, support vectors), from libsvm's packing of one row for each rival of a vector's class."""
-    checked_size((len(counts) * (len(counts) - 1) // 2, packed.shape[1]), MAX_WEIGHTS)
-    owner = torch.repeat_interleave(torch.tensor(counts))
-    first, second = torch.triu_indices(len(counts), len(counts), 1)
-    of_second = torch.where(owner == second[:, None], packed[first], 0)
-    return torch.where(owner == first[:, None], packed[second - 1], of_second)

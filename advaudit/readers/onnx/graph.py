@@ -91,12 +91,13 @@ class Graph:
         # Old exporters list the weights among the inputs.
         self.inputs = [entry for entry in proto.graph.input if entry.name not in self.constants]
 
-    def restate(self, proto: onnx.NodeProto) -> None:
-        """Add a node. Where the file computes the same tensor, this node is read and the file's is run."""
+    def restate(self, proto: onnx.NodeProto, *, run: bool = False) -> None:
+        """Add a node to be read. A replay keeps the file's own node for the same tensor, unless `run`."""
         node = Node(proto)
         for name in node.outputs:
             self.producer[name] = node
-            self._stored.setdefault(name, node)
+            if run or name not in self._stored:
+                self._stored[name] = node
 
     def match(
         self, name: str, pattern: Pattern, known: Mapping[str, str] | None = None

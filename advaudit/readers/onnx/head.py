@@ -9,13 +9,15 @@ from dataclasses import dataclass, field, replace
 import onnx
 
 from advaudit.model import Label
-from advaudit.readers.onnx.graph import Graph, Node
+from advaudit.readers.onnx.graph import Graph, Node, Pattern
 from advaudit.readers.onnx.operators.layout import FLOATS
 from advaudit.readers.onnx.refusal import Refusal
 
 CLASSIFIERS = ("LinearClassifier", "SVMClassifier")
 RESHAPES = ("Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze")
 _POSITIVE = ("Sigmoid", "Softmax")
+# SGDClassifier's modified Huber loss: probabilities that are never negative, but can tie.
+_HUBER: Pattern = ("Div", ("Add", ("Clip", "score", -1, 1), 1), 2)
 _REGRESSOR = "is a regressor or a transformer: it predicts no class. Give a classifier."
 
 
@@ -105,6 +107,8 @@ def _strip(graph: Graph, name: str) -> tuple[str, dict[Node, str]]:
             scores = name = node.inputs[0]
             stripped |= {**pending, node: name}
             pending = {}
+        elif [one.op for one in pending] == ["Div"] and graph.match(name, _HUBER):
+            return name, stripped | pending
         elif (source := _rescaled(graph, node)) is not None and not (pending and node.op == "Log"):
             name = pending[node] = source
         elif node.op in (*RESHAPES, "Cast"):

@@ -1,8 +1,9 @@
-"""Restate exporters' roundabout ways to a sigmoid, a probability or a squeeze in plain operators.
+"""Restate exporters' roundabout ways to an activation, a probability or a squeeze in plain operators.
 
-Only the reading changes: the labels of a replay still come from the nodes in the file.
+Only the reading changes: the labels of a replay still come from the nodes in the file, wherever they can run.
 """
 
+import numpy as np
 from onnx import helper
 
 from advaudit.readers.onnx.graph import Graph, Node, Pattern
@@ -12,6 +13,13 @@ _SIGMOID: Pattern = ("Reciprocal", ("Add", ("Exp", ("Mul", "score", -1)), 1))
 _SAFE_SHARE: Pattern = ("Div", ("Add", "p", "empty"), ("Add", "total", ("Mul", "empty", "count")))
 _EMPTY: Pattern = ("Cast", ("Not", ("Cast", "total")))
 _IS_ONE: Pattern = ("Equal", ("Gather", ("Shape", "tensor"), "axis"), 1)
+# TensorFlow's where(x > 0, elu(x), alpha · elu(x)), with the choice made by Where or by two masks.
+_ABOVE: Pattern = ("Greater", "x", 0)
+_BELOW: Pattern = ("Mul", "alpha", "elu")
+_ELUS: tuple[Pattern, ...] = (
+    ("Where", _ABOVE, "elu", _BELOW),
+    ("Add", ("Mul", ("Cast", _ABOVE), "elu"), ("Mul", _BELOW, ("Cast", ("Not", _ABOVE)))),
+)
 
 
 def restate(graph: Graph) -> None:
@@ -26,6 +34,27 @@ def restate(graph: Graph) -> None:
             _sigmoid_behind(graph, node)
         elif node.op == "If":
             _plain_squeeze(graph, node)
+        elif node.op == "Erfc":
+            _one_minus_erf(graph, name)
+        elif found := next(filter(None, (graph.match(name, pattern) for pattern in _ELUS)), None):
+            _plain_elu(graph, name, found)
+
+
+def _one_minus_erf(graph: Graph, name: str) -> None:
+    """tf2onnx leaves TensorFlow's Erfc in a GELU. ONNX has no such operator, so the replay changes too."""
+    found = graph.match(name, ("Erfc", ("Mul", "x", "slope")))
+    if found and found["slope"] in graph.constants:
+        one, erf = f"{name}/one", f"{name}/erf"
+        graph.constants[one] = np.ones((), graph.constants[found["slope"]].dtype)
+        graph.restate(helper.make_node("Erf", graph.producer[name].inputs, [erf]))
+        graph.restate(helper.make_node("Sub", [one, erf], [name]), run=True)
+
+
+def _plain_elu(graph: Graph, name: str, found: dict[str, str]) -> None:
+    alpha = graph.constants.get(found["alpha"])
+    if alpha is not None and alpha.ndim == 0 and graph.match(found["elu"], ("Elu", "x"), found):
+        inner = graph.producer[found["elu"]].attributes.get("alpha", 1.0)
+        graph.restate(helper.make_node("Elu", [found["x"]], [name], alpha=inner * alpha.item()))
 
 
 def _plain_squeeze(graph: Graph, branch: Node) -> None:

@@ -30,7 +30,8 @@ class Replay:
         answer, theirs = self.runtime.run(x)
         classes = self._classes(answer)
         if scores is not None:
-            self._compare(x, scores, theirs[:, self.decision.columns].astype(np.float64), classes)
+            theirs = theirs[:, self.decision.columns].astype(np.float64) - self.decision.offset
+            self._compare(x, scores, theirs, classes)
         return classes
 
     def answers(self, x: Array, expected: Array) -> bool:

@@ -54,7 +54,7 @@ def signatures(graph: Graph, sample_shape: Shape | None) -> list[Signature]:
     kind, lengths = next(iter(declared))
     if len(names) > 1:
         if len(declared) > 1 or lengths[1:] != (1,):
-            raise Refusal(f"has several inputs ({', '.join(names)}). Export it with one input tensor.")
+            raise _several_inputs(names)
         return [Signature(names, FLOATS[kind], lengths[0], (len(names),))]
     if len(lengths) == 1 and lengths[0]:
         return [Signature(names, FLOATS[kind], 1, (lengths[0],), batch_axis=False)]
@@ -71,6 +71,16 @@ def signatures(graph: Graph, sample_shape: Shape | None) -> list[Signature]:
         )
         raise Refusal(f"leaves its input shape open ({pattern}), and {cause}. Export it with a fixed shape.")
     return [Signature(names, FLOATS[kind], batch, shape) for shape in fitting]
+
+
+def _several_inputs(names: tuple[str, ...]) -> Refusal:
+    if lost := [name for name in names if name.endswith("/Sub/y:0")]:
+        return Refusal(
+            f"lacks the mean of a Keras Normalization layer: the exporter made it an input ({lost[0]}). "
+            "Export it with Rescaling(1 / std, -mean / std) in that layer's place, or without the layer and "
+            "give --mean and --std."
+        )
+    return Refusal(f"has several inputs ({', '.join(names)}). Export it with one input tensor.")
 
 
 def _lengths(entry: onnx.ValueInfoProto) -> tuple[int | None, ...]:

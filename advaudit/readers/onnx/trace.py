@@ -30,6 +30,11 @@ def check_operators(graph: Graph, head: Head) -> None:
         if node not in head.stripped
         and node.op not in (OPERATORS if graph.varying.intersection(node.outputs) else FOLDABLE)
     }
+    if unknown == {"SVMClassifier"}:
+        raise Refusal(
+            "computes further with an SVM's scores, as the export of a one-vs-rest or calibrated SVC does. "
+            "Give the scikit-learn model itself, as a pickle or joblib file, or export a plain SVC."
+        )
     if unknown:
         raise Refusal(
             f"uses operators that advaudit cannot bound: {', '.join(sorted(unknown))}. "

@@ -1,10 +1,9 @@
 """The estimators that predict by themselves: linear models, support vector machines and MLPs."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import accumulate, combinations
 
-import torch
 from torch import Tensor
 
 from advaudit.model import (
@@ -18,6 +17,7 @@ from advaudit.model import (
     Votes,
     activation,
 )
+from advaudit.readers.libsvm import unpack_duels
 from advaudit.readers.sklearn.networks import affine, in_series, unchanged
 from advaudit.readers.sklearn.part import Part
 from advaudit.readers.sklearn.ties import VotesThenScores
@@ -110,22 +110,12 @@ def _svc(part: Part) -> Classifier:
 
 
 def _duels(part: Part, classes: int, vectors: int) -> Tensor:
-    """(pairs of classes, support vectors), from libsvm's packed form.
-
-    There the vectors are grouped by class, and each has one coefficient for each of the other classes.
-    """
     packed = part.weights("_dual_coef_", classes - 1, vectors)
     counts = part.weights("_n_support", classes).long().tolist()
     if min(counts) < 0 or sum(counts) != vectors:
         raise part.damaged("n_support_")
-    groups = [slice(end - count, end) for count, end in zip(counts, accumulate(counts), strict=True)]
-    pairs = classes * (classes - 1) // 2
-    part.reserve(pairs, max(vectors, classes))
-    duels = torch.zeros(pairs, vectors, dtype=torch.float64)
-    for row, (i, j) in enumerate(combinations(range(classes), 2)):
-        duels[row, groups[i]] = packed[j - 1, groups[i]]
-        duels[row, groups[j]] = packed[i, groups[j]]
-    return duels
+    part.reserve(math.comb(classes, 2), max(vectors, classes))
+    return unpack_duels(packed, counts)
 
 
 CLASSIFIERS: dict[str, Callable[[Part], Classifier]] = {

@@ -152,3 +152,35 @@ def test_classes_in_the_metadata():
     helper.set_model_props(proto, {"classes": "[1, 2]"})
     with pytest.raises(InputError, match="2 different class labels"):
         read(proto)
+
+
+PROBABILITIES = {
+    "indexed": lambda g, z: g.Gather(g.Sigmoid(z), 0, axis=1),
+    "clipped": lambda g, z: g.Clip(g.Sigmoid(z), 1e-7, 1 - 1e-7),
+    "hard": lambda g, z: g.HardSigmoid(z),
+    "ensemble": lambda g, z: g.Mean(g.Sigmoid(z), g.Sigmoid(g.Mul(z, 2.0))),
+    "tanh": lambda g, z: g.Mul(g.Add(g.Tanh(z), 1.0), 0.5),
+}
+
+
+@pytest.mark.parametrize("name", PROBABILITIES)
+def test_one_probability_is_cut_at_a_half_however_it_is_made(name):
+    g = Sketch(5)
+    weight = g.weights(5, 1)
+    model = assert_reads(g.model(PROBABILITIES[name](g, g.MatMul("x", weight))), after=lambda h: h + 0.5)
+    x = samples(model)
+    assert model.original.predict(x, None).tolist() == (x @ weight > 0).ravel().tolist()
+
+
+@pytest.mark.parametrize("op", ["Tanh", "Relu"])
+def test_one_score_that_can_leave_the_unit_interval_is_cut_at_zero(op):
+    g = Sketch(5)
+    assert_reads(g.model(getattr(g, op)(g.MatMul("x", g.weights(5, 1)))))
+
+
+def test_a_lost_keras_normalization_is_explained():
+    g = Sketch(5)
+    proto = g.model(g.Sub("x", mean := "model/normalization/Sub/y:0"))
+    proto.graph.input.append(helper.make_tensor_value_info(mean, 1, [1, 5]))
+    with pytest.raises(InputError, match=r"Normalization layer.*--mean and --std"):
+        read(proto)

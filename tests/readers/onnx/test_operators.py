@@ -6,6 +6,7 @@ import math
 import numpy as np
 import pytest
 import torch
+from onnx import helper
 
 from advaudit.errors import InputError
 from advaudit.readers.onnx import read_onnx
@@ -84,6 +85,7 @@ IMAGE_STEPS = {
     "batch norm": lambda g, x: g.BatchNormalization(x, *g.weights(3, 4), g.weights(4) ** 2, epsilon=0.01),
     "residual": lambda g, x: g.Relu(g.Add(x, g.Conv(g.Relu(x), g.weights(4, 4, 3, 3), pads=[1] * 4))),
     "dense on rows": lambda g, x: g.MatMul(x, g.weights(6, 2)),
+    "weights with axes of one": lambda g, x: g.MatMul(g.weights(1, 2, 7), g.MatMul(x, g.weights(1, 1, 6, 2))),
     "weights first": lambda g, x: g.MatMul(g.weights(2, 7), x),
     "slopes by channel": lambda g, x: g.PRelu(x, g.weights(4, 1, 1)),
     "rows in the batch": lambda g, x: g.Reshape(g.Gemm(g.Reshape(x, [-1, 6]), g.weights(6, 2)), [-1, 56]),
@@ -122,7 +124,15 @@ def tanh_gelu(g, x, cube):
     return g.Mul(g.Mul(x, 0.5), g.Add(1.0, g.Tanh(inner)))
 
 
+def keras_elu(g, x):
+    above, elu = g.Greater(x, 0.0), g.Elu(x)
+    kind = helper.np_dtype_to_tensor_dtype(g.dtype)
+    return g.Add(g.Mul(g.Cast(above, to=kind), elu), g.Mul(g.Mul(0.5, elu), g.Cast(g.Not(above), to=kind)))
+
+
 ACTIVATIONS = [
+    ("elu", keras_elu),
+    ("elu", lambda g, x: g.Where(g.Greater(x, 0.0), elu := g.Elu(x, alpha=3.0), g.Mul(0.5, elu))),
     ("leaky_relu", lambda g, x: g.LeakyRelu(x)),
     ("leaky_relu", lambda g, x: g.PRelu(x, 0.3)),
     ("elu", lambda g, x: g.Elu(x, alpha=1.5)),
@@ -170,11 +180,28 @@ def test_activations(name, step, dtype):
         lambda g, x: tanh_gelu(g, x, g.Mul(g.Pow(x, 3.0), 1.01)),
         lambda g, x: g.Where(g.Greater(x, 2.0), x, g.Softplus(x)),
         lambda g, x: g.Cast(g.Cast(x, to=7), to=1),
+        lambda g, x: g.Where(g.Greater(x, 1.0), elu := g.Elu(x), g.Mul(0.5, elu)),
+        lambda g, x: g.Where(g.Greater(x, 0.0), elu := g.Elu(g.Neg(x)), g.Mul(0.5, elu)),
     ],
 )
 def test_what_only_resembles_an_activation_is_refused(step):
     with pytest.raises(InputError, match="cannot be audited"):
         read_onnx(on_vector(step), name="model.onnx")
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+def test_tensorflows_gelu_is_read_and_replayed_although_onnx_has_no_erfc(dtype):
+    g = Sketch(5, opset=15, dtype=dtype)
+    model = read_onnx(g.model(g.Mul(g.Mul(0.5, "x"), g.Erfc(g.Mul(g.Neg("x"), 0.5**0.5)))), name="model.onnx")
+    x = samples(model)
+    expected = torch.nn.functional.gelu(torch.from_numpy(x)).numpy()
+    np.testing.assert_allclose(scores_of(model, x), expected, 2e-3, 1e-6)
+    assert model.original.predict(x, expected).tolist() == expected.argmax(1).tolist()
+
+
+def test_a_stack_of_matrices_is_refused_as_such():
+    with pytest.raises(InputError, match="stack of matrices"):
+        read_onnx(on_image(lambda g, x: g.MatMul(x, g.weights(4, 6, 2))), name="model.onnx")
 
 
 def test_gemm_settings_and_folded_weights():

@@ -10,6 +10,7 @@ from sklearn.compose import ColumnTransformer
 from sklearn.datasets import load_breast_cancer, load_wine
 from sklearn.decomposition import PCA
 from sklearn.ensemble import RandomForestClassifier
+from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LinearRegression, LogisticRegression, RidgeClassifier, SGDClassifier
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.neural_network import MLPClassifier, MLPRegressor
@@ -98,6 +99,23 @@ def test_affine_steps_merge_into_one_layer(step, dtype):
     assert len(model.function.layers) == 1
 
 
+def test_an_imputer_changes_nothing_unless_it_replaces_a_number():
+    pipeline = make_pipeline(SimpleImputer(), StandardScaler(), SVC()).fit(X, Y)
+    assert_predicts(export(pipeline), pipeline)
+    with pytest.raises(InputError, match="other than NaN"):
+        export(make_pipeline(SimpleImputer(missing_values=0.0), SVC()).fit(X, Y))
+
+
+def test_modified_huber_follows_the_files_clipped_probabilities():
+    pipeline = make_pipeline(StandardScaler(), SGDClassifier("modified_huber", random_state=0)).fit(X, Y)
+    model = export(pipeline)
+    x = np.random.default_rng(0).permuted(X, axis=0)  # off the data, where several or no classes saturate
+    expected = pipeline.predict_proba(x).argmax(1).tolist()
+    assert expected != pipeline.predict(x).tolist()
+    scores = scores_of(model, x)
+    assert model.original.predict(x, scores).tolist() == scores.argmax(1).tolist() == expected
+
+
 def test_support_vectors_are_kept_behind_the_scaler():
     pipeline = make_pipeline(StandardScaler(), SVC()).fit(X, Y)
     front, vectors = export(pipeline).support_vectors
@@ -128,6 +146,7 @@ def test_one_input_for_each_column_gives_feature_names():
         (MLPRegressor(hidden_layer_sizes=(3,), max_iter=2), "regressor"),
         (StandardScaler(), "transformer"),
         (SVC(kernel="poly"), "POLY kernel"),
+        (OneVsRestClassifier(SVC()), "Give the scikit-learn model itself"),
         (RandomForestClassifier(2), "TreeEnsembleClassifier"),
     ],
 )

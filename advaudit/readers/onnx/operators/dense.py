@@ -22,7 +22,11 @@ def _transposed(step: Step, entry: Side) -> Side:
 def _apply(step: Step, tensor: Traced, weight: Tensor) -> Traced:
     """Multiply each row along the last axis by `weight`, which is (out, in) or one vector."""
     step.axis(-1, tensor)
-    if weight.ndim > 2 or weight.shape[-1] != tensor.shape[-1]:
+    if weight.ndim > 2:
+        if weight.ndim > len(tensor.shape) or math.prod(weight.shape[:-2]) > 1:
+            step.refuse("multiplies by a stack of matrices")
+        weight = weight.flatten(end_dim=-2)
+    if weight.shape[-1] != tensor.shape[-1]:
         raise ValueError(f"weights of shape {list(weight.shape)} do not fit a sample of {list(tensor.shape)}")
     shape, weight = (*tensor.shape[:-1], *weight.shape[:-1]), weight.reshape(-1, weight.shape[-1])
     rows, value, name = math.prod(tensor.shape[:-1]), step.value(tensor), step.layer_name()

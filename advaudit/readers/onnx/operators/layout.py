@@ -37,6 +37,13 @@ def _cast_like(step: Step) -> Operand:
     return step.operands[0]
 
 
+def _imputer(step: Step) -> Traced:
+    """Audited data has no NaN, so there is nothing to fill in."""
+    if not math.isnan(step.get("replaced_value_float", 0.0)):
+        step.refuse("replaces a value other than NaN, so the model jumps there")
+    return step.traced()
+
+
 def _whole_shape(step: Step) -> list[int]:
     """The shape of the first operand for a whole batch."""
     shape = step.traced().shape
@@ -203,6 +210,7 @@ OPERATORS: dict[str, Operator] = {
     "Flatten": _flatten,
     "Gather": lambda step: _take(step, np.array(step.setting("indices", 1)), step.get("axis", 0)),
     "Identity": Step.traced,
+    "Imputer": _imputer,
     "Pad": _pad,
     "Reshape": _reshape,
     "Shape": _shape,
