@@ -102,9 +102,11 @@ def number(name: str, given: Any) -> float:
 
 
 def items(given: Any) -> list[Any]:
-    """The entries of a comma-separated string, of a sequence, or of a single value."""
+    """The entries of a comma-separated string, of a sequence or array, or of a single value."""
     if isinstance(given, str):
         return [item.strip() for item in given.split(",")]
+    if hasattr(given, "reshape"):  # such as a mean of shape (3, 1, 1)
+        given = given.reshape(-1).tolist()
     return list(given) if isinstance(given, Iterable) else [given]
 
 

@@ -195,7 +195,7 @@ def _digest(arrays: Iterable[NDArray[Any]]) -> str:
     """SHA-256 of the values, whatever their order of bytes and their strides."""
     digest = hashlib.sha256()
     for array in arrays:
-        digest.update(np.ascontiguousarray(array, array.dtype.newbyteorder("<")).data)
+        digest.update(array.astype(array.dtype.newbyteorder("<"), copy=False).tobytes())
     return digest.hexdigest()
 
 

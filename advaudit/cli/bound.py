@@ -83,8 +83,8 @@ def bound(model: str, data: str, **keywords: Any) -> None:
         from advaudit.report.terminal import report_view
 
         reserve = REPORT_SECONDS + sum(EXPORTS[name].seconds for name in files)
-        report = run_audit(model, data, options, running.control(options, reserve))
-        running.bar.close()
+        with running.working():
+            report = run_audit(model, data, options, running.control(options, reserve))
         deliver(
             report_view(report), {path: partial(EXPORTS[name].render, report) for name, path in files.items()}
         )

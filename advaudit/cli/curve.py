@@ -70,14 +70,16 @@ def curve(
 
     with session(options) as running:
         from advaudit.curve import run_curve
-        from advaudit.report.curve_view import curve_view, render_csv
+        from advaudit.report.curve_view import curve_view
+        from advaudit.report.samples import render_radii
 
         reserve = VIEW_SECONDS + (PLOT_SECONDS if plot_file else 0)
-        found = run_curve(model, data, list(eps) if eps else None, options, running.control(options, reserve))
-        running.bar.close()
+        with running.working():
+            points = list(eps) if eps else None
+            found = run_curve(model, data, points, options, running.control(options, reserve))
         exports: dict[str | None, Callable[[], str | bytes]] = {
             json_file: lambda: to_json(found.to_dict()),
-            samples_file: lambda: render_csv(found),
+            samples_file: lambda: render_radii(found),
             plot_file: lambda: _plot(found, plot_format),
         }
         deliver(curve_view(found), exports)

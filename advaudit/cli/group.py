@@ -50,19 +50,19 @@ def _statuses() -> Iterator[None]:
     except (KeyboardInterrupt, click.Abort) as error:
         _say("Interrupted.")
         raise click.exceptions.Exit(INTERRUPTED) from error
-    except Exception as error:
+    except (Exception, SystemExit) as error:  # a trusted model's code may exit, even with 0
         if os.environ.get("ADVAUDIT_DEBUG"):
             sys.excepthook(type(error), error, error.__traceback__)
         _say(f"Error: {_describe(error)}")
         raise click.exceptions.Exit(ERROR) from error
 
 
-def _describe(error: Exception) -> str:
+def _describe(error: BaseException) -> str:
     if isinstance(error, AuditError):
         return str(error)
     if isinstance(error, MemoryError) or any(sign in str(error).lower() for sign in _NO_MEMORY):
         return "Out of memory. Allow the process more, or audit fewer samples with --limit."
-    if isinstance(error, OSError) and error.errno in (errno.EPIPE, errno.ENOSPC):
+    if isinstance(error, OSError) and error.errno in (errno.EPIPE, errno.ENOSPC, errno.EBADF):
         return f"The output could not be written ({error.strerror})."
     return (
         f"advaudit failed unexpectedly, and gives no result ({type(error).__name__}: {error}). "

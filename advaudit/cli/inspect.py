@@ -51,9 +51,9 @@ def inspect(
         from advaudit.subject import describe_lipschitz, describe_model
         from advaudit.theory.lipschitz import analyse
 
-        classifier = read_model(model, trust_pickle=trust_pickle, sample_shape=input_shape)
-        running.bar.show("lipschitz")
-        lipschitz = analyse(classifier)
+        with running.working():
+            classifier = read_model(model, trust_pickle=trust_pickle, sample_shape=input_shape)
+            running.bar.show("lipschitz")
+            lipschitz = analyse(classifier)
         found = Inspection(describe_model(classifier, lipschitz), describe_lipschitz(lipschitz))
-        running.bar.close()
         deliver(inspection_view(found), {json_file: lambda: to_json(found.to_dict())})

@@ -3,13 +3,14 @@
 import gc
 import math
 import os
+import signal
 import sys
 import time
 from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
-from advaudit.cli.output import ERROR
+from advaudit.cli.output import ERROR, INTERRUPTED
 from advaudit.errors import AuditError
 
 LEAST_ADDRESS_SPACE = 800 * 2**20  # bytes
@@ -18,25 +19,35 @@ LEAST_ADDRESS_SPACE = 800 * 2**20  # bytes
 def main() -> NoReturn:
     # Starting the interpreter kept one core busy, so its CPU time says when the process began.
     started = time.monotonic() - min(time.process_time(), 1.0)
-    if sys.stderr is None:  # closed: keep its descriptor from going to an output file
-        sys.stderr = open(os.devnull, "w")  # noqa: SIM115
-    from advaudit.cli.group import cli
-
-    if (quota := cpu_quota(Path("/sys/fs/cgroup"), Path("/proc/self/cgroup"))) and quota < _usable_cpus():
-        os.environ.setdefault("OMP_NUM_THREADS", str(quota))  # OpenMP follows affinity, but not quotas
-    if sys.platform == "linux":
-        _catch_native_exits()
-    gc.set_threshold(2000, 10, 100)  # full collections would add a sixth to importing torch
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     status = ERROR
     try:
+        _set_up()
+        from advaudit.cli.group import cli
+
         cli.main(prog_name="advaudit", obj=started)
     except SystemExit as ending:
         status = ending.code if isinstance(ending.code, int) else ERROR
+    except KeyboardInterrupt:
+        status = INTERRUPTED
+    except Exception:  # a broken installation, since the commands report their own errors
+        sys.excepthook(*sys.exc_info())
     finally:
         for stream in (sys.stdout, sys.stderr):
             with suppress(OSError, AttributeError):
                 stream.flush()
         os._exit(status)  # every file is closed, and unloading torch would take half a second
+
+
+def _set_up() -> None:
+    # A closed stream's descriptor must not go to an output file.
+    sys.stdout = sys.stdout or open(os.open(os.devnull, os.O_RDONLY), "w")  # noqa: SIM115 - writing fails
+    sys.stderr = sys.stderr or open(os.devnull, "w")  # noqa: SIM115
+    if (quota := cpu_quota(Path("/sys/fs/cgroup"), Path("/proc/self/cgroup"))) and quota < _usable_cpus():
+        os.environ.setdefault("OMP_NUM_THREADS", str(quota))  # OpenMP follows affinity, but not quotas
+    if sys.platform == "linux":
+        _catch_native_exits()
+    gc.set_threshold(2000, 10, 100)  # full collections would add a sixth to importing torch
 
 
 def _catch_native_exits() -> None:

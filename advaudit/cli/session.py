@@ -8,7 +8,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, redirect_stdout, suppress
 from types import FrameType
 from typing import TYPE_CHECKING
 
@@ -27,7 +27,7 @@ ECHO_SECONDS = 0.02  # a wrapper that passes Ctrl-C on to its whole process grou
 
 
 class Session:
-    """Hand `control` to the analysis. Call `bar.close()` before printing."""
+    """Run the analysis with `control`, inside `working`."""
 
     def __init__(self, bar: ProgressBar) -> None:
         self.bar = bar
@@ -47,6 +47,12 @@ class Session:
         control.progress = self.bar.update
         control.interrupted |= self.interrupted
         return control
+
+    @contextmanager
+    def working(self) -> Iterator[None]:
+        """The bar ends with the block. What a model's own code prints stays out of an export to `-`."""
+        with closing(self.bar), redirect_stdout(sys.stderr):
+            yield
 
     def on_signal(self, number: int, _: FrameType | None) -> None:
         if self.interrupted_at is None:

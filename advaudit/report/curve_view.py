@@ -1,9 +1,7 @@
-"""A curve as a terminal shows it, and its radii as CSV."""
+"""A curve as a terminal shows it."""
 
 from __future__ import annotations
 
-import csv
-import io
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,7 +13,6 @@ from rich.text import Text
 from advaudit.report import curve_text, facts, sentences, terminal
 from advaudit.report.curve import Curve, Trace
 from advaudit.report.formatting import exact_percent, number, percent
-from advaudit.report.samples import cell
 from advaudit.report.terminal import COLOURS, bullets, indented, sections, table, text
 
 HEIGHT = 15  # lines, a multiple of the five steps of the axis
@@ -36,21 +33,6 @@ def curve_view(curve: Curve) -> RenderableType:
         bullets("Assumptions", curve.assumptions),
         [text(curve_text.answer(curve), "bold")] if curve.claim and curve.data.held_out else [],  # for a log
     )
-
-
-def render_csv(curve: Curve) -> str:
-    """`attacked_radius` is empty where no attack succeeded."""
-    radii, labels = curve.radii, [cell(label) for label in curve.model.classes]
-    content = io.StringIO()
-    writer = csv.writer(content, lineterminator="\n")
-    writer.writerow(["row", "label", "prediction", "proven_radius", "attacked_radius"])
-    writer.writerows(
-        (row, labels[label], labels[prediction], float(proven), float(found) if found < math.inf else "")
-        for row, label, prediction, proven, found in zip(
-            radii.row, radii.label, radii.prediction, radii.proven, radii.attacked, strict=True
-        )
-    )
-    return content.getvalue()
 
 
 @dataclass(frozen=True)

@@ -43,7 +43,7 @@ def exact_percent(share: float) -> str:
 
 
 def confidence(delta: float) -> str:
-    return f"{((1 - Decimal(str(delta))) * 100).normalize():f}%"
+    return f"{(Context(14, ROUND_FLOOR).subtract(1, Decimal(str(delta))) * 100).normalize():f}%"
 
 
 def count(n: int, noun: str = "sample") -> str:

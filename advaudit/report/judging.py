@@ -16,6 +16,7 @@ from advaudit.report.sentences import better_model, more_data, more_effort
 from advaudit.theory.confidence import band_width, interval, samples_needed
 
 _Failure = tuple[str, str]  # its kind, and the explanation
+_SIDES = {"<=": ("within", "above"), ">=": ("not below", "below")}  # of the limit: passed, failed
 
 
 def judge(conditions: Sequence[Condition], report: Report) -> Gate | None:
@@ -51,7 +52,7 @@ def _check(condition: Condition, report: Report) -> Check:
 
 def _comparison(condition: Condition, value: float, passed: bool) -> str:
     """With as many digits as it takes for the number to be seen on its side of the limit."""
-    side = "within" if passed else "above" if condition.relation == "<=" else "below"
+    side = _SIDES[condition.relation][not passed]
     limit = condition.limit
     digits = next((d for d in range(4, 17) if number(value, digits=d) != number(limit, digits=d)), 4)
     if condition.path == RISK and 0 <= limit <= 1:

@@ -1,38 +1,33 @@
-"""The exports with one entry a sample: verdicts as CSV, and adversarial examples as .npz."""
+"""The exports with one entry a sample: verdicts or radii as CSV, and adversarial examples as .npz."""
 
 import csv
 import io
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from advaudit.report.curve import Curve, SampleRadii
 from advaudit.report.formatting import plain
-from advaudit.report.report import Report
+from advaudit.report.report import Report, Verdicts
 
 CHUNK_ROWS = 2**16
 _NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
 
 
 def render_csv(report: Report) -> bytes:
-    verdicts = report.evidence.verdicts
-    labels = np.array([cell(label) for label in report.model.classes], dtype=object)
-    columns: dict[str, tuple[NDArray[Any], NDArray[Any]]] = {
-        "label": (labels, verdicts.label),
-        "prediction": (labels, verdicts.prediction),
-        "verdict": (np.array(verdicts.verdict_names, dtype=object), verdicts.verdict),
-        "method": (np.array(verdicts.method_names, dtype=object), verdicts.method),
-    }
-    content = io.BytesIO()
-    with io.TextIOWrapper(content, "utf-8", newline="", write_through=True) as text:
-        writer = csv.writer(text, lineterminator="\n")
-        writer.writerow(["row", *columns])
-        for start in range(0, len(verdicts.row), CHUNK_ROWS):
-            part = slice(start, start + CHUNK_ROWS)
-            words = (names[index[part]] for names, index in columns.values())
-            writer.writerows(zip(verdicts.row[part].tolist(), *words, strict=True))
-        return content.getvalue()
+    found = report.evidence.verdicts
+    verdict, method = _words(found.verdict_names)[found.verdict], _words(found.method_names)[found.method]
+    return _csv(report.model.classes, found, verdict=verdict, method=method)
+
+
+def render_radii(curve: Curve) -> bytes:
+    """`attacked_radius` is empty where no attack succeeded."""
+    radii = curve.radii
+    attacked = np.ma.masked_invalid(radii.attacked)
+    return _csv(curve.model.classes, radii, proven_radius=radii.proven, attacked_radius=attacked)
 
 
 def render_npz(report: Report) -> bytes:
@@ -44,7 +39,25 @@ def render_npz(report: Report) -> bytes:
     return content.getvalue()
 
 
-def cell(value: object) -> str:
+def _csv(classes: Sequence[object], samples: Verdicts | SampleRadii, **more: NDArray[Any]) -> bytes:
+    labels = _words([_cell(label) for label in classes])
+    columns = {"row": samples.row, "label": labels[samples.label], "prediction": labels[samples.prediction]}
+    columns |= more
+    content = io.BytesIO()
+    with io.TextIOWrapper(content, "utf-8", newline="", write_through=True) as text:
+        writer = csv.writer(text, lineterminator="\n")
+        writer.writerow(columns)
+        for start in range(0, len(samples.row), CHUNK_ROWS):
+            chunks = (column[start : start + CHUNK_ROWS].tolist() for column in columns.values())
+            writer.writerows(zip(*chunks, strict=True))
+        return content.getvalue()
+
+
+def _words(names: Sequence[str]) -> NDArray[Any]:
+    return np.array(names, dtype=object)
+
+
+def _cell(value: object) -> str:
     """A spreadsheet runs what begins with = + - or @ unless an apostrophe comes first. Numbers are safe."""
     text = plain(value)
     return f"'{text}" if text.lstrip().startswith(tuple("=+-@")) and not _NUMBER.fullmatch(text) else text

@@ -141,7 +141,7 @@ def check_title(check: Check) -> str:
 
 
 def check_outcome(check: Check) -> str:
-    """ "passed" or the kind of failure. `check.explanation` says the rest."""
+    """The kind of failure, if any. `check.explanation` says the rest."""
     return check.failure or "passed"
 
 
@@ -165,7 +165,7 @@ def more_data(data: DataInfo) -> str:
 def better_model(report: Report, limit: float) -> str:
     """Neither robustness nor a smaller ε helps a model whose errors on unchanged data pass the limit."""
     if report.samples.misclassified / report.data.n > limit:
-        return "The errors on unchanged data alone exceed the limit, so use a more accurate model."
+        return "Use a more accurate model: this one exceeds the limit on unchanged data."
     return RETRAIN
 
 

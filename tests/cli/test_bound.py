@@ -213,6 +213,12 @@ def test_inspect_takes_the_shape_that_a_model_leaves_open(run):
     assert found["model"]["input_shape"] == [1, 6, 6]
 
 
+def test_the_python_function_takes_arrays_of_any_shape_as_options(workspace):
+    report = advaudit.audit(MODEL, DATA, 0.1, norm=2.0, mean=np.array(0.0), std=torch.ones(64, 1, 1))
+    assert (report.model.mean, report.model.std) == ((0,), (1,) * 64)
+    assert report.samples.certified == (svm.verdicts(0.1) == "certified").sum()
+
+
 def test_the_python_function_gives_the_commands_report(run):
     model, x, y = svm.load()
     report = advaudit.audit(model, (x, y), eps="1/50", norm=np.inf, clip=(0, 1), max_risk=0.5)

@@ -87,6 +87,7 @@ def test_a_second_ctrl_c_ends_at_once_and_leaves_no_draft(tmp_path):
     "error, message",
     [
         (ZeroDivisionError("oops"), "failed unexpectedly"),
+        (SystemExit(0), "failed unexpectedly"),
         (MemoryError(), "Out of memory"),
         (RuntimeError("DefaultCPUAllocator: can't allocate memory"), "Out of memory"),
     ],
@@ -96,6 +97,12 @@ def test_a_crash_is_not_mistaken_for_a_failed_gate(run, monkeypatch, error, mess
     result = run(*PASSING, "--json", "r.json")
     assert result.exit_code == 2 and message in result.stderr and "Traceback" not in result.stderr
     assert not Path("r.json").exists()
+
+
+def test_what_a_model_prints_stays_out_of_an_export(run, monkeypatch):
+    before_deciding(monkeypatch, lambda: print("debugging"))
+    result = run(*PASSING, "--json", "-")
+    assert json.loads(result.stdout)["gate"]["passed"] and "debugging" in result.stderr
 
 
 def test_a_full_disk_keeps_the_earlier_file_and_still_shows_the_report(run, workspace, monkeypatch):
@@ -128,14 +135,18 @@ def test_a_memory_cap_is_an_error(workspace):
 
 
 @on_linux
-def test_a_library_that_exits_is_not_mistaken_for_a_failed_gate():
-    script = """if True:
-        import ctypes
+@pytest.mark.parametrize(
+    "event, status",
+    [("ctypes.CDLL(None).exit(1)", 2), ("__import__('absent')", 2), ("signal.raise_signal(15)", 130)],
+)
+def test_no_other_ending_is_mistaken_for_a_failed_gate(event, status):
+    script = f"""if True:
+        import ctypes, signal
         from advaudit.cli import group, main
-        group.cli.main = lambda **_: ctypes.CDLL(None).exit(1)
+        group.cli.main = lambda **_: {event}
         main()
     """
-    assert subprocess.run([sys.executable, "-c", script]).returncode == 2
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True).returncode == status
 
 
 @pytest.mark.parametrize(

@@ -19,8 +19,9 @@ from advaudit.curve import run_curve
 from advaudit.errors import InputError
 from advaudit.options import Options
 from advaudit.report import charts
-from advaudit.report.curve_view import Drawing, render_csv
+from advaudit.report.curve_view import Drawing
 from advaudit.report.gates import SCHEMA_FILE
+from advaudit.report.samples import render_radii
 from tests.exports.cases import DIGITS, SVM, linear_case
 
 SCHEMA = json.loads(SCHEMA_FILE.read_bytes())
@@ -150,4 +151,7 @@ def test_names_stay_text_in_the_plot_and_the_csv():
     words = "".join(ElementTree.fromstring(charts.risk_curve(curve, "svg")).itertext())
     assert "$\\frac$<b>模型\\x00\\uffff" in words
     assert "mathdefault" not in words
-    assert {row["label"] for row in csv.DictReader(io.StringIO(render_csv(curve)))} == {"'=1+1", "a,\\nb"}
+    assert {row["label"] for row in csv.DictReader(io.StringIO(render_radii(curve).decode()))} == {
+        "'=1+1",
+        "a,\\nb",
+    }

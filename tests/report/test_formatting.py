@@ -36,6 +36,7 @@ def test_nearly_all_is_not_shown_as_all():
 
 def test_confidence_is_never_rounded_to_certainty():
     assert (confidence(0.05), confidence(0.1), confidence(1e-9)) == ("95%", "90%", "99.9999999%")
+    assert confidence(1e-300).startswith("99.9")
 
 
 def test_control_characters_are_spelled_out_and_letters_kept():
