@@ -22,13 +22,28 @@ from advaudit.train.perceptron import Perceptron, fresh, from_model
 from advaudit.train.plan import PENALTIES, Plan, Training
 from advaudit.train.search import Candidate, search, split, validate
 
+THREADED_WEIGHTS = 2**19  # in the largest layer
+
 Progress = Callable[[str, float, str], None]  # the stage, the finished share, and what is being fitted
 
 
 def run_training(path: str, plan: Plan, progress: Progress = lambda *_: None) -> tuple[Training, bytes]:
     """The account of the search, and the chosen model as an ONNX file."""
-    seed = plan.options.data.seed
     data, threat, features, start = prepare(path, plan)
+    threads = torch.get_num_threads()
+    # Threads gain little on small matrices, and waiting for each other on a busy machine costs tenfold.
+    small = max(weight.numel() for weight in start.weights) < THREADED_WEIGHTS
+    torch.set_num_threads(1 if small else threads)
+    try:
+        return _choose(plan, data, threat, features, start, progress)
+    finally:
+        torch.set_num_threads(threads)
+
+
+def _choose(
+    plan: Plan, data: Dataset, threat: Threat, features: Features, start: Perceptron, progress: Progress
+) -> tuple[Training, bytes]:
+    seed = plan.options.data.seed
     rows, validation = split(data, seed)
 
     def attempt(objective: Objective, share: float, rows: Tensor = rows) -> Candidate:
