@@ -72,7 +72,13 @@ def _start(model: bytes) -> Any:
     options.inter_op_num_threads = 1
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     options.enable_cpu_mem_arena = False  # an arena would keep the largest batch's memory for good
-    return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"], enable_fallback=False)
+    return onnxruntime.InferenceSession(
+        model,
+        options,
+        ["CPUExecutionProvider"],
+        enable_fallback=False,
+        disabled_optimizers=["Pad_Fusion"],  # up to 1.30 it drops the zeros of a Pad before a MaxPool
+    )
 
 
 def runtime(name: str, trace: Trace, head: Head, signature: Signature) -> Runtime:

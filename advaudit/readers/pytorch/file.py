@@ -40,6 +40,10 @@ _EXPORT = (
 _UNUSUAL = "is damaged, or is saved in an old format or with another pickle protocol"
 _TRUST = "If you trust the file, add --trust-pickle"
 _DAMAGED = "is truncated, damaged or not a PyTorch model", "Save or download it again."
+_OTHER_VERSION = (
+    f"is damaged, or is from a PyTorch whose programs {torch.__version__} cannot load",
+    "Install the version that saved it, or export the model to ONNX.",
+)
 
 
 def load(path: Path, trust: bool) -> Source:
@@ -57,7 +61,8 @@ def load(path: Path, trust: bool) -> Source:
         with path.open("rb") as file:
             if kind == "torchscript":
                 return Source(name, kind, torch.jit.load(file, map_location="cpu"))
-            return _exported(name, _load_quietly(file))
+            with failing_as(name, *_OTHER_VERSION):
+                return _exported(name, _load_quietly(file))
 
 
 def _format(path: Path) -> str:

@@ -65,6 +65,7 @@ def run(proto, x):
     """The untouched file's outputs."""
     options = onnxruntime.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 4, 1
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     session = onnxruntime.InferenceSession(proto.SerializeToString(), options)
     return session.run(None, {session.get_inputs()[0].name: x})
 

@@ -87,6 +87,14 @@ def test_a_file_of_the_dynamo_exporter(tmp_path):
     assert_matches(read_onnx(tmp_path / "model.onnx", None), module)
 
 
+def test_a_program_in_another_versions_format_is_not_just_called_damaged(path):
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr("model/archive_format", "pt2")
+        archive.writestr("model/archive_version", "999")
+    with pytest.raises(InputError, match="Install the version that saved it"):
+        read_torch(path, None, True)
+
+
 def test_a_trace_of_training_mode_is_refused(path):
     torch.jit.trace(mlp(nn.Dropout()), torch.zeros(1, 6), check_trace=False).save(path)
     with pytest.raises(InputError, match="training mode"):
