@@ -7,6 +7,7 @@ import numpy as np
 from onnx import helper
 
 from advaudit.readers.onnx.graph import Graph, Node, Pattern
+from advaudit.readers.onnx.transposes import delay_transposes
 
 _SIGMOID: Pattern = ("Reciprocal", ("Add", ("Exp", ("Mul", "score", -1)), 1))
 # p over its sum, with 1 added to every p where that sum is 0.
@@ -23,6 +24,7 @@ _ELUS: tuple[Pattern, ...] = (
 
 
 def restate(graph: Graph) -> None:
+    delay_transposes(graph)
     for name, node in list(graph.producer.items()):
         if found := graph.match(name, _SIGMOID):
             graph.restate(helper.make_node("Sigmoid", [found["score"]], [name]))
@@ -42,7 +44,8 @@ def restate(graph: Graph) -> None:
 
 def _one_minus_erf(graph: Graph, name: str) -> None:
     """tf2onnx leaves TensorFlow's Erfc in a GELU. ONNX has no such operator, so the replay changes too."""
-    found = graph.match(name, ("Erfc", ("Mul", "x", "slope")))
+    scaled: Pattern = ("Mul", "x", "slope")
+    found = graph.match(name, ("Erfc", scaled)) or graph.match(name, ("Erfc", ("Transpose", scaled)))
     if found and found["slope"] in graph.constants:
         one, erf = f"{name}/one", f"{name}/erf"
         graph.constants[one] = np.ones((), graph.constants[found["slope"]].dtype)

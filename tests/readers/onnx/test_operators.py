@@ -190,13 +190,55 @@ def test_what_only_resembles_an_activation_is_refused(step):
 
 
 @pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
-def test_tensorflows_gelu_is_read_and_replayed_although_onnx_has_no_erfc(dtype):
+@pytest.mark.parametrize("transposed", [False, True])
+def test_tensorflows_gelu_is_read_and_replayed_although_onnx_has_no_erfc(dtype, transposed):
     g = Sketch(5, opset=15, dtype=dtype)
-    model = read_onnx(g.model(g.Mul(g.Mul(0.5, "x"), g.Erfc(g.Mul(g.Neg("x"), 0.5**0.5)))), name="model.onnx")
+    branches = g.Mul(0.5, "x"), g.Mul(g.Neg("x"), 0.5**0.5)
+    half, inner = (g.Transpose(one, perm=[0, 1]) if transposed else one for one in branches)
+    model = read_onnx(g.model(g.Mul(half, g.Erfc(inner))), name="model.onnx")
     x = samples(model)
     expected = torch.nn.functional.gelu(torch.from_numpy(x)).numpy()
     np.testing.assert_allclose(scores_of(model, x), expected, 2e-3, 1e-6)
     assert model.original.predict(x, expected).tolist() == expected.argmax(1).tolist()
+
+
+def split_elu(g, x, turn):
+    elu, above = g.Elu(x), g.Greater(turn(x), 0.0)
+    return g.Add(
+        g.Mul(g.Cast(above, to=1), turn(elu)), g.Mul(turn(g.Mul(0.3, elu)), g.Cast(g.Not(above), to=1))
+    )
+
+
+SPLIT_ACTIVATIONS = {
+    "elu": split_elu,
+    "gelu": lambda g, x, turn: g.Mul(turn(g.Mul(0.5, x)), g.Add(1.0, g.Erf(turn(g.Mul(x, 0.5**0.5))))),
+    "gelu_tanh": lambda g, x, turn: tanh_gelu(g, turn(x), g.Pow(turn(x), 3.0)),
+    "silu": lambda g, x, turn: g.Mul(turn(x), turn(g.Sigmoid(x))),
+}
+
+
+@pytest.mark.parametrize("name", SPLIT_ACTIVATIONS)
+def test_activations_with_a_transpose_in_each_branch(name):
+    def step(g, x):
+        x = g.Conv(x, g.weights(3, 4, 3, 3))
+        return SPLIT_ACTIVATIONS[name](g, x, lambda branch: g.Transpose(branch, perm=[0, 2, 3, 1]))
+
+    assert nonlinearities(assert_reads(on_image(step))) == [name]
+
+
+def test_a_cube_between_transposes_that_undo_each_other():
+    def step(g, x):
+        cube = g.Mul(g.Pow(g.Transpose(x, perm=[0, 2, 3, 1]), 3.0), np.ones((1, 1, 1, 1), np.float32))
+        return tanh_gelu(g, x, g.Transpose(cube, perm=[0, 3, 1, 2]))
+
+    assert nonlinearities(assert_reads(on_image(step))) == ["gelu_tanh"]
+
+
+def test_branches_with_different_transposes_keep_them():
+    def step(g, x):
+        return g.Add(g.Transpose(x, perm=[0, 2, 3, 1]), g.Transpose(g.Relu(x), perm=[0, 3, 1, 2]))
+
+    assert_reads(on_image(step, (3, 3, 3)))
 
 
 def test_a_stack_of_matrices_is_refused_as_such():
