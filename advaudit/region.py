@@ -100,7 +100,8 @@ class Region(ABC):
     @property
     def is_empty(self) -> Tensor:
         """Whether the box certainly misses the ball."""
-        return (self.norm(self.nearest) * (1 - self._rounding) > self.eps).flatten()
+        nearest, size = levelled(self.nearest)
+        return (self.norm(nearest) * (1 - self._rounding) > self.eps / size).flatten()
 
     @property
     def _rounding(self) -> float:

@@ -156,7 +156,7 @@ def prepare(model: Any, data: Any, options: Options, control: Control) -> Subjec
     with stopwatch.stage("lipschitz"):
         lipschitz = analyse(classifier)
     with stopwatch.stage("screen"):
-        clean = screen(classifier, samples, lipschitz.rows)
+        clean = screen(classifier, samples, threat, lipschitz)
     return Subject(options, control, classifier, samples, threat, lipschitz, clean, stopwatch)
 
 

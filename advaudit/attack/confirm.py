@@ -33,6 +33,8 @@ def confirm(
         point = _representable(start, start + share * steps[left], threat, model.dtype)
         moved = point - start if threat.scale is None else ((point - start) / scale).where(point != start, 0)
         inside = shape.norm(moved)[:, 0] * (1 + rounding(threat.dim, torch.float64)) <= eps[left]
+        if threat.clip is not None:  # the box may hold no number of the dtype
+            inside &= (point == point.clamp(*threat.clip)).all(1)
         predicted = model.rule.predict(scores := model.function.forward(point))
         wrong = inside & scores.isfinite().all(1) & (predicted != y[left])
         if model.original is not None and wrong.any():

@@ -9,7 +9,7 @@ from advaudit.attack.confirm import example_dtype
 from advaudit.cascade.bench import Findings
 from advaudit.cascade.outcome import ATTACKED, CERTIFIED, VERDICT_OF, Clean, Control, Counts, Method, Outcome
 from advaudit.cascade.scheduler import Samples, Scheduler, scheduling
-from advaudit.cascade.screen import misclassified, proven_radius
+from advaudit.cascade.screen import misclassified
 from advaudit.dataset import Dataset
 from advaudit.model import Model
 from advaudit.threat import Threat
@@ -19,13 +19,12 @@ def decide(
     model: Model, data: Dataset, threat: Threat, clean: Clean, control: Control, keep: int | None = 0
 ) -> Outcome:
     """Run the stages of `control.effort`. Keeps up to `keep` adversarial examples, or all if None."""
-    radius = proven_radius(clean, data, threat)
+    radius = clean.radius.numpy().copy()
     method = np.zeros(len(data), np.int8)
     method[radius > threat.eps] = Method.LIPSCHITZ
     method[misclassified(clean, data)] = Method.CLEAN
-    # At ε = 0 only a tie is left, and a sample on which the file disagrees stays undecided.
-    tally = _Tally(method, clean.agreed.numpy() & (threat.eps_b > 0), keep)
-    with scheduling(model, data, threat, control) as scheduler:
+    tally = _Tally(method, clean.agreed.numpy(), keep)
+    with scheduling(model, data, threat, clean, control) as scheduler:
         stopped = _run(scheduler, tally)
 
     verdict = VERDICT_OF[method]

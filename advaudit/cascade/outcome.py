@@ -63,7 +63,7 @@ class Clean:
     margin: Tensor
     spread: Tensor  # max v − min v of arg-max scores; otherwise the largest |score|
     length: Tensor  # ‖x‖₂
-    radius: Tensor  # the Lipschitz certificate: no error within this ℓ2 distance
+    radius: Tensor  # the Lipschitz certificate: no error at any smaller ε
     low: float  # the smallest feature value
     high: float  # the largest
 

@@ -10,7 +10,7 @@ from advaudit.cascade.outcome import ATTACKED, CERTIFIED, VERDICT_OF, Clean, Con
 from advaudit.cascade.plan import Stage
 from advaudit.cascade.reach import sensible_points
 from advaudit.cascade.scheduler import Samples, Scheduler, scheduling
-from advaudit.cascade.screen import misclassified, proven_radius
+from advaudit.cascade.screen import misclassified
 from advaudit.dataset import Dataset
 from advaudit.model import Model
 from advaudit.threat import Threat
@@ -22,11 +22,9 @@ def bracket(
     """Bracket each sample's radius at `points`, or at ten chosen from the data. `threat.eps` is ignored."""
     grid = np.unique(np.array(points or sensible_points(model, data, threat, clean, control), np.float64))
     wrong = misclassified(clean, data)
-    brackets = _Brackets(
-        grid, proven_radius(clean, data, threat), np.where(wrong, 0, np.inf), clean.agreed.numpy()
-    )
+    brackets = _Brackets(grid, clean.radius.numpy().copy(), np.where(wrong, 0, np.inf), clean.agreed.numpy())
     stopped = None
-    with scheduling(model, data, replace(threat, eps=float(grid[-1])), control) as scheduler:
+    with scheduling(model, data, replace(threat, eps=float(grid[-1])), clean, control) as scheduler:
         for stage in scheduler.plan.stages(lambda: int((brackets.open & (scheduler.given_up < 2)).sum())):
             brackets.narrow(scheduler, stage)
             if stopped := scheduler.stopped:
@@ -48,8 +46,7 @@ class _Brackets:
     @property
     def _range(self) -> tuple[Samples, Samples]:
         """Each sample's first undecided point, and its first attacked one."""
-        first = np.maximum(self.grid.searchsorted(self.lower), self.grid[0] == 0)
-        return first, self.grid.searchsorted(self.upper)
+        return self.grid.searchsorted(self.lower), self.grid.searchsorted(self.upper)
 
     @property
     def open(self) -> NDArray[np.bool_]:

@@ -14,24 +14,26 @@ from numpy.typing import NDArray
 
 from advaudit.cascade.bench import Bench, Findings, Task
 from advaudit.cascade.cluster import cluster_workers
-from advaudit.cascade.outcome import Control
+from advaudit.cascade.outcome import Clean, Control
 from advaudit.cascade.plan import Plan, Stage
 from advaudit.cascade.workers import Workers, local_workers
 from advaudit.dataset import Dataset
-from advaudit.model import Model
+from advaudit.model import Model, Votes
 from advaudit.threat import Threat
 
 Samples = NDArray[np.int64]
 
 
 class Scheduler:
-    def __init__(self, bench: Bench, data: Dataset, resources: ExitStack) -> None:
+    def __init__(self, bench: Bench, data: Dataset, clean: Clean, resources: ExitStack) -> None:
         self.bench, self.data, self._resources = bench, data, resources
         self.plan = Plan(bench)
         self.seconds: defaultdict[str, float] = defaultdict(float)
         self.given_up = np.zeros(len(data), np.int8)  # 1: stuck in float32; 2: in float64 too
         self._forecast = np.zeros(len(data), np.float32)
         self._rounds = 0
+        # No bound can be positive on a sample that is correct only by the rule for ties.
+        self._tied = (clean.margin <= 0).numpy() & (not isinstance(bench.model.rule, Votes))
 
     @cached_property
     def workers(self) -> Workers:
@@ -44,6 +46,8 @@ class Scheduler:
         self, stage: Stage, samples: Samples, eps: Callable[[Samples], NDArray[np.float64]]
     ) -> Iterator[tuple[Samples, Findings]]:
         """Run one stage on `samples`, and yield each task's samples with what it found."""
+        if stage.last_resort:
+            self.given_up[self._tied] = 2
         samples = samples[self._forecast[samples].argsort(kind="stable")]
         groups = [samples[self.given_up[samples] == level] for level in (0, 1)]
         parts = [
@@ -81,9 +85,11 @@ class Scheduler:
 
 
 @contextmanager
-def scheduling(model: Model, data: Dataset, threat: Threat, control: Control) -> Iterator[Scheduler]:
+def scheduling(
+    model: Model, data: Dataset, threat: Threat, clean: Clean, control: Control
+) -> Iterator[Scheduler]:
     with ExitStack() as resources:
-        scheduler = Scheduler(Bench(model, threat, control), data, resources)
+        scheduler = Scheduler(Bench(model, threat, control), data, clean, resources)
         if control.cluster:
             _ = scheduler.workers  # an unreachable cluster is an error even if there is nothing to send
         yield scheduler

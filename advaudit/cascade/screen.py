@@ -1,5 +1,7 @@
 """The pass over the unperturbed data."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -8,20 +10,20 @@ from torch import Tensor
 from advaudit.cascade.outcome import Clean
 from advaudit.dataset import Dataset
 from advaudit.errors import InputError
-from advaudit.model import ArgMax, Model
-from advaudit.region import rounding
+from advaudit.model import ArgMax, Model, Network
+from advaudit.region import Region, rounding
+from advaudit.theory.results import Lipschitz
 from advaudit.threat import Threat
 
+_MOST_ROW_ENTRIES = 2**22
 
-def screen(model: Model, data: Dataset, row_constants: Tensor) -> Clean:
-    """Evaluate every sample, and hold the result against the original file.
 
-    `row_constants` is (classes, rivals): a proven ℓ2 Lipschitz constant of each margin row.
-    """
+def screen(model: Model, data: Dataset, threat: Threat, lipschitz: Lipschitz) -> Clean:
+    """Evaluate every sample, hold the result against the original file, and apply the Lipschitz bound."""
     prediction = torch.empty(len(data), dtype=torch.long)
     agreed = torch.ones(len(data), dtype=torch.bool)
     margin, spread, length, radius = torch.empty(4, len(data), dtype=torch.float64)
-    error = 16 * rounding(model.function.width, torch.float64)
+    falls, rule = _falls(model, threat, lipschitz), model.rule
     low, high = torch.inf, -torch.inf
     for part in data.batches(model.function.width):
         x, y = data.take(part), data.y[part]
@@ -29,33 +31,34 @@ def screen(model: Model, data: Dataset, row_constants: Tensor) -> Clean:
         if not scores.isfinite().all():
             row = data.rows[part][int(scores.isfinite().all(1).int().argmin())]
             raise InputError(f"The model's scores overflow on row {row} of the data. Check its scale.")
-        prediction[part] = model.rule.predict(scores)
+        prediction[part] = rule.predict(scores)
         if model.original is not None:
             theirs = model.original.predict(x.numpy(), scores.numpy())
             agreed[part] = torch.from_numpy(theirs) == prediction[part]
-        margins = model.rule.margins(scores, y)
+        margins = rule.margins(scores, y)
         margin[part] = margins.amin(1)
-        spread[part] = (
-            scores.amax(1) - scores.amin(1) if isinstance(model.rule, ArgMax) else scores.abs().amax(1)
-        )
+        spread[part] = scores.amax(1) - scores.amin(1) if isinstance(rule, ArgMax) else scores.abs().amax(1)
         length[part] = x.norm(dim=1)
-        # The float64 margin is itself rounded, by about this much of the terms that went into it.
-        doubt = error * (
-            scores.abs().amax(1, keepdim=True) + row_constants[y] * length[part, None]
-        ).nan_to_num(0)
-        radius[part] = ((margins - doubt) / row_constants[y]).nan_to_num(0, torch.inf).amin(1).clamp(min=0)
+        doubt = lipschitz.doubt[0] + lipschitz.doubt[1] * length[part, None]
+        radius[part] = ((margins - doubt) / falls[y]).nan_to_num(0, torch.inf).amin(1).clamp(min=0)
         low, high = min(low, float(x.min())), max(high, float(x.max()))
-    return Clean(prediction, agreed, margin, spread, length, radius, low, high)
+    return Clean(prediction, agreed, margin, spread, length, radius.masked_fill_(~agreed, 0), low, high)
+
+
+def _falls(model: Model, threat: Threat, lipschitz: Lipschitz) -> Tensor:
+    """(classes, rivals): the most that each margin row can fall for each unit of ε, whatever the box."""
+    function, raised = model.function, 1 + rounding(threat.dim, torch.float64)
+    falls = lipschitz.rows * (threat.stretch * raised) if threat.stretch else torch.zeros_like(lipschitz.rows)
+    linear = isinstance(function, Network) and len(function.layers) == 1
+    if linear and falls.numel() * max(threat.dim, function.out_size) <= _MOST_ROW_ENTRIES:
+        origin = torch.zeros(1, threat.dim, dtype=torch.float64)
+        slopes = function.linearise(origin)[1](model.rule.rows(torch.arange(len(falls))).flatten(0, 1))
+        unit = Region.around(origin, origin.new_ones(1), replace(threat, clip=None), torch.float64)
+        dual = -unit.lowest((slopes if threat.scale is None else slopes * threat.scale)[None])
+        falls = torch.fmin(falls, dual.view_as(falls).abs() * raised + lipschitz.doubt[1] * threat.stretch)
+    return falls
 
 
 def misclassified(clean: Clean, data: Dataset) -> NDArray[np.bool_]:
     """An error counts only if the real-valued function and the original file both make it."""
     return (clean.agreed & (clean.prediction != data.y)).numpy()
-
-
-def proven_radius(clean: Clean, data: Dataset, threat: Threat) -> NDArray[np.float64]:
-    """The Lipschitz certificate in the units of ε: there is no error at any smaller ε."""
-    radius = (clean.radius / threat.stretch).nan_to_num(0, torch.inf) * (
-        1 - rounding(threat.dim, torch.float64)
-    )
-    return radius.where(clean.agreed & (clean.prediction == data.y), 0).numpy()

@@ -16,6 +16,7 @@ from advaudit.certify.backward import Form, Relaxed, finite, pass_back
 from advaudit.certify.relaxation import Choice
 
 _MOMENTUM = 0.7
+_SETTLED = 0.5  # the multipliers of earlier splits move this much more slowly
 
 
 class Splits(NamedTuple):
@@ -29,13 +30,13 @@ class Splits(NamedTuple):
 
 
 class Tuned(NamedTuple):
-    """The best bound of each row, and what gave it."""
+    """The best bound of each row, and the last iterate. Going on from the best one instead can stall."""
 
     bound: Tensor
     knobs: Tensor
     multipliers: Tensor  # in the splits' units
     step: Tensor  # the allowed step that the relaxation fears most
-    rows: Tensor  # the coefficients on the outputs of the relaxed layers, side by side
+    rows: Tensor  # the coefficients on the outputs of the relaxed layers, side by side and averaged
     changes: Tensor  # the change of their pre-activations under the worst steps, averaged
 
 
@@ -70,35 +71,27 @@ def tune(
     for number in range(1, schedule.steps + 2):
         bound, step, taken = run.backward()
         gradient, changes = run.forward(step, taken)
-        rows = torch.cat([step[..., :0], *(taken[index][0] for index in relaxed.relaxations)], -1)
-        now = [
-            finite(bound + offset)[..., None],
-            run.point,
-            step,
-            rows,
-            torch.cat([step[..., :0], *changes], -1),
-        ]
+        rows = [taken[index][0] for index in relaxed.relaxations]
+        bound, seen = finite(bound + offset).flatten(), torch.cat([step[..., :0], *rows, *changes], -1)
         if number == 1:
-            best = [now[0], run.point.clone(), *now[2:]]
+            best, mean = bound, seen
         else:
-            better = (now[0] > best[0]).to(bound.dtype)
-            best[0] = torch.maximum(best[0], now[0])
-            for kept, part in zip(best[1:4], now[1:4], strict=True):
-                kept.lerp_(part, better)
-            best[4].lerp_(now[4], 2 / (number + 1))
-        proven = best[0].flatten() > 0
-        remaining = (~proven).nonzero()[:, 0]
+            best, mean = torch.maximum(best, bound), mean.lerp_(seen, 2 / (number + 1))
+        remaining = (best <= 0).nonzero()[:, 0]
         if number > schedule.steps or not len(remaining):
             break
         run.adam(gradient, schedule, number)
         if len(places) - len(remaining) >= max(8, len(places) // 4):
-            done.append([part[proven] for part in (places, *best)])
-            places, offset, *best = (part[remaining] for part in (places, offset, *best))
+            done.append([part[best > 0] for part in (places, best, run.point, step, mean)])
+            places, offset, best, mean = (part[remaining] for part in (places, offset, best, mean))
             run.keep(remaining)
+    point = run.point
     if done:
-        order, *best = (torch.cat(parts) for parts in zip(*done, [places, *best], strict=True))
-        best = [part[order.argsort()] for part in best]
-    return Tuned(best[0].flatten(), best[1][..., : run.count], best[1][..., run.count :], *best[2:])
+        order, *parts = map(torch.cat, zip(*done, [places, best, point, step, mean], strict=True))
+        best, point, step, mean = (part[order.argsort()] for part in parts)
+    outputs = sum(part.shape[-1] for part in rows)
+    knobs, multipliers = point.tensor_split([run.count], -1)
+    return Tuned(best, knobs, multipliers, step, mean[..., :outputs], mean[..., outputs:])
 
 
 class _Ascent:
@@ -168,6 +161,7 @@ class _Ascent:
         self.mean.lerp_(gradient, max(1 / number, 1 - _MOMENTUM))
         self.square.lerp_(gradient.square_(), 1 / number)
         move = self.square.add(1e-30).rsqrt_().mul_(self.mean).nan_to_num_(0, 0, 0)
+        move[..., self.count : -1] *= _SETTLED
         fade, count = schedule.decay ** (number - 1), self.count
         self.point[..., :count].add_(move[..., :count], alpha=schedule.rate * fade).clamp_(0, 1)
         self.point[..., count:].add_(move[..., count:], alpha=schedule.multiplier_rate * fade).clamp_(min=0)

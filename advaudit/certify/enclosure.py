@@ -95,7 +95,8 @@ class Enclosure:
 
     def _interval(self, index: int, ranges: list[tuple[Tensor, Tensor]]) -> Span:
         layer, centre, dtype = self.graph.layers[index], self.centres[index], self.graph.dtype
-        noise = self.floors[index] + rounding(0, dtype) * centre.abs()
+        # The last term stands for whatever underflows.
+        noise = self.floors[index] + rounding(0, dtype) * centre.abs() + torch.finfo(dtype).tiny ** 0.5
         low = high = torch.zeros_like(centre)
         for (source, op), absolute in zip(layer.terms, self.graph.absolute[index], strict=True):
             (down, up), (fan_in, fan_out) = ranges[source], fan(op)
@@ -108,6 +109,8 @@ class Enclosure:
             low, high = low + down, high + up
             noise += rounding(fan_out + self.graph.readers[source], dtype) * size
         noise *= 1 + 2 * rounding(self.graph.steps.width, dtype)
+        # A range so wide that sums of its ends could overflow proves nothing.
+        noise += 0 * (4 * (high - low + centre.abs()))
         return Span(centre, centre + (low - noise), centre + (high + noise), noise)
 
     def _tighten(self, index: int, wanted: Tensor, schedule: Schedule | None) -> None:

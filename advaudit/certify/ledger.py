@@ -39,7 +39,7 @@ class Ledger:
         """Subproblems for the whole proof, those spent included."""
         gain = (self._gain / self._splits / self._deficit).nan_to_num(0)
         column = torch.bucketize(gain, _GAINS.to(gain.device)).clamp_(max=len(_GAINS) - 1)
-        owed = self._owed.gather(1, column[:, None])[:, 0].clamp(min=0)
+        owed: Tensor = self._owed.gather(1, column[:, None])[:, 0].clamp(min=0)
         return owed.add_(self.spent).add_(self._waiting, alpha=2)
 
     def opened(self, sample: Tensor, bound: Tensor) -> None:

@@ -45,6 +45,7 @@ def _set_up() -> None:
     sys.stderr = sys.stderr or open(os.devnull, "w")  # noqa: SIM115
     if (quota := cpu_quota(Path("/sys/fs/cgroup"), Path("/proc/self/cgroup"))) and quota < _usable_cpus():
         os.environ.setdefault("OMP_NUM_THREADS", str(quota))  # OpenMP follows affinity, but not quotas
+    os.environ.setdefault("GOMP_SPINCOUNT", "2000")  # idle threads that spin starve a busy machine
     if sys.platform == "linux":
         _catch_native_exits()
     gc.set_threshold(2000, 10, 100)  # full collections would add a sixth to importing torch

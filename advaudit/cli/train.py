@@ -9,6 +9,7 @@ from click.core import ParameterSource
 from advaudit.cli import params
 from advaudit.cli.config import config_option
 from advaudit.cli.output import deliver
+from advaudit.cli.process import check_address_space
 from advaudit.cli.progress import ProgressBar
 from advaudit.options import Options, items
 from advaudit.report.atomic import check_destinations, is_standard_output, write_atomically
@@ -81,6 +82,7 @@ def train(data: str, output: str, json_file: str | None, **keywords: Any) -> Non
         raise click.BadParameter("an ONNX model is binary. Give the name of a file.", param_hint="'-o'")
     check_destinations({"-o": output, "--json": json_file}, [data, plan.init, *plan.options.files])
 
+    check_address_space()
     with closing(ProgressBar(plan.options.delta)) as bar:
         from advaudit.train.run import run_training
         from advaudit.train.view import as_json, audit_command, training_view

@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 import sys
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from advaudit.errors import InputError
-from advaudit.model import ArgMax, Dense, KernelMachine, Linear, Model, Rule
+from advaudit.model import Activation, ArgMax, Dense, KernelMachine, Linear, Model, Network, Rule
 from advaudit.model.linear import factors
 from advaudit.theory import lipsdp
 from advaudit.theory.norms import Norms, norms
@@ -44,16 +45,36 @@ def analyse(model: Model) -> Lipschitz:
     if (tighter := _lipsdp(model.rule, chain, layers, growth)) is not None:
         method = "lipsdp" if tighter.max() < log_rows.max() else method
         log_rows = torch.minimum(log_rows, tighter)
-    return _result(layers, growth[-1], log_rows, method)
+    return _result(layers, growth[-1], log_rows, method, _doubt(model.function, chain, term_norms))
+
+
+def _doubt(network: Network, chain: list[Stage], term_norms: list[list[Norms]]) -> tuple[float, float]:
+    """Each layer rounds in proportion to the size of what it sums, and the later ones magnify that."""
+    sizes = [np.array([0.0, 1.0])]  # of each stage's output: a constant, and a multiple of ‖x‖₂
+    summed = sizes[0]
+    for stage, parts in zip(chain, term_norms, strict=True):
+        branches = zip(stage.terms, parts, strict=True)
+        with np.errstate(over="ignore", invalid="ignore"):
+            summed = sum((n.spectral * sizes[t.source] for t, n in branches), np.zeros(2))
+            summed[0] += float(stage.bias.norm())
+            # The added 1 stands for activations that torch computes by cancellation.
+            curved = any(isinstance(step, Activation) and step.is_smooth for step in stage.nonlinearities)
+            sizes.append(stage.rho * summed + [(abs(stage.at_zero) + curved) * len(stage.bias) ** 0.5, 0])
+    share = 4 * ULP * (network.width + 8) ** 1.5
+    return share * float(summed[0]), share * float(summed[1])
 
 
 def _result(
-    layers: tuple[LayerNorms, ...], log_product: float | None, log_rows: Tensor, method: str
+    layers: tuple[LayerNorms, ...],
+    log_product: float | None,
+    log_rows: Tensor,
+    method: str,
+    doubt: tuple[float, float],
 ) -> Lipschitz:
     raised = (log_rows + 64 * ULP * (len(layers) + log_rows.abs())).exp().clamp(min=sys.float_info.min)
     rows = torch.where(log_rows == -math.inf, 0, raised)
     product = None if log_product is None else finite(exp_up(log_product))
-    return Lipschitz(layers, product, finite(float(rows.max())), method, rows, float(log_rows.max()))
+    return Lipschitz(layers, product, finite(float(rows.max())), method, rows, float(log_rows.max()), doubt)
 
 
 def _describe(stage: Stage, parts: list[Norms]) -> LayerNorms:
@@ -164,4 +185,16 @@ def _kernel_machine(machine: KernelMachine, rule: Rule) -> Lipschitz:
     entry_error = ULP * (2 * len(vectors) + (vectors.shape[1] + 4) * exponent + 4)
     error = 4 * entry_error * float(coefficients.abs().sum(1).max()) ** 2
     squares = 2 * machine.gamma * (_squares(rule, coefficients, weighted.T) + error)
-    return _result((scaler, dual), None, squares.log() / 2 + log(scale) + log(scaler.spectral_norm), "kernel")
+    log_rows = squares.log() / 2 + log(scale) + log(scaler.spectral_norm)
+    # A kernel value k is off by a share of k·(1 + g·(‖features‖ + ‖vector‖)²).
+    # The features' own rounding moves it further.
+    total = 2 * float(machine.coefficients.abs().sum(1).max())
+    fixed, growing = _doubt(machine.front, [front], [[norms(front.op)]])
+    slope = total * math.sqrt(machine.gamma)
+    fixed = (
+        slope * fixed
+        + 8 * entry_error * total
+        + 4 * ULP * float(machine.intercept.abs().max()) * len(vectors)
+    )
+    fixed += 8 * ULP * (vectors.shape[1] + 4) * total
+    return _result((scaler, dual), None, log_rows, "kernel", (fixed, slope * growing))

@@ -30,7 +30,9 @@ class Lipschitz:
     upper: float | None  # L_m, the largest of `rows`. None on overflow
     method: str  # what gave `upper`: "exact" (an affine model), "product", "lipsdp" or "kernel"
     rows: Tensor = field(repr=False, compare=False)  # (classes, rivals) float64; inf on overflow
-    log_upper: float = field(default=0.0, repr=False, compare=False)  # ln L_m, −inf for 0: not for the report
+    log_upper: float = field(repr=False, compare=False)  # ln L_m, −inf for 0: not for the report
+    # A margin computed in float64 is off by at most doubt[0] + doubt[1]·‖x‖₂.
+    doubt: tuple[float, float] = field(repr=False, compare=False)
 
 
 @dataclass(frozen=True)

@@ -64,7 +64,7 @@ def validate(net: Perceptron, objective: Objective, data: Dataset, seed: int) ->
         )
     model, threat = net.model(), objective.threat
     lipschitz = analyse(model)
-    clean = screen(model, data, lipschitz.rows)
+    clean = screen(model, data, threat, lipschitz)
     theorem = theorem1(model, data, threat, clean, lipschitz, gamma=objective.gamma, seed=seed)
     counts = decide(model, data, threat, clean, Control("fast", seed)).counts
     terms = theorem.terms

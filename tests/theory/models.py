@@ -42,6 +42,6 @@ def random_weights(rng, *sizes):
 def audit(model, x, y, eps=0.1, norm="2", clip=None, scale=None, **options):
     x = np.array(x, dtype=np.float64)
     data = Dataset(x, torch.as_tensor(np.array(y)), np.arange(len(x)), path="data.npz")
-    lipschitz = analyse(model)
-    clean = screen(model, data, lipschitz.rows)
-    return theorem1(model, data, Threat(norm, eps, x.shape[1], clip, scale), clean, lipschitz, **options)
+    lipschitz, threat = analyse(model), Threat(norm, eps, x.shape[1], clip, scale)
+    clean = screen(model, data, threat, lipschitz)
+    return theorem1(model, data, threat, clean, lipschitz, **options)

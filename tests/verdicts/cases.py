@@ -1,6 +1,7 @@
 """Random models and threats, and answers worked out without the code under test."""
 
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -22,6 +23,7 @@ from advaudit.model import (
     Votes,
     activation,
 )
+from advaudit.theory.lipschitz import analyse
 from advaudit.threat import Threat
 
 ORDER = {"1": 1, "2": 2, "inf": np.inf}
@@ -127,14 +129,14 @@ def samples(rng, model, count):
     return Dataset(x, model.rule.predict(model.function.forward(torch.from_numpy(x))), np.arange(count))
 
 
-def screened(model, data):
+def screened(model, data, threat):
     """Without Lipschitz certificates, so that the stages have to do all the work."""
-    classes = len(model.rule.classes)
-    return screen(model, data, torch.full((classes, classes - 1), torch.inf, dtype=torch.float64))
+    clean = screen(model, data, threat, analyse(model))
+    return replace(clean, radius=torch.zeros_like(clean.radius))
 
 
 def verdicts(model, data, threat, effort, **control):
-    return decide(model, data, threat, screened(model, data), Control(effort, **control), keep=None)
+    return decide(model, data, threat, screened(model, data, threat), Control(effort, **control), keep=None)
 
 
 def allowed_points(rng, x, threat, count):
@@ -151,7 +153,7 @@ def allowed_points(rng, x, threat, count):
 def distance(x, points, threat):
     steps = (points - x).numpy()
     if threat.scale is not None:
-        assert not steps[..., threat.scale == 0].any()
+        assert not steps[..., threat.scale.numpy() == 0].any()
         steps = steps / threat.scale.clamp(min=1e-300).numpy()
     return np.linalg.norm(steps, ORDER[threat.norm], -1)
 

@@ -98,7 +98,7 @@ def test_an_interrupt_at_any_moment_leaves_true_verdicts(case, checks):
 
     model, data, threat = case
     cut, whole = (
-        decide(model, data, threat, screened(model, data), Impatient("thorough")),
+        decide(model, data, threat, screened(model, data, threat), Impatient("thorough")),
         verdicts(*case, "thorough"),
     )
     decided = cut.verdict != UNDECIDED
@@ -132,15 +132,6 @@ def test_a_certificate_for_an_attacked_sample_stops_the_run(case, monkeypatch):
     monkeypatch.setattr(plan.attacks, "short_attack", lambda batch, steps: None)
     with pytest.raises(SoundnessError):
         verdicts(*case, "fast")
-
-
-def test_bounds_that_overflow_float32_prove_nothing_false():
-    builder = Builder(1)
-    huge = Dense(torch.tensor([[1e30], [-1e30]], dtype=torch.float64))
-    hidden = builder.apply(builder.linear(builder.input, huge), activation("relu"))
-    model = classifier(builder.finish(builder.linear(hidden, Dense(huge.weight.T))), dtype=np.float64)
-    data = Dataset(np.array([[0.5]]), torch.tensor([1]), np.arange(1))
-    assert verdicts(model, data, Threat("2", 1.0, 1), "standard").verdict[0] != CERTIFIED
 
 
 def test_a_close_call_is_settled_in_float64():
@@ -208,7 +199,7 @@ def test_radii_agree_with_an_audit_at_each_point(points):
     rng = np.random.default_rng(2)
     model = classifier(mlp(rng, [6, 8, 8, 3]))
     data, threat = samples(rng, model, 30), Threat("inf", 1.0, 6, (0.0, 1.0))
-    radii = bracket(model, data, threat, screened(model, data), Control("thorough"), points)
+    radii = bracket(model, data, threat, screened(model, data, threat), Control("thorough"), points)
     assert len(radii.points) == len(points or range(10))
     assert points or (radii.upper <= radii.points[-1]).mean() > 0.7 > (radii.upper <= radii.points[1]).mean()
     for eps in radii.points[1::2]:

@@ -66,3 +66,15 @@ def test_planes_enclose_max_pooling(size, dtype):
     slopes, constant = relax(pool, span).pull(rows)
     change = z[..., pool.windows].amax(-1) - centre.double()[..., pool.windows].amax(-1)
     assert (slopes.double() @ (z - centre).mT + constant[..., None] <= rows.double() @ change.mT).all()
+
+
+@pytest.mark.parametrize("kind", [None, "max_pool", *ACTIVATIONS], ids=str)
+def test_the_untuned_choice_is_the_plain_pass(kind):
+    rng = np.random.default_rng(0)
+    function = MaxPool(torch.arange(12).view(4, 3)) if kind == "max_pool" else kind and activation(*kind)
+    centre, radius = normal(rng, 50, 1, 12), normal(rng, 50, 1, 12).abs()
+    relaxation = relax(function, Span(centre, centre - radius, centre + radius, radius / 10))
+    rows = normal(rng, 50, 3, 4 if kind == "max_pool" else 12)
+    chosen = relaxation.pull_along(rows, relaxation.choose(rows, relaxation.knobs))
+    for plain, tuned in zip(relaxation.pull(rows), chosen, strict=True):
+        assert torch.allclose(plain, tuned, atol=1e-6)

@@ -80,7 +80,8 @@ class Relaxation(ABC):
 
     def choose(self, rows: Tensor, knobs: Tensor) -> Choice:
         slope, shift, more_slope, more_shift = self.lines
-        return Choice(slope, shift, more_slope, more_shift)
+        below = rows.sign().clamp_(min=0)
+        return Choice(slope + (1 - below) * more_slope, shift + (1 - below) * more_shift, below, below)
 
     def pull_along(self, rows: Tensor, choice: Choice) -> tuple[Tensor, Tensor]:
         """`pull` with the chosen lines."""
