@@ -64,7 +64,7 @@ def cluster_workers(bench: Bench, address: str) -> Iterator[Workers]:
         # A task rather than scattered data: the scheduler can then rebuild it when a worker dies.
         parcel = client.submit(bytes, pickle.dumps((bench.model, bench.threat)), pure=False)
         try:
-            yield Workers(control, submit, capacity, grace=0.4)
+            yield Workers(control, submit, capacity, lambda: None, grace=0.4)
         except (OSError, distributed.KilledWorker, distributed.CancelledError) as error:
             raise AuditError(f"The cluster at {address} failed: {error}") from error
 

@@ -77,6 +77,7 @@ class Control:
     device: str = "cpu"
     cluster: str | None = None
     deadline: float | None = None  # on time.monotonic()
+    may_fork: bool = False  # the process is advaudit's own
     interrupted: bool = False
     settled: Callable[[Counts], bool] | None = None  # True ends the run early
     progress: Callable[[str, float, Counts], None] | None = None  # stage, its finished share, counts so far

@@ -16,7 +16,7 @@ from advaudit.model import KernelMachine, Votes
 # Work, in the multiplications that advaudit.work counts. One core does about 10¹¹ a second.
 _TASK = 3 * 10**10
 _MOST_RELAXATION = 10**12  # for one sample
-_MOST_ATTACK = 3 * 10**11  # for one sample
+_MOST_ATTACK = 2 * 10**11  # for one sample
 _SHARED_BRANCHING = 6 * 10**10  # divided among the open samples, on top of their own subproblems
 _SMALLEST_STEP = 2 * 10**6  # a subproblem or a box costs this much however small the model
 
@@ -31,12 +31,14 @@ class Stage(NamedTuple):
     run: Callable[[Batch], None]
     size: int  # samples in a task
     proves: bool  # its purpose; either kind may also find the other verdict
-    cheap: bool  # part of the fast effort
+    bisects: bool  # on a curve it is cheap enough to try at any ε, not only at the easiest
     last_resort: bool  # a sample that is stuck here is tried in float64, then left
 
 
 class Plan:
-    def __init__(self, bench: Bench) -> None:
+    def __init__(self, bench: Bench, thrift: int = 1) -> None:
+        """`thrift` divides the full attack's budget."""
+        self._thrift = thrift
         self._bench, self._function = bench, bench.model.function
         self._kernel = isinstance(self._function, KernelMachine)
         self._network = not (self._kernel or self._function.is_affine)
@@ -47,7 +49,8 @@ class Plan:
         """Each is made when the one before has finished."""
         effort, work = self._bench.control.effort, self._bench.work
         if self._function.is_affine:
-            yield self._stage("closed form", proofs.closed_form, 4 * self._rivals * work, cheap=True)
+            boxed = self._bench.threat.clip is not None  # otherwise each sample's radius is already exact
+            yield self._stage("closed form", proofs.closed_form, 4 * self._rivals * work, bisects=boxed)
         exact = self._function.is_affine and not isinstance(self._bench.model.rule, Votes)
         if exact or effort == "theory" or not still_open():
             return
@@ -55,7 +58,7 @@ class Plan:
         if effort == "fast":
             return
 
-        passes = min(self._gradients, PASSES)
+        passes = min(self._gradients, PASSES // self._thrift)
         attack = self._stage(
             "full attack", partial(attacks.full_attack, passes=passes), passes * work, proves=False
         )
@@ -74,7 +77,7 @@ class Plan:
         work = self._bench.work
         steps = max(2, min(self._gradients // 4, 10, 3 + self._relaxation // (100 * work)))
         run: Callable[[Batch], None] = partial(attacks.short_attack, steps=steps)
-        yield self._stage("short attack", run, 3 * steps * work, proves=False, cheap=True)
+        yield self._stage("short attack", run, 3 * steps * work, proves=False, bisects=True)
         if not self._provable:
             self.skipped.append(
                 f"Linear relaxation was skipped: it would take about {self._relaxation:.0e} multiplications "
@@ -82,7 +85,7 @@ class Plan:
             )
         elif not self._function.is_affine:
             run = partial(networks.relax_once, attack_steps=steps) if self._network else proofs.bound_kernel
-            yield self._stage("relaxation", run, self._relaxation, cheap=True)
+            yield self._stage("relaxation", run, self._relaxation, bisects=True)
 
     def _branching(self, allowance: int, level: int) -> Iterator[Stage]:
         """Stages that may each spend `allowance` on a sample. Most samples end far sooner."""
@@ -128,10 +131,10 @@ class Plan:
         work: int,
         *,
         proves: bool = True,
-        cheap: bool = False,
+        bisects: bool = False,
         last_resort: bool = False,
     ) -> Stage:
         """A stage that takes about so much work for each sample."""
         scale = 1 if self._bench.control.device == "cpu" else _DEVICE_TASKS
         size = min(_TASK // max(1, work), 2**20 // self._function.in_size, 2**14)
-        return Stage(name, run, max(1, size) * scale, proves, cheap, last_resort)
+        return Stage(name, run, max(1, size) * scale, proves, bisects, last_resort)

@@ -15,6 +15,8 @@ from advaudit.dataset import Dataset
 from advaudit.model import Model
 from advaudit.threat import Threat
 
+_THRIFT = 3  # on a curve every sample is close to a decision at some ε, not just a few
+
 
 def bracket(
     model: Model, data: Dataset, threat: Threat, clean: Clean, control: Control, points: list[float] | None
@@ -24,7 +26,7 @@ def bracket(
     wrong = misclassified(clean, data)
     brackets = _Brackets(grid, clean.radius.numpy().copy(), np.where(wrong, 0, np.inf), clean.agreed.numpy())
     stopped = None
-    with scheduling(model, data, replace(threat, eps=float(grid[-1])), clean, control) as scheduler:
+    with scheduling(model, data, replace(threat, eps=float(grid[-1])), clean, control, _THRIFT) as scheduler:
         for stage in scheduler.plan.stages(lambda: int((brackets.open & (scheduler.given_up < 2)).sum())):
             brackets.narrow(scheduler, stage)
             if stopped := scheduler.stopped:
@@ -58,7 +60,7 @@ class _Brackets:
         most, starts at the end that is easiest for it and stops at its first failure."""
         (first, last), control = self._range, scheduler.bench.control
         while len(samples := np.flatnonzero(self._eligible & (first < last))) and not control.expired:
-            at = (first + last) // 2 if stage.cheap else first.copy() if stage.proves else last - 1
+            at = (first + last) // 2 if stage.bisects else first.copy() if stage.proves else last - 1
             eps, done = self.grid[at.clip(0, len(self.grid) - 1)], 0
             for part, findings in scheduler.sweep(stage, samples, eps.__getitem__):
                 verdict = VERDICT_OF[findings.method]

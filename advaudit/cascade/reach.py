@@ -15,7 +15,7 @@ from advaudit.threat import Threat
 
 _POINTS = 10
 _SAMPLES = 64
-_BROKEN = 0.9  # the share of samples that a short attack should break at the last point
+_BROKEN = 0.75  # the share of samples that a short attack should break at the last point
 
 
 def sensible_points(

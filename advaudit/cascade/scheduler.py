@@ -14,9 +14,10 @@ from numpy.typing import NDArray
 
 from advaudit.cascade.bench import Bench, Findings, Task
 from advaudit.cascade.cluster import cluster_workers
+from advaudit.cascade.forks import forked_workers, forks_pay
 from advaudit.cascade.outcome import Clean, Control
 from advaudit.cascade.plan import Plan, Stage
-from advaudit.cascade.workers import Workers, local_workers
+from advaudit.cascade.workers import Workers, thread_workers
 from advaudit.dataset import Dataset
 from advaudit.model import Model, Votes
 from advaudit.threat import Threat
@@ -25,13 +26,13 @@ Samples = NDArray[np.int64]
 
 
 class Scheduler:
-    def __init__(self, bench: Bench, data: Dataset, clean: Clean, resources: ExitStack) -> None:
+    def __init__(self, bench: Bench, data: Dataset, clean: Clean, thrift: int, resources: ExitStack) -> None:
         self.bench, self.data, self._resources = bench, data, resources
-        self.plan = Plan(bench)
+        self.plan = Plan(bench, thrift)
         self.seconds: defaultdict[str, float] = defaultdict(float)
         self.given_up = np.zeros(len(data), np.int8)  # 1: stuck in float32; 2: in float64 too
         self._forecast = np.zeros(len(data), np.float32)
-        self._rounds = 0
+        self._rounds, self._cores = 0, torch.get_num_threads()
         # No bound can be positive on a sample that is correct only by the rule for ties.
         self._tied = (clean.margin <= 0).numpy() & (not isinstance(bench.model.rule, Votes))
 
@@ -39,8 +40,12 @@ class Scheduler:
     def workers(self) -> Workers:
         address = self.bench.control.cluster
         return self._resources.enter_context(
-            cluster_workers(self.bench, address) if address else local_workers(self.bench)
+            cluster_workers(self.bench, address) if address else thread_workers(self.bench, self._cores)
         )
+
+    @cached_property
+    def _forks(self) -> Workers:
+        return self._resources.enter_context(forked_workers(self.bench, self._cores))
 
     def sweep(
         self, stage: Stage, samples: Samples, eps: Callable[[Samples], NDArray[np.float64]]
@@ -67,9 +72,10 @@ class Scheduler:
         if not parts:
             return
         start = time.perf_counter()
+        workers = self._forks if len(parts) > 1 and forks_pay(self.bench, self._cores) else self.workers
         try:
             for part, findings in zip(
-                parts, self.workers.map(stage.run, map(task, range(len(parts)), parts)), strict=False
+                parts, workers.map(stage.run, map(task, range(len(parts)), parts)), strict=False
             ):
                 known = ~np.isnan(findings.forecast)
                 self._forecast[part[known]] = findings.forecast[known]
@@ -86,10 +92,10 @@ class Scheduler:
 
 @contextmanager
 def scheduling(
-    model: Model, data: Dataset, threat: Threat, clean: Clean, control: Control
+    model: Model, data: Dataset, threat: Threat, clean: Clean, control: Control, thrift: int = 1
 ) -> Iterator[Scheduler]:
     with ExitStack() as resources:
-        scheduler = Scheduler(Bench(model, threat, control), data, clean, resources)
+        scheduler = Scheduler(Bench(model, threat, control), data, clean, thrift, resources)
         if control.cluster:
             _ = scheduler.workers  # an unreachable cluster is an error even if there is nothing to send
         yield scheduler

@@ -1,4 +1,4 @@
-"""Where tasks run: on this machine's cores or on a Dask cluster, through the same `perform`."""
+"""Where tasks run: in threads, in processes or on a cluster, always through `perform`."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Protocol
 
 import torch
@@ -40,6 +41,7 @@ class Workers:
     control: Control
     submit: Callable[[Run, Task], Pending]
     capacity: Callable[[], int]  # tasks that can run at once
+    halt: Callable[[], None]  # tells the tasks at work to return what they have
     grace: float  # seconds to wait for results once time is up
 
     def map(self, run: Run, tasks: Iterable[Task]) -> Iterator[Findings]:
@@ -56,6 +58,7 @@ class Workers:
                 findings = waiting[0].result(_POLL)
             except TimeoutError:
                 if self.control.expired:
+                    self.halt()
                     last_call = last_call or time.monotonic() + self.grace
                     if time.monotonic() > last_call:
                         return
@@ -66,19 +69,18 @@ class Workers:
 
 
 @contextmanager
-def local_workers(bench: Bench) -> Iterator[Workers]:
-    """As many threads as torch may use. torch releases the interpreter lock while it computes."""
-    cores = torch.get_num_threads()
+def thread_workers(bench: Bench, cores: int) -> Iterator[Workers]:
+    """torch releases the interpreter lock while it computes."""
     count = cores if bench.control.device == "cpu" else 1
     pool = ThreadPoolExecutor(count, "advaudit")
-    try:
-        with exact_arithmetic(bench.control.device):
-            try:
-                yield Workers(
-                    bench.control, lambda run, task: pool.submit(perform, bench, run, task), lambda: count, 5
-                )
-            finally:
-                bench.closed = True
-                pool.shutdown(cancel_futures=True)
-    finally:
-        torch.set_num_threads(cores)
+
+    def halt() -> None:
+        bench.closed = True
+
+    with exact_arithmetic(bench.control.device):
+        try:
+            yield Workers(bench.control, partial(pool.submit, perform, bench), lambda: count, halt, grace=5)
+        finally:
+            halt()
+            pool.shutdown(cancel_futures=True)
+            torch.set_num_threads(cores)

@@ -42,8 +42,10 @@ class Session:
         """Its deadline is `reserve` seconds before `--timeout` ends, counted from the process's start."""
         from advaudit.subject import control_for
 
-        started = click.get_current_context().obj or time.monotonic()
+        own_start = click.get_current_context().obj  # None inside somebody else's process
+        started = own_start or time.monotonic()
         self._control = control = control_for(options, started - reserve)
+        control.may_fork = own_start is not None
         control.progress = self.bar.update
         control.interrupted |= self.interrupted
         return control

@@ -92,7 +92,7 @@ def _elu(alpha: float) -> Activation:
     return Activation(
         "elu",
         (alpha,),
-        lambda z: functional.elu(z, alpha),
+        lambda z: z.relu() + alpha * z.clamp(max=0).expm1(),
         lambda z: torch.where(z > 0, 1, alpha * z.clamp(max=0).exp()),
         (min(alpha, 0), max(alpha, 1)),
         (0,),

@@ -13,7 +13,7 @@ from scipy.special import betainccinv, betaincinv
 from advaudit.cascade.outcome import Counts
 
 QUANTILE_ERROR = 1e-12  # relative; the limits move outwards by this much
-MOST_SAMPLES = 10**12
+MOST_SAMPLES = 10**9
 
 
 class Interval(NamedTuple):

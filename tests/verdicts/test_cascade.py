@@ -1,6 +1,9 @@
 """The scheduler's promises: repeatable, monotone in effort, and safe when cut short."""
 
 import itertools
+import os
+import signal
+import sys
 import time
 from dataclasses import replace
 
@@ -61,13 +64,29 @@ def test_more_effort_keeps_every_verdict(case):
 def test_verdicts_and_examples_do_not_depend_on_the_cores(case, monkeypatch):
     monkeypatch.setattr(plan, "_TASK", 10**7)
     before, outcomes = torch.get_num_threads(), []
-    for threads in (1, 3):
+    for threads, may_fork in ((1, False), (3, False), (2, True)):
         torch.set_num_threads(threads)
-        outcomes.append(verdicts(*case, "standard"))
+        outcomes.append(verdicts(*case, "standard", may_fork=may_fork))
         assert torch.get_num_threads() == threads
     torch.set_num_threads(before)
-    assert np.array_equal(outcomes[0].method, outcomes[1].method)
-    assert np.array_equal(outcomes[0].examples, outcomes[1].examples)
+    for other in outcomes[1:]:
+        assert np.array_equal(outcomes[0].method, other.method)
+        assert np.array_equal(outcomes[0].examples, other.examples)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks")
+def test_a_killed_worker_process_is_an_error(case, monkeypatch):
+    parent = os.getpid()
+
+    def die(*_):
+        assert os.getpid() != parent
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    monkeypatch.setattr(plan, "_TASK", 10**6)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    monkeypatch.setattr(plan.attacks, "follow", die)
+    with pytest.raises(AuditError, match="worker process was killed"):
+        verdicts(*case, "fast", may_fork=True)
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -201,7 +220,7 @@ def test_radii_agree_with_an_audit_at_each_point(points):
     data, threat = samples(rng, model, 30), Threat("inf", 1.0, 6, (0.0, 1.0))
     radii = bracket(model, data, threat, screened(model, data, threat), Control("thorough"), points)
     assert len(radii.points) == len(points or range(10))
-    assert points or (radii.upper <= radii.points[-1]).mean() > 0.7 > (radii.upper <= radii.points[1]).mean()
+    assert points or (radii.upper <= radii.points[-1]).mean() > 0.6 > (radii.upper <= radii.points[1]).mean()
     for eps in radii.points[1::2]:
         verdict = verdicts(model, data, replace(threat, eps=eps), "thorough").verdict
         assert np.array_equal(radii.lower > eps, verdict == CERTIFIED)

@@ -10,7 +10,7 @@ from advaudit.model import Model
 from advaudit.readers.onnx.decision import decide
 from advaudit.readers.onnx.file import load
 from advaudit.readers.onnx.graph import Graph, Shape
-from advaudit.readers.onnx.head import Head, find_head
+from advaudit.readers.onnx.head import Head, declared, find_head
 from advaudit.readers.onnx.idioms import restate
 from advaudit.readers.onnx.refusal import MALFORMED, Refusal
 from advaudit.readers.onnx.replay import Replay
@@ -69,6 +69,11 @@ def _model(name: str, graph: Graph, head: Head, signature: Signature) -> Model:
         for node in head.stripped
         if node.op in _STRIPPED
     ]
+    names = (
+        signature.names
+        if len(signature.names) > 1
+        else tuple(map(str, declared(graph, "feature_names") or ()))
+    )
     return Model(
         decision.function,
         decision.rule,
@@ -77,7 +82,7 @@ def _model(name: str, graph: Graph, head: Head, signature: Signature) -> Model:
         "onnx",
         replay,
         named_classes=bool(head.classes or head.declared),
-        feature_names=signature.names if len(signature.names) > 1 else None,
+        feature_names=names if len(names) == decision.function.in_size > 1 else None,
         support_vectors=decision.support_vectors,
         notes=(*notes, *trace.notes),
     )

@@ -63,7 +63,7 @@ def find_head(graph: Graph) -> Head:
     head = heads[0]
     if graph.proto.producer_name == "skl2onnx" and head.output == "variable":
         raise Refusal(_REGRESSOR)
-    return replace(head, declared=_declared_classes(graph))
+    return replace(head, declared=declared(graph, "classes"))
 
 
 def _head(graph: Graph, output: onnx.ValueInfoProto) -> Head:
@@ -133,9 +133,9 @@ def stored_classes(node: Node) -> tuple[Label, ...]:
     return tuple(label for labels in lists for label in labels)
 
 
-def _declared_classes(graph: Graph) -> tuple[Label, ...] | None:
-    """The labels that `advaudit train` stores: a JSON list in the metadata entry `classes`."""
-    text = {entry.key: entry.value for entry in graph.proto.metadata_props}.get("classes", "")
+def declared(graph: Graph, key: str) -> tuple[Label, ...] | None:
+    """A JSON list in the metadata, where `advaudit train` stores `classes` and `feature_names`."""
+    text = {entry.key: entry.value for entry in graph.proto.metadata_props}.get(key, "")
     try:
         labels = json.loads(text)
     except json.JSONDecodeError:  # other tools use the same key for free text
