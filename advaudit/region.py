@@ -27,6 +27,13 @@ def dot(rows: Tensor, vector: Tensor) -> Tensor:
     return (rows * vector).sum(-1)
 
 
+def lowest_in_box(rows: Tensor, low: Tensor, high: Tensor) -> Tensor:
+    """A lower bound on each row·u for low ≤ u ≤ high, rounding included."""
+    middle, radius = (high + low) / 2, (high - low) / 2
+    error = rounding(rows.shape[-1], rows.dtype)
+    return dot(rows, middle) - dot(rows.abs(), radius + error * (radius + middle.abs()))
+
+
 def length(rows: Tensor) -> Tensor:
     lengths: Tensor = torch.linalg.vector_norm(rows, dim=-1, keepdim=True)
     return lengths
@@ -107,10 +114,6 @@ class Region(ABC):
     def _rounding(self) -> float:
         return rounding(self.low.shape[-1], self.low.dtype)
 
-    def _lowest_in_box(self, rows: Tensor) -> Tensor:
-        middle, radius = (self.high + self.low) / 2, (self.high - self.low) / 2
-        return dot(rows, middle) - dot(rows.abs(), radius + self._rounding * (radius + middle.abs()))
-
     def _movable(self, rows: Tensor) -> Tensor:
         """The entries whose feature has room on the downhill side."""
         most = torch.finfo(rows.dtype).max
@@ -154,10 +157,10 @@ class Box(Region):
 
     def minimise(self, rows: Tensor, exact: bool = False) -> tuple[Tensor, Tensor]:
         corner = torch.addcmul((self.high + self.low) / 2, rows.sign(), (self.low - self.high) / 2)
-        return self._lowest_in_box(rows), corner
+        return lowest_in_box(rows, self.low, self.high), corner
 
     def lowest(self, rows: Tensor) -> Tensor:
-        return self._lowest_in_box(rows)
+        return lowest_in_box(rows, self.low, self.high)
 
     def project(self, u: Tensor) -> Tensor:
         return _clamp(u, self.low, self.high)
@@ -180,11 +183,13 @@ class Ball(Region):
         used, eps = length(u), self.eps
         value = (used - eps) * (used + eps) / (2 * t) - (way * u).sum(-1, keepdim=True)
         value -= self._rounding * (length(way) * used + (used.square() + eps.square()) / t)
-        return torch.fmax((value * size)[..., 0], self._lowest_in_box(rows)), u
+        return torch.fmax((value * size)[..., 0], lowest_in_box(rows, self.low, self.high)), u
 
     def lowest(self, rows: Tensor) -> Tensor:
         size = length(self._movable(rows)) + _UNDERFLOW[rows.dtype]
-        return torch.fmax((size * self.eps)[..., 0] * (-1 - self._rounding), self._lowest_in_box(rows))
+        return torch.fmax(
+            (size * self.eps)[..., 0] * (-1 - self._rounding), lowest_in_box(rows, self.low, self.high)
+        )
 
     def reach(self, op: Linear) -> tuple[Tensor, Tensor] | None:
         if not isinstance(op, Dense | Conv):
@@ -244,7 +249,9 @@ class Diamond(Region):
 
     def lowest(self, rows: Tensor) -> Tensor:
         moving = self._movable(rows).abs_().amax(-1)
-        return torch.fmax(moving * self.eps[..., 0] * (-1 - self._rounding), self._lowest_in_box(rows))
+        return torch.fmax(
+            moving * self.eps[..., 0] * (-1 - self._rounding), lowest_in_box(rows, self.low, self.high)
+        )
 
     def reach(self, op: Linear) -> tuple[Tensor, Tensor] | None:
         if not isinstance(op, Dense | Conv):

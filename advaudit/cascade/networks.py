@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -158,25 +159,42 @@ def _unsaturated(graph: Graph) -> Selector:
 def relax_once(batch: Batch, attack_steps: int) -> None:
     """CROWN, with a second look at the near misses and an attack on the rest."""
     graph = batch.bench.graph(batch.dtype)
-    _try_intervals(batch)
+    share = 100 * batch.bench.work / max(1, graph.relaxation_work)
+    _while_it_pays(batch, lambda samples: _Attempt.on(batch, samples, batch.dtype).bound(None), share)
     for samples in _chunks(batch, batch.open):
         attempt = _Attempt.on(batch, samples, batch.dtype).bound(_unsaturated(graph))
         batch.forecast[attempt.samples] = attempt.fall.double()
         near = attempt.within(_NEAR_FOR_SMOOTH).bound(everything) if any(graph.smooth) else attempt
-        near.within(_NEAR).optimise(steps=3).within(_NEAR / 2).tighten(steps=1).optimise(steps=3)
+        near.within(_NEAR).optimise(steps=3).within(_NEAR / 4).tighten(steps=1).optimise(steps=3)
         attempt = attempt.remaining(Method.RELAXATION).attack(attack_steps)
         if batch.dtype != torch.float64:
             for again in _chunks(batch, attempt.close_calls):
                 _Attempt.on(batch, again, torch.float64).bound(everything)
 
 
-def _try_intervals(batch: Batch) -> None:
-    """Bound the neurons by intervals alone, on ever more samples, while that proves enough to pay."""
-    needed = 100 * batch.bench.work / max(1, batch.bench.graph(batch.dtype).relaxation_work)
-    samples, tried, proven = batch.open, 0, 0
-    while needed < 1 and tried < len(samples) and proven >= needed * tried:
+def intervals(batch: Batch) -> None:
+    """Interval arithmetic alone. It suits shallow networks, and those trained for it."""
+
+    def attempt(samples: Tensor) -> None:
+        batch.bench.check()
+        # With no large products to feed, batches that fit the nearest cache are faster.
+        for part in samples.split(batch_size(6 * batch.bench.model.function.width, samples.device)):
+            rows = batch.bench.model.rule.rows(batch.y[part])
+            margins = _Attempt.on(batch, part, batch.dtype).enclosure.by_intervals(rows)
+            batch.certify(part[(margins > 0).all(1)], Method.INTERVALS)
+
+    work = batch.bench.work
+    _while_it_pays(
+        batch, attempt, 15 * work / (batch.bench.graph(batch.dtype).relaxation_work / 4 + 45 * work)
+    )
+
+
+def _while_it_pays(batch: Batch, attempt: Callable[[Tensor], object], share: float) -> None:
+    """Try a shortcut on ever more samples, for as long as it decides this share of them."""
+    samples, tried = batch.open, 0
+    while share < 1 and tried < len(samples) and len(samples) - len(batch.open) >= share * tried:
         part = _chunks(batch, samples[tried : 3 * tried + 4])[0]
-        proven += len(part) - len(_Attempt.on(batch, part, batch.dtype).bound(None))
+        attempt(part)
         tried += len(part)
 
 

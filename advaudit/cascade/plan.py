@@ -75,6 +75,8 @@ class Plan:
 
     def _fast(self) -> Iterator[Stage]:
         work = self._bench.work
+        if self._network and self._provable:
+            yield self._stage("intervals", networks.intervals, 4 * work, bisects=True)
         steps = max(2, min(self._gradients // 4, 10, 3 + self._relaxation // (100 * work)))
         run: Callable[[Batch], None] = partial(attacks.short_attack, steps=steps)
         yield self._stage("short attack", run, 3 * steps * work, proves=False, bisects=True)

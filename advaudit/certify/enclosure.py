@@ -13,7 +13,7 @@ from advaudit.certify.backward import Form, Relaxed, finite, pass_back
 from advaudit.certify.graph import Graph, fan
 from advaudit.certify.relaxation import Relaxation, Span, bend, image, relax
 from advaudit.model import Activation, Dense, Layer
-from advaudit.region import Region, dot, rounding
+from advaudit.region import Region, dot, lowest_in_box, rounding
 
 # Given a layer and how much each of its relaxations gives away, the neurons to tighten.
 Selector = Callable[[int, Tensor], Tensor]
@@ -85,6 +85,15 @@ class Enclosure:
                 self._tighten(index, select(index, bend(layer.nonlinearity, span)), schedule)
             self.relaxations[index] = relax(layer.nonlinearity, span)
             ranges.append(image(layer.nonlinearity, span))
+
+    def by_intervals(self, rows: Tensor) -> Tensor:
+        """Lower bounds on rows·scores from interval arithmetic alone, which needs no relaxation."""
+        self.spans, ranges = [], [(self.region.low, self.region.high)]
+        for index, layer in enumerate(self.graph.layers):
+            self.spans.append(self._interval(index, ranges))
+            ranges.append(image(layer.nonlinearity, self.spans[-1]))
+        form, offset = self.objective(rows)
+        return finite(sum((lowest_in_box(part, *ranges[source]) for source, part in form.items()), offset))
 
     def objective(self, rows: Tensor, samples: Tensor | slice = slice(None)) -> tuple[Form, Tensor]:
         """rows·scores as a form in the changes, and a lower bound on its value at the sample."""

@@ -30,7 +30,7 @@ class Window:
         index, mask = table.index_select(0, positions), inside.index_select(0, positions)
 
         def crop(values: Tensor) -> Tensor:
-            flat = (index + (samples * values.shape[-1])[:, None]).flatten()
+            flat = (index + (samples * values.shape[-1]).int()[:, None]).flatten()
             parts = values.reshape(-1, values.shape[-3] * values.shape[-1])
             out = values.new_empty(len(parts), len(flat))
             for part, target in zip(parts, out, strict=True):
@@ -156,4 +156,4 @@ def _table(field: _Field, last: Conv) -> tuple[Tensor, Tensor]:
     index = (torch.arange(channels)[:, None, None] * height + down) * width + across
     inside = ((down >= 0) & (down < height) & (across >= 0) & (across < width)).expand_as(index)
     index, inside = ((part.flatten(0, 1).flatten(1)) for part in (index * inside, inside))
-    return index.to(last.weight.device), inside.to(last.weight)
+    return index.to(last.weight.device, torch.int32), inside.to(last.weight)

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -16,6 +15,11 @@ from torch.nn import functional
 from advaudit.model.matmul import Multiplier
 
 Entrywise = Callable[[Tensor], Tensor]
+
+
+def gathered(x: Tensor, index: Tensor) -> Tensor:
+    """x[..., index], several times as fast."""
+    return x.reshape(-1, x.shape[-1]).index_select(1, index.flatten()).view(*x.shape[:-1], *index.shape)
 
 
 class Linear(ABC):
@@ -122,7 +126,7 @@ class Gather(Linear):
         return self.is_diagonal and self.is_permutation
 
     def forward(self, x: Tensor) -> Tensor:
-        return (x if self.is_diagonal else x[..., self.index]) * self.weight
+        return (x if self.is_diagonal else gathered(x, self.index)) * self.weight
 
     def backward(self, rows: Tensor) -> Tensor:
         scaled = rows * self.weight
@@ -187,58 +191,54 @@ class Conv(Linear):
         return self.out_size * self.weight[0].numel()
 
     def forward(self, x: Tensor) -> Tensor:
-        images = x.reshape(-1, *self.in_shape)
-        out = _correlate(images, self.weight, self.padding, self.stride, self.dilation, self.groups)
+        images, (top, left, bottom, right) = x.reshape(-1, *self.in_shape), self.padding
+        if (top, left) != (bottom, right) or min(self.padding) < 0:  # a negative padding crops
+            images, top, left = functional.pad(images, (left, right, top, bottom)), 0, 0
+        out = functional.conv2d(
+            images, self.weight, None, self.stride, (top, left), self.dilation, self.groups
+        )
         return out.reshape(*x.shape[:-1], self.out_size)
 
-    @cached_property
-    def _phases(self) -> Tensor:
-        """The transposed map as a stride-1 kernel, with one output channel for each phase of the stride."""
-        (outputs, inputs), (down, across) = self.weight.shape[:2], self.stride
-        height, width = -(-self.span[0] // down), -(-self.span[1] // across)
-        kernel = self.weight.new_zeros(outputs, inputs, height * down, width * across)
-        kernel[..., : self.span[0] : self.dilation[0], : self.span[1] : self.dilation[1]] = self.weight
-        kernel = kernel.view(self.groups, -1, inputs, height, down, width, across).flip(3, 5)
-        return kernel.permute(0, 2, 4, 6, 1, 3, 5).reshape(-1, outputs // self.groups, height, width)
-
     def backward(self, rows: Tensor) -> Tensor:
-        # Several times as fast as conv_transpose2d when the stride exceeds 1.
-        (channels, *sizes), kernel = self.in_shape, self._phases
-        first = [self.padding[i] // self.stride[i] for i in (0, 1)]
-        last = [(self.padding[i] + sizes[i] - 1) // self.stride[i] for i in (0, 1)]
-        before = [kernel.shape[2 + i] - 1 - first[i] for i in (0, 1)]
-        after = [last[i] + 1 - self.out_shape[1 + i] for i in (0, 1)]
+        kernel, padding, order = self._transposed
         images = rows.reshape(-1, *self.out_shape)
-        phases = _correlate(images, kernel, (*before, *after), (1, 1), (1, 1), self.groups)
-        if self.stride == (1, 1):
-            return phases.reshape(*rows.shape[:-1], self.in_size)
-        phases = phases.unflatten(1, (channels, *self.stride))
-        out = rows.new_empty(len(images), *self.in_shape)
-        for down, across in itertools.product(*map(range, self.stride)):
-            top, row = divmod(self.padding[0] + down, self.stride[0])
-            left, column = divmod(self.padding[1] + across, self.stride[1])
-            part = out[:, :, down :: self.stride[0], across :: self.stride[1]]
-            source = phases[:, :, row, column, top - first[0] :, left - first[1] :]
-            part.copy_(source[:, :, : part.shape[2], : part.shape[3]])
-        return out.view(*rows.shape[:-1], self.in_size)
+        out = functional.conv2d(images, kernel, None, 1, padding, 1, self.groups).flatten(1)
+        return (out if order is None else out.index_select(1, order)).view(*rows.shape[:-1], self.in_size)
+
+    @cached_property
+    def _transposed(self) -> tuple[Tensor, tuple[int, int], Tensor | None]:
+        """The transposed map as a stride-1 convolution with one output channel for each phase of the stride,
+        its padding, and where each input lands in its output. Several times as fast as conv_transpose2d."""
+        (outputs, inputs), stride, span = self.weight.shape[:2], self.stride, self.span
+        taps = [-(-span[i] // stride[i]) for i in (0, 1)]
+        phases = [min(stride[i], span[i]) for i in (0, 1)]
+        kernel = self.weight.new_zeros(outputs, inputs, taps[0] * phases[0], taps[1] * phases[1])
+        kernel[..., : span[0] : self.dilation[0], : span[1] : self.dilation[1]] = self.weight
+        kernel = kernel.view(self.groups, -1, inputs, taps[0], phases[0], taps[1], phases[1]).flip(3, 5)
+        kernel = kernel.permute(0, 2, 4, 6, 1, 3, 5).flatten(1, 3)
+        used = kernel.shape[1]
+        if tuple(phases) != stride:  # the inputs that the kernel steps over read a channel of zeros
+            kernel = torch.cat([kernel, torch.zeros_like(kernel[:, :1])], 1)
+
+        padding, sizes, places, phase = [], [], [], []
+        for i in (0, 1):
+            position = torch.arange(self.in_shape[1 + i]) + self.padding[i]
+            place, size = position // stride[i], self.out_shape[1 + i]
+            padding.append(max(0, taps[i] - 1 - int(place[0]), int(place[-1]) + 1 - size))
+            sizes.append(size + 2 * padding[i] - taps[i] + 1)
+            places.append(place + padding[i] - taps[i] + 1)
+            phase.append(position % stride[i])
+        down, across = phase[0][:, None], phase[1]
+        channel = (torch.arange(inputs)[:, None, None] * phases[0] + down) * phases[1] + across
+        channel = channel.where((down < phases[0]) & (across < phases[1]), used)
+        channel = channel + kernel.shape[1] * torch.arange(self.groups).view(-1, 1, 1, 1)
+        order = ((channel * sizes[0] + places[0][:, None]) * sizes[1] + places[1]).flatten()
+        in_order = torch.equal(order, torch.arange(self.groups * kernel.shape[1] * math.prod(sizes)))
+        kernel = kernel.flatten(0, 1).contiguous()
+        return kernel, (padding[0], padding[1]), None if in_order else order.to(kernel.device)
 
     def map(self, change: Entrywise) -> Conv:
         return replace(self, weight=change(self.weight))
-
-
-def _correlate(
-    images: Tensor,
-    kernel: Tensor,
-    padding: Sequence[int],
-    stride: tuple[int, int],
-    dilation: tuple[int, int],
-    groups: int,
-) -> Tensor:
-    """conv2d with padding that may be uneven, or negative to crop."""
-    top, left, bottom, right = padding
-    if (top, left) != (bottom, right) or min(padding) < 0:
-        images, top, left = functional.pad(images, (left, right, top, bottom)), 0, 0
-    return functional.conv2d(images, kernel, None, stride, (top, left), dilation, groups)
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from advaudit.model.activations import Activation
-from advaudit.model.linear import Linear
+from advaudit.model.linear import Linear, gathered
 
 # Takes one cotangent of the scores for each input, and returns the gradients at the inputs.
 Pullback = Callable[[Tensor], Tensor]
@@ -32,12 +32,17 @@ class MaxPool:
         distinct = torch.cat([ordered[:, 0], ordered[:, 1:][ordered[:, 1:] != ordered[:, :-1]]])
         return math.sqrt(int(distinct.bincount().max()))
 
+    @cached_property
+    def columns(self) -> Tensor:
+        """The windows as sorted columns: (window size, outputs)."""
+        return self.windows.sort(1).values.T.contiguous()
+
     def forward(self, z: Tensor) -> Tensor:
-        return reduce(torch.maximum, (z.index_select(-1, column) for column in self.windows.T))
+        return gathered(z, self.columns).amax(-2)
 
     def pullback(self, z: Tensor, rows: Tensor) -> Tensor:
-        winner = z[..., self.windows].max(-1).indices
-        chosen = self.windows[torch.arange(len(self.windows), device=z.device), winner]
+        winner = gathered(z, self.columns).max(-2).indices
+        chosen = self.columns[winner, torch.arange(len(self.windows), device=z.device)]
         return torch.zeros_like(z).scatter_add_(-1, chosen, rows)
 
 

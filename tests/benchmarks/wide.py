@@ -2,8 +2,8 @@
 
     python tests/benchmarks/wide.py FOLDER [PATTERN]
 
-Inputs are made in FOLDER (about 2 GB) and kept. Prints Markdown rows for the cases that match PATTERN: wall time,
-the peak resident memory of the largest process, and the share of samples left undecided. Linux only.
+Inputs are made in FOLDER (about 2 GB) and kept. Prints a Markdown row for each case that matches PATTERN:
+wall time, the largest process's peak memory, and the share of samples left undecided. Linux only.
 """
 
 import json

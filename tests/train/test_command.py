@@ -54,6 +54,10 @@ def test_the_search_picks_the_most_certified_and_prints_a_command_that_runs():
     assert report["samples"]["certified"] >= 54
     assert read_model("my model.onnx").rule.classes == ("[b]cat", "dög")
 
+    swapped = (line.split(",") for line in Path("test.csv").read_text(encoding="utf-8").splitlines())
+    Path("test.csv").write_text("\n".join(",".join(reversed(cells)) for cells in swapped), encoding="utf-8")
+    assert json.loads(run(f"{command} --json -").stdout)["samples"] == report["samples"]
+
 
 def test_runs_repeat_with_their_seed():
     for name, seed in (("a", 0), ("b", 0), ("c", 1)):

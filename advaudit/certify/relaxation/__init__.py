@@ -8,6 +8,7 @@ from advaudit.certify.relaxation.lines import Choice, Fixed, Relaxation, Span, s
 from advaudit.certify.relaxation.pool import relax_pool
 from advaudit.certify.relaxation.rectifier import relax_rectifier
 from advaudit.model import Activation, MaxPool
+from advaudit.model.linear import gathered
 from advaudit.region import rounding
 
 __all__ = ["Choice", "Relaxation", "Span", "bend", "cut", "image", "relax"]
@@ -42,8 +43,8 @@ def bend(function: Activation | MaxPool | None, span: Span) -> Tensor:
     if function is None:
         return torch.zeros_like(lower)
     if isinstance(function, MaxPool):
-        floor = lower[..., function.windows].amax(-1, keepdim=True)
-        excess = (upper[..., function.windows] - floor).clamp_(min=0)
+        floor = gathered(lower, function.windows).amax(-1, keepdim=True)
+        excess = (gathered(upper, function.windows) - floor).clamp_(min=0)
         second = excess.topk(min(2, excess.shape[-1])).values[..., -1:]
         contested = torch.minimum(excess, second).flatten(-2)
         return torch.zeros_like(lower).index_add_(-1, function.windows.flatten(), contested)

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from advaudit.certify.relaxation.lines import Choice, Fixed, Span, allowance, select
 from advaudit.model import Layer, MaxPool
+from advaudit.model.linear import gathered
 from advaudit.region import dot, rounding
 
 
@@ -30,7 +31,7 @@ class Pool(Fixed):
     def cropped(self, crop: Callable[[Tensor], Tensor], layer: Layer, tunable: bool) -> Self:
         assert isinstance(layer.nonlinearity, MaxPool)
         slopes = crop(self.lines.unflatten(-1, self.windows.shape).movedim(-2, 1)).movedim(1, -2).flatten(-2)
-        windows = layer.nonlinearity.windows.T
+        windows = layer.nonlinearity.columns
         return replace(self, lines=slopes, extra=crop(self.extra), windows=windows, size=len(layer.bias))
 
     def choose(self, rows: Tensor, knobs: Tensor) -> Choice:
@@ -46,14 +47,14 @@ class Pool(Fixed):
         )
 
     def push(self, change: Tensor, choice: Choice) -> Tensor:
-        return (change[..., self.windows] * choice.slope).sum(-2) + choice.shift
+        return (gathered(change, self.windows) * choice.slope).sum(-2) + choice.shift
 
 
 def relax_pool(pool: MaxPool, span: Span) -> Pool:
     """Below: the entry that is largest in mid-range. Above: t + Σ relu(z − t), each relu by its chord."""
-    windows = pool.windows.sort(1).values.T
+    windows = pool.columns
     repeated = torch.cat([windows[:1] < 0, windows[1:] == windows[:-1]])
-    centre, lower, upper = (part[..., windows] for part in span[:3])
+    centre, lower, upper = (gathered(part, windows) for part in span[:3])
     output = centre.amax(-2)
     best = torch.zeros_like(centre).scatter_(-2, (lower + upper).argmax(-2, keepdim=True), 1)
 
@@ -64,7 +65,7 @@ def relax_pool(pool: MaxPool, span: Span) -> Pool:
     if len(windows) > 2:
         level = torch.maximum(level, upper.topk(3, -2).values[..., -1:, :])
     chords = (upper - level).clamp_(min=0) / (upper - lower).clamp_(min=torch.finfo(centre.dtype).tiny)
-    pad = (allowance(span, 1, 1.0)[..., windows] * (best + chords + rounding(0, centre.dtype))).sum(-2)
+    pad = (gathered(allowance(span, 1, 1.0), windows) * (best + chords + rounding(0, centre.dtype))).sum(-2)
     pad += rounding(len(windows), centre.dtype) * (output.abs() + level[..., 0, :].abs())
     below = (best * centre).sum(-2) - output - pad
     above = level[..., 0, :] - output + (chords * (centre - lower)).sum(-2) + pad
