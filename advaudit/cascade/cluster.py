@@ -8,9 +8,10 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache, lru_cache
-from importlib.metadata import version
 from typing import Any
 
+from advaudit import __version__
+from advaudit.allocator import keep_freed_memory
 from advaudit.cascade.arithmetic import exact_arithmetic
 from advaudit.cascade.bench import Bench, Findings, Task
 from advaudit.cascade.outcome import Control
@@ -54,13 +55,13 @@ def cluster_workers(bench: Bench, address: str) -> Iterator[Workers]:
     def submit(run: Run, task: Task) -> Any:
         ends = time.time() + _left(control)
         arguments = pickle.dumps((run, task, control.device, ends))
-        return client.submit(_remote, parcel, arguments, version("advaudit"), pure=False, retries=2)
+        return client.submit(_remote, parcel, arguments, __version__, pure=False, retries=2)
 
-    quiet = logging.getLogger("distributed")
     with ExitStack() as undo:
-        undo.callback(quiet.setLevel, quiet.level)
+        for logger in map(logging.getLogger, ("distributed", "distributed.client")):
+            undo.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.CRITICAL)  # its failures reach the user as one message
         undo.callback(client.close, timeout=2)
-        quiet.setLevel(logging.CRITICAL)
         # A task rather than scattered data: the scheduler can then rebuild it when a worker dies.
         parcel = client.submit(bytes, pickle.dumps((bench.model, bench.threat)), pure=False)
         try:
@@ -80,19 +81,18 @@ def _unpacked(parcel: bytes) -> tuple[Model, Threat]:
 
 
 @cache
-def _keep_exact(device: str) -> ExitStack:
+def _prepared(device: str) -> ExitStack:
     """For the rest of the worker's life, as its threads share torch's settings."""
+    keep_freed_memory()
     kept = ExitStack()
     kept.enter_context(exact_arithmetic(device))
     return kept
 
 
 def _remote(parcel: bytes, arguments: bytes, expected: str) -> Findings:
-    if version("advaudit") != expected:
-        raise AuditError(
-            f"A worker has advaudit {version('advaudit')}, and this is {expected}. Install the same."
-        )
+    if __version__ != expected:
+        raise AuditError(f"A worker has advaudit {__version__}, and this is {expected}. Install the same.")
     run, task, device, ends = pickle.loads(arguments)
-    _keep_exact(device)
+    _prepared(device)
     control = Control(device=device, deadline=time.monotonic() + ends - time.time())
     return perform(Bench(*_unpacked(parcel), control), run, task)

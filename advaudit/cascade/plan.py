@@ -17,7 +17,7 @@ from advaudit.model import KernelMachine, Votes
 _TASK = 3 * 10**10
 _MOST_RELAXATION = 10**12  # for one sample
 _MOST_ATTACK = 2 * 10**11  # for one sample
-_SHARED_BRANCHING = 6 * 10**10  # divided among the open samples, on top of their own subproblems
+_SHARED_BRANCHING = 4 * 10**10  # divided among the open samples, on top of their own subproblems
 _SMALLEST_STEP = 2 * 10**6  # a subproblem or a box costs this much however small the model
 
 _SUBPROBLEMS = 96  # for each sample, at standard effort

@@ -10,11 +10,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
+from advaudit.allocator import keep_freed_memory
 from advaudit.cli.output import ERROR, INTERRUPTED
 from advaudit.errors import AuditError
 
 LEAST_ADDRESS_SPACE = 800 * 2**20  # bytes
-MALLOC_SETTINGS = (-1, 2**28), (-3, 2**25), (-8, 1)  # M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_ARENA_MAX
 
 
 def main() -> NoReturn:
@@ -48,20 +48,17 @@ def _set_up() -> None:
         os.environ.setdefault("OMP_NUM_THREADS", str(quota))  # OpenMP follows affinity, but not quotas
     os.environ.setdefault("GOMP_SPINCOUNT", "2000")  # idle threads that spin starve a busy machine
     if sys.platform == "linux":
-        _set_up_libc()
+        _catch_native_exits()
+    keep_freed_memory()
     gc.set_threshold(2000, 10, 100)  # full collections would add a sixth to importing torch
 
 
-def _set_up_libc() -> None:
+def _catch_native_exits() -> None:
+    """OpenMP and OpenBLAS call C's exit(1) when memory runs out, which would read as a failed gate."""
     import ctypes
 
     libc = ctypes.CDLL(None)
-    # OpenMP and OpenBLAS call C's exit(1) when memory runs out, which would read as a failed gate.
     libc.__cxa_atexit(libc._exit, ctypes.c_void_p(ERROR), None)
-    # Returning each batch's memory to the system, only to ask again, costs up to a quarter of the time.
-    if hasattr(libc, "mallopt"):
-        for setting, value in MALLOC_SETTINGS:
-            libc.mallopt(setting, value)
 
 
 def check_address_space() -> None:
