@@ -148,8 +148,11 @@ class _Attempt:
             self.batch.settle(self.samples, ledger, Method.BRANCHING)
 
 
-def _chunks(batch: Batch, samples: Tensor) -> tuple[Tensor, ...]:
-    return samples.split(batch_size(batch.bench.model.function.width, samples.device)) if len(samples) else ()
+def _chunks(batch: Batch, samples: Tensor, copies: int = 1) -> tuple[Tensor, ...]:
+    """Parts for which `copies` of the network's values, or one for every eight rivals, make one batch."""
+    model = batch.bench.model
+    width = model.function.width * max(copies, len(model.rule.classes) // 8)
+    return samples.split(batch_size(width, samples.device)) if len(samples) else ()
 
 
 def _unsaturated(graph: Graph) -> Selector:
@@ -178,7 +181,7 @@ def intervals(batch: Batch) -> None:
     def attempt(samples: Tensor) -> None:
         batch.bench.check()
         # With no large products to feed, batches that fit the nearest cache are faster.
-        for part in samples.split(batch_size(6 * batch.bench.model.function.width, samples.device)):
+        for part in _chunks(batch, samples, copies=6):
             rows = batch.bench.model.rule.rows(batch.y[part])
             margins = _Attempt.on(batch, part, batch.dtype).enclosure.by_intervals(rows)
             batch.certify(part[(margins > 0).all(1)], Method.INTERVALS)

@@ -75,10 +75,11 @@ class Brancher:
         goal = torch.arange(len(root.bound), device=root.bound.device)
         none = root.bound.new_zeros(len(goal), 0)
         nodes = _Nodes(goal, root.bound, none, none.long(), none, none, none, none)
-        span = self.spans.pick(self.goals.sample)
         self.ledger.opened(self.goals.sample, root.bound)
-        self._file(nodes, span, self.enclosure.relaxed[self.goals.sample], root)
         size = max(1, self.enclosure.graph.batch_rows(len(self.layers), tuned=True) // 2)
+        for part in goal.split(2 * size):
+            sample, tuned = self.goals.sample[part], Tuned(*(each[part] for each in root))
+            self._file(nodes.pick(part), self.spans.pick(sample), self.enclosure.relaxed[sample], tuned)
         while (parents := self._next(size)) is not None:
             nodes = parents.pick(torch.arange(len(parents.goal), device=goal.device).repeat(2))
             nodes.side[:, -1] = 1
