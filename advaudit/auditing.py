@@ -9,8 +9,8 @@ import numpy as np
 import torch
 
 from advaudit.cascade.decide import decide
-from advaudit.cascade.outcome import UNDECIDED, VERDICTS, Control, Counts, Outcome
 from advaudit.options import Options
+from advaudit.outcome import UNDECIDED, VERDICTS, Control, Counts, Outcome
 from advaudit.report import gates
 from advaudit.report.formatting import number
 from advaudit.report.judging import judge

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from advaudit.cascade.outcome import Control, Counts, Radii
 from advaudit.cascade.radii import bracket
 from advaudit.options import Options
+from advaudit.outcome import Control, Counts, Radii
 from advaudit.report import curve_text
 from advaudit.report.curve import Claim, Curve, Point, SampleRadii
 from advaudit.report.formatting import count, exact_percent, number, percent

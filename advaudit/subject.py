@@ -18,12 +18,12 @@ import torch
 from numpy.typing import NDArray
 
 from advaudit import __version__
-from advaudit.cascade.outcome import Clean, Control, Counts, Outcome, Radii
 from advaudit.cascade.screen import screen
 from advaudit.dataset import Dataset
 from advaudit.errors import InputError
 from advaudit.model import Label, Model
 from advaudit.options import Options
+from advaudit.outcome import Clean, Control, Counts, Outcome, Radii
 from advaudit.readers.inputs import load, make_threat
 from advaudit.report.formatting import count, number
 from advaudit.report.report import DataInfo, LipschitzBounds, ModelInfo, Run, ThreatInfo

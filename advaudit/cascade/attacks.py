@@ -5,7 +5,7 @@ from torch import Tensor
 
 from advaudit.attack.search import search
 from advaudit.cascade.bench import Batch
-from advaudit.cascade.outcome import Method
+from advaudit.outcome import Method
 from advaudit.work import batch_size
 
 

@@ -13,12 +13,12 @@ from torch import Tensor
 
 from advaudit.attack.confirm import confirm, example_dtype
 from advaudit.attack.descent import Target
-from advaudit.cascade.outcome import Control, Method
 from advaudit.certify.graph import Graph
 from advaudit.certify.kernel import KernelProver
 from advaudit.certify.ledger import Ledger
 from advaudit.errors import SoundnessError
 from advaudit.model import KernelMachine, Model, Network
+from advaudit.outcome import Control, Method
 from advaudit.region import Region
 from advaudit.threat import Threat
 from advaudit.work import work

@@ -14,10 +14,10 @@ from advaudit import __version__
 from advaudit.allocator import keep_freed_memory
 from advaudit.cascade.arithmetic import exact_arithmetic
 from advaudit.cascade.bench import Bench, Findings, Task
-from advaudit.cascade.outcome import Control
 from advaudit.cascade.workers import Run, Workers, perform
 from advaudit.errors import AuditError, InputError
 from advaudit.model import Model
+from advaudit.outcome import Control
 from advaudit.threat import Threat
 
 CONNECT_SECONDS = 10.0

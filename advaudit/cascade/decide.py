@@ -7,11 +7,11 @@ from numpy.typing import NDArray
 
 from advaudit.attack.confirm import example_dtype
 from advaudit.cascade.bench import Findings
-from advaudit.cascade.outcome import ATTACKED, CERTIFIED, VERDICT_OF, Clean, Control, Counts, Method, Outcome
 from advaudit.cascade.scheduler import Samples, Scheduler, scheduling
 from advaudit.cascade.screen import misclassified
 from advaudit.dataset import Dataset
 from advaudit.model import Model
+from advaudit.outcome import ATTACKED, CERTIFIED, VERDICT_OF, Clean, Control, Counts, Method, Outcome
 from advaudit.threat import Threat
 
 

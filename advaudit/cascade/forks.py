@@ -19,9 +19,9 @@ import torch
 
 from advaudit.cascade.arithmetic import exact_arithmetic
 from advaudit.cascade.bench import Bench, Findings, Task
-from advaudit.cascade.outcome import Control
 from advaudit.cascade.workers import Run, Workers, perform
 from advaudit.errors import AuditError
+from advaudit.outcome import Control
 
 _LARGEST_MODEL = 10**8  # work of one pass; a larger model's threads rarely wait, and share its memory
 

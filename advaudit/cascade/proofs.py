@@ -5,13 +5,13 @@ from torch import Tensor
 
 from advaudit.cascade.attacks import follow
 from advaudit.cascade.bench import Batch
-from advaudit.cascade.outcome import Method
 from advaudit.certify.backward import finite
 from advaudit.certify.enclosure import Enclosure
 from advaudit.certify.inputs import Judged, split_inputs
 from advaudit.certify.ledger import Ledger
 from advaudit.certify.votes import hold_election
 from advaudit.model import KernelMachine, Votes
+from advaudit.outcome import Method
 from advaudit.region import Region
 from advaudit.work import batch_size
 

@@ -6,13 +6,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from advaudit.cascade.bench import contradiction
-from advaudit.cascade.outcome import ATTACKED, CERTIFIED, VERDICT_OF, Clean, Control, Counts, Radii
 from advaudit.cascade.plan import Stage
 from advaudit.cascade.reach import sensible_points
 from advaudit.cascade.scheduler import Samples, Scheduler, scheduling
 from advaudit.cascade.screen import misclassified
 from advaudit.dataset import Dataset
 from advaudit.model import Model
+from advaudit.outcome import ATTACKED, CERTIFIED, VERDICT_OF, Clean, Control, Counts, Radii
 from advaudit.threat import Threat
 
 _THRIFT = 3  # on a curve every sample is close to a decision at some ε, not just a few

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from advaudit.cascade.bench import Bench, Expired
-from advaudit.cascade.outcome import Clean, Control
 from advaudit.dataset import Dataset
 from advaudit.model import Model
+from advaudit.outcome import Clean, Control
 from advaudit.region import Region
 from advaudit.threat import Threat
 

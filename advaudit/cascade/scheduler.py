@@ -15,11 +15,11 @@ from numpy.typing import NDArray
 from advaudit.cascade.bench import Bench, Findings, Task
 from advaudit.cascade.cluster import cluster_workers
 from advaudit.cascade.forks import forked_workers, forks_pay
-from advaudit.cascade.outcome import Clean, Control
 from advaudit.cascade.plan import Plan, Stage
 from advaudit.cascade.workers import Workers, thread_workers
 from advaudit.dataset import Dataset
 from advaudit.model import Model, Votes
+from advaudit.outcome import Clean, Control
 from advaudit.threat import Threat
 
 Samples = NDArray[np.int64]

@@ -7,10 +7,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from advaudit.cascade.outcome import Clean
 from advaudit.dataset import Dataset
 from advaudit.errors import InputError
 from advaudit.model import ArgMax, Model, Network
+from advaudit.outcome import Clean
 from advaudit.region import Region, rounding
 from advaudit.theory.results import Lipschitz
 from advaudit.threat import Threat

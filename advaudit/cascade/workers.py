@@ -8,14 +8,13 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import partial
 from typing import Protocol
 
 import torch
 
 from advaudit.cascade.arithmetic import exact_arithmetic
 from advaudit.cascade.bench import Batch, Bench, Expired, Findings, Task
-from advaudit.cascade.outcome import Control
+from advaudit.outcome import Control
 
 Run = Callable[[Batch], None]
 _POLL = 0.05  # seconds
@@ -74,12 +73,15 @@ def thread_workers(bench: Bench, cores: int) -> Iterator[Workers]:
     count = cores if bench.control.device == "cpu" else 1
     pool = ThreadPoolExecutor(count, "advaudit")
 
+    def submit(run: Run, task: Task) -> Pending:
+        return pool.submit(perform, bench, run, task)
+
     def halt() -> None:
         bench.closed = True
 
     with exact_arithmetic(bench.control.device):
         try:
-            yield Workers(bench.control, partial(pool.submit, perform, bench), lambda: count, halt, grace=5)
+            yield Workers(bench.control, submit, lambda: count, halt, grace=5)
         finally:
             halt()
             pool.shutdown(cancel_futures=True)

@@ -13,7 +13,7 @@ from advaudit.report.formatting import percent
 if TYPE_CHECKING:
     from rich.progress import Progress
 
-    from advaudit.cascade.outcome import Counts
+    from advaudit.outcome import Counts
 
 REFRESH_SECONDS = 0.1
 LOG_SECONDS = 30.0

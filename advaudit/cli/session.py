@@ -21,7 +21,7 @@ from advaudit.options import Options
 from advaudit.report.atomic import discard_drafts
 
 if TYPE_CHECKING:
-    from advaudit.cascade.outcome import Control
+    from advaudit.outcome import Control
 
 ECHO_SECONDS = 0.02  # a wrapper that passes Ctrl-C on to its whole process group delivers it twice
 

@@ -14,7 +14,7 @@ from advaudit.errors import InputError
 from advaudit.options import Options, number, suggestion
 
 if TYPE_CHECKING:
-    from advaudit.cascade.outcome import Counts
+    from advaudit.outcome import Counts
 
 RISK, BOUND = "adversarial_risk.upper", "theorem1.rigorous_total"
 SCHEMA_FILE = Path(__file__).with_name("schema.json")

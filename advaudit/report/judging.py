@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from advaudit.cascade.outcome import Counts
+from advaudit.outcome import Counts
 from advaudit.report.formatting import count, exact_percent, number, percent
 from advaudit.report.gates import BOUND, RISK, Condition, all_decided
 from advaudit.report.report import Check, ClassCounts, Gate, Report, document

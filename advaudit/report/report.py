@@ -12,8 +12,8 @@ if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
 
-    from advaudit.cascade.outcome import Counts
     from advaudit.model import Label
+    from advaudit.outcome import Counts
     from advaudit.theory.confidence import Interval
     from advaudit.theory.results import LayerNorms, Theorem1
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import betainccinv, betaincinv
 
-from advaudit.cascade.outcome import Counts
+from advaudit.outcome import Counts
 
 QUANTILE_ERROR = 1e-12  # relative; the limits move outwards by this much
 MOST_SAMPLES = 10**9

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import torch
 
-from advaudit.cascade.outcome import Clean
 from advaudit.dataset import Dataset
 from advaudit.errors import InputError, SoundnessError
 from advaudit.model import Model
+from advaudit.outcome import Clean
 from advaudit.theory.classes import LinearClass, ModelClass, class_of, on_grid
 from advaudit.theory.domain import Domain, find_domain
 from advaudit.theory.duality import Psi

@@ -12,10 +12,10 @@ import torch
 from torch import Tensor
 
 from advaudit.cascade.decide import decide
-from advaudit.cascade.outcome import Control
 from advaudit.cascade.screen import screen
 from advaudit.dataset import Dataset
 from advaudit.errors import InputError
+from advaudit.outcome import Control
 from advaudit.theory.lipschitz import analyse
 from advaudit.theory.theorem import theorem1
 from advaudit.train.objective import Objective

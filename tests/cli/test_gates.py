@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from scipy.stats import beta
 
-from advaudit.cascade.outcome import Counts
+from advaudit.outcome import Counts
 from advaudit.report import gates
 from advaudit.report.report import document
 from advaudit.theory.confidence import interval

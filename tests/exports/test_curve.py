@@ -14,10 +14,10 @@ from rich.console import Console
 from scipy.optimize import linprog
 
 from advaudit import risk_curve
-from advaudit.cascade.outcome import Control
 from advaudit.curve import run_curve
 from advaudit.errors import InputError
 from advaudit.options import Options
+from advaudit.outcome import Control
 from advaudit.report import charts
 from advaudit.report.curve_view import Drawing
 from advaudit.report.gates import SCHEMA_FILE

@@ -4,7 +4,7 @@ from pytest import approx
 from scipy.optimize import linprog
 from scipy.special import bdtr, bdtrc
 
-from advaudit.cascade.outcome import Counts
+from advaudit.outcome import Counts
 from advaudit.theory.confidence import interval, risk_band, samples_needed, shift_risk
 
 

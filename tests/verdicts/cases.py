@@ -8,7 +8,6 @@ import torch
 from scipy.optimize import Bounds, LinearConstraint, milp
 
 from advaudit.cascade.decide import decide
-from advaudit.cascade.outcome import ATTACKED, Control
 from advaudit.cascade.screen import screen
 from advaudit.dataset import Dataset
 from advaudit.model import (
@@ -23,6 +22,7 @@ from advaudit.model import (
     Votes,
     activation,
 )
+from advaudit.outcome import ATTACKED, Control
 from advaudit.theory.lipschitz import analyse
 from advaudit.threat import Threat
 

@@ -12,14 +12,14 @@ import pytest
 import torch
 
 from advaudit.attack.confirm import confirm
-from advaudit.cascade import networks, plan
+from advaudit.cascade import attacks, networks, plan
 from advaudit.cascade.arithmetic import exact_arithmetic
 from advaudit.cascade.decide import decide
-from advaudit.cascade.outcome import ATTACKED, CERTIFIED, UNDECIDED, Control, Method
 from advaudit.cascade.radii import bracket
 from advaudit.dataset import Dataset
 from advaudit.errors import AuditError, SoundnessError
 from advaudit.model import Builder, Dense, activation
+from advaudit.outcome import ATTACKED, CERTIFIED, UNDECIDED, Control, Method
 from advaudit.threat import Threat
 from tests.verdicts.cases import (
     ORDER,
@@ -84,7 +84,7 @@ def test_a_killed_worker_process_is_an_error(case, monkeypatch):
 
     monkeypatch.setattr(plan, "_TASK", 10**6)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
-    monkeypatch.setattr(plan.attacks, "follow", die)
+    monkeypatch.setattr(attacks, "follow", die)
     with pytest.raises(AuditError, match="worker process was killed"):
         verdicts(*case, "fast", may_fork=True)
 
@@ -144,11 +144,11 @@ def test_a_network_too_large_to_relax_is_still_attacked(case, monkeypatch):
 def test_a_certificate_for_an_attacked_sample_stops_the_run(case, monkeypatch):
     def faulty(batch, attack_steps):
         everyone = batch.open
-        networks.follow(batch, everyone, None, None, 30, Method.FULL_ATTACK)
+        attacks.follow(batch, everyone, None, None, 30, Method.FULL_ATTACK)
         batch.certify(everyone, Method.RELAXATION)
 
     monkeypatch.setattr(networks, "relax_once", faulty)
-    monkeypatch.setattr(plan.attacks, "short_attack", lambda batch, steps: None)
+    monkeypatch.setattr(attacks, "short_attack", lambda batch, steps: None)
     with pytest.raises(SoundnessError):
         verdicts(*case, "fast")
 

@@ -6,9 +6,9 @@ import torch
 from scipy.optimize import linprog
 
 from advaudit.cascade import plan
-from advaudit.cascade.outcome import ATTACKED, CERTIFIED, UNDECIDED, Method
 from advaudit.dataset import Dataset
 from advaudit.model import Builder, Dense
+from advaudit.outcome import ATTACKED, CERTIFIED, UNDECIDED, Method
 from advaudit.threat import Threat
 from tests.verdicts.cases import (
     ORDER,

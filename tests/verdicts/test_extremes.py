@@ -7,12 +7,12 @@ import pytest
 import torch
 
 from advaudit.attack.confirm import confirm
-from advaudit.cascade import attacks, networks
+from advaudit.cascade import attacks, attempt
 from advaudit.cascade.bench import Batch
-from advaudit.cascade.outcome import CERTIFIED, UNDECIDED
 from advaudit.cascade.screen import screen
 from advaudit.dataset import Dataset
 from advaudit.model import Builder, Dense, activation
+from advaudit.outcome import CERTIFIED, UNDECIDED
 from advaudit.region import Region
 from advaudit.theory.lipschitz import analyse
 from advaudit.threat import Threat
@@ -41,7 +41,7 @@ def one_sample(x, label=1):
 def no_attacks(monkeypatch):
     """The provers alone must hold back."""
     monkeypatch.setattr(Batch, "offer", lambda *_: None)
-    monkeypatch.setattr(networks, "follow", lambda *_: None)
+    monkeypatch.setattr(attempt, "follow", lambda *_: None)
     monkeypatch.setattr(attacks, "search", lambda *_: ())
 
 

@@ -1,4 +1,4 @@
-"""What the cascade is told, and what it finds."""
+"""What the cascade is told and what it finds: the words that it shares with the theory and the report."""
 
 from __future__ import annotations
 
