@@ -34,6 +34,10 @@ class Stage(NamedTuple):
     bisects: bool  # on a curve it is cheap enough to try at any ε, not only at the easiest
     last_resort: bool  # a sample that is stuck here is tried in float64, then left
 
+    def size_for(self, samples: int) -> int:
+        """A dear stage is cut into several tasks if it has the samples, so that all cores get work."""
+        return self.size if self.bisects else min(self.size, max(-(-samples // 8), 64))
+
 
 class Plan:
     def __init__(self, bench: Bench, thrift: int = 1) -> None:

@@ -55,11 +55,8 @@ class Scheduler:
             self.given_up[self._tied] = 2
         samples = samples[self._forecast[samples].argsort(kind="stable")]
         groups = [samples[self.given_up[samples] == level] for level in (0, 1)]
-        parts = [
-            group[first : first + stage.size]
-            for group in groups
-            for first in range(0, len(group), stage.size)
-        ]
+        size = stage.size_for(len(samples))
+        parts = [group[first : first + size] for group in groups for first in range(0, len(group), size)]
         self._rounds += 1
 
         def task(number: int, part: Samples) -> Task:

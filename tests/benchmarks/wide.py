@@ -65,7 +65,7 @@ def cases():
         yield "exports", f"advaudit bound relu.onnx classes-100.npz --eps 0.1 --{option}"
         yield "exports", f"advaudit bound linear.pkl table-1000000.npz --eps 0.1 --{option}"
     for cores in ("0", "0,1"):
-        yield "cores", f"taskset -c {cores} advaudit bound cnn.onnx images-10000.npz --eps 0.2"
+        yield "cores", f"taskset -c {cores} advaudit bound residual.onnx images-10000.npz --eps 0.1"
     yield "commands", "advaudit inspect residual.onnx"
     for rows in (100, 10_000):
         yield "commands", f"advaudit bound relu.onnx classes-{rows}.npz --eps 0.2"
