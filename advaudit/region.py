@@ -131,9 +131,9 @@ class Region(ABC):
     def minimise(self, rows: Tensor, exact: bool = False) -> tuple[Tensor, Tensor]:
         """A proven lower bound on each row·u, rounding included, and a step that comes close to it."""
 
+    @abstractmethod
     def lowest(self, rows: Tensor) -> Tensor:
         """The same bound, or a cheaper one."""
-        return self.minimise(rows)[0]
 
     @abstractmethod
     def project(self, u: Tensor) -> Tensor:

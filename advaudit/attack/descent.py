@@ -11,7 +11,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from advaudit.model import Activation, Gather, KernelMachine, Layer, Network, Rule
+from advaudit.model import Activation, KernelMachine, Layer, Network, Rule
 from advaudit.region import Region
 
 
@@ -38,10 +38,9 @@ class Target:
         """A final activation flattens the scores without reordering them, so the descent goes without."""
         if isinstance(self.function, Network) and len(self.function.layers) > 1:
             *body, before, last = self.function.layers
-            (source, op), *others = last.terms
             after = before.nonlinearity
-            plain = isinstance(op, Gather) and op.is_identity and not others and not last.bias.any()
-            if plain and source == len(body) + 1 and isinstance(after, Activation) and after.slopes[0] >= 0:
+            plain = last.passes_through and last.terms[0].source == len(body) + 1
+            if plain and isinstance(after, Activation) and after.slopes[0] >= 0:
                 layers = (*body, replace(before, nonlinearity=None))
                 return replace(self.function, layers=layers), after.forward
         return self.function, lambda scores: scores

@@ -13,7 +13,6 @@ from advaudit.certify.ascent import Schedule, Tuned, tune
 from advaudit.certify.backward import finite
 from advaudit.certify.branch import Brancher, Goals
 from advaudit.certify.enclosure import Enclosure, Selector, everything
-from advaudit.certify.ledger import Ledger
 from advaudit.outcome import Method
 from advaudit.region import rounding
 
@@ -125,17 +124,10 @@ class Attempt:
     def branch(self, budget: float) -> None:
         if not len(self):
             return
-
-        def probe(at: Tensor, steps: Tensor) -> Tensor:
-            return at[self.batch.probe(self.samples[at], steps, Method.BRANCHING_ATTACK)]
-
         goals, _ = self.goals()
-        ledger = Ledger(len(self), budget, probe, self.samples.device)
         root = self.tuned(goals, Schedule(steps=12))
         if (root.bound <= 0).sum() < len(root.bound):
             unproven = torch.zeros_like(self.samples).index_add_(0, goals.sample, (root.bound <= 0).long())
             self.batch.certify(self.samples[unproven == 0], Method.OPTIMISED_RELAXATION)
-        try:
+        with self.batch.search(self.samples, budget, Method.BRANCHING) as ledger:
             Brancher(self.enclosure, goals, ledger).run(root)
-        finally:
-            self.batch.settle(self.samples, ledger, Method.BRANCHING)

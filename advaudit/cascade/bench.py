@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -117,10 +119,19 @@ class Batch:
             raise contradiction()
         self._method[samples[self.still_open(samples)]] = method
 
-    def settle(self, samples: Tensor, ledger: Ledger, method: Method) -> None:
-        """Take over the state of a search on `samples`, finished or not."""
-        self.certify(samples[ledger.proven], method)
-        self.forecast[samples], self.stuck[samples] = ledger.forecast, ledger.is_stuck
+    @contextmanager
+    def search(self, samples: Tensor, budget: float, method: Method) -> Iterator[Ledger]:
+        """The ledger of a search on `samples`. The batch takes over its state, finished or not."""
+
+        def probe(at: Tensor, steps: Tensor) -> Tensor:
+            return at[self.probe(samples[at], steps, Method.BRANCHING_ATTACK)]
+
+        ledger = Ledger(len(samples), budget, probe, samples.device)
+        try:
+            yield ledger
+        finally:
+            self.certify(samples[ledger.proven], method)
+            self.forecast[samples], self.stuck[samples] = ledger.forecast, ledger.is_stuck
 
     def offer(self, samples: Tensor, steps: Tensor, method: Method) -> None:
         """Record those steps (samples, 1, features) that turn out to be adversarial. No sample repeats."""

@@ -8,7 +8,6 @@ from advaudit.cascade.bench import Batch
 from advaudit.certify.backward import finite
 from advaudit.certify.enclosure import Enclosure
 from advaudit.certify.inputs import Judged, split_inputs
-from advaudit.certify.ledger import Ledger
 from advaudit.certify.votes import hold_election
 from advaudit.model import KernelMachine, Votes
 from advaudit.outcome import Method
@@ -97,14 +96,8 @@ def branch_on_inputs(batch: Batch, budget: float) -> None:
     terms = [batch.bench.kernel.front] if kernel else batch.bench.graph(region.low.dtype).entries
     influence = sum(op.map(torch.abs).backward(region.low.new_ones(1, op.out_size)) for op in terms)
 
-    def probe(at: Tensor, steps: Tensor) -> Tensor:
-        return at[batch.probe(samples[at], steps, Method.BRANCHING_ATTACK)]
-
     def judge(at: Tensor, boxes: Region) -> Judged:
         return _judge(batch, samples[at], boxes, 1)[0]
 
-    ledger = Ledger(len(samples), budget, probe, samples.device)
-    try:
+    with batch.search(samples, budget, Method.INPUT_SPLITTING) as ledger:
         split_inputs(judge, region, torch.as_tensor(influence), ledger, max(1, min(512, _size(batch) // 2)))
-    finally:
-        batch.settle(samples, ledger, Method.INPUT_SPLITTING)

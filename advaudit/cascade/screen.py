@@ -9,7 +9,7 @@ from torch import Tensor
 
 from advaudit.dataset import Dataset
 from advaudit.errors import InputError
-from advaudit.model import ArgMax, Model, Network
+from advaudit.model import Model, Network
 from advaudit.outcome import Clean
 from advaudit.region import Region, rounding
 from advaudit.theory.results import Lipschitz
@@ -37,7 +37,7 @@ def screen(model: Model, data: Dataset, threat: Threat, lipschitz: Lipschitz) ->
             agreed[part] = torch.from_numpy(theirs) == prediction[part]
         margins = rule.margins(scores, y)
         margin[part] = margins.amin(1)
-        spread[part] = scores.amax(1) - scores.amin(1) if isinstance(rule, ArgMax) else scores.abs().amax(1)
+        spread[part] = rule.spread(scores)
         length[part] = x.norm(dim=1)
         doubt = lipschitz.doubt[0] + lipschitz.doubt[1] * length[part, None]
         radius[part] = ((margins - doubt) / falls[y]).nan_to_num(0, torch.inf).amin(1).clamp(min=0)

@@ -6,7 +6,6 @@ worst step along the chosen lines.
 
 from __future__ import annotations
 
-from functools import reduce
 from typing import NamedTuple
 
 import torch
@@ -147,8 +146,7 @@ class _Ascent:
             for_multipliers.copy_(self.splits.level)
         values, changes = {0: step}, []
         for (index, relaxation), out in zip(self.relaxed.relaxations.items(), for_knobs, strict=True):
-            terms = self.relaxed.layer(index).terms
-            changes.append(reduce(torch.add, (op.forward(values[source]) for source, op in terms)))
+            changes.append(self.relaxed.layer(index).linear(values))
             rows, choice = taken[index]
             relaxation.ascent(rows, changes[-1], choice, out)
             values[index + 1] = relaxation.push(changes[-1], choice)

@@ -116,7 +116,7 @@ class Enclosure:
             if source == 0 and (reach := self.region.reach(op)) is not None:
                 down, up = torch.fmax(down, reach[0]), torch.fmin(up, reach[1])
             low, high = low + down, high + up
-            noise += rounding(fan_out + self.graph.readers[source], dtype) * size
+            noise += rounding(fan_out + self.graph.steps.readers[source], dtype) * size
         noise *= 1 + 2 * rounding(self.graph.steps.width, dtype)
         # A range so wide that sums of its ends could overflow proves nothing.
         noise += 0 * (4 * (high - low + centre.abs()))

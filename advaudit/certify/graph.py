@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -62,11 +61,6 @@ class Graph:
     def entries(self) -> list[Linear]:
         """The maps that read the input."""
         return [op for layer in self.layers for source, op in layer.terms if not source]
-
-    @cached_property
-    def readers(self) -> Counter[int]:
-        """How many terms use each source."""
-        return Counter(source for layer in self.layers for source, _ in layer.terms)
 
     @cached_property
     def windows(self) -> list[Window | None]:
@@ -131,16 +125,14 @@ def fan(op: Linear) -> tuple[int, int]:
 def _pool_first(network: Network) -> Network:
     """Max-pool before a rising activation: the same function, with fewer neurons to relax."""
     layers = list(network.layers)
-    readers = [source for layer in layers for source, _ in layer.terms]
     for index, layer in enumerate(network.layers):
-        (source, op), before = layer.terms[0], layers[layer.terms[0].source - 1]
+        source = layer.terms[0].source
+        before = layers[source - 1]
         if (
             isinstance(layer.nonlinearity, MaxPool)
-            and len(layer.terms) == readers.count(source) == 1
+            and layer.passes_through
+            and network.readers[source] == 1
             and source > 0
-            and isinstance(op, Gather)
-            and op.is_identity
-            and not layer.bias.any()
             and isinstance(before.nonlinearity, Activation)
             and before.nonlinearity.slopes[0] >= 0
         ):

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from advaudit.certify.backward import finite
 from advaudit.model import KernelMachine, Linear, diagonal
 from advaudit.model.compose import compose
 from advaudit.region import Region, length, rounding
@@ -33,11 +34,6 @@ class KernelProver:
         moved = front.map(lambda weight: weight.to(device))
         return KernelProver(machine.to(torch.float64, device), moved, norms(front).spectral)
 
-    @property
-    def width(self) -> int:
-        """Numbers held for each sample and row."""
-        return self.machine.width
-
     def minimise(self, x: Tensor, region: Region, rows: Tensor, passes: int = 1) -> tuple[Tensor, Tensor]:
         """Lower bounds on rows·scores, and the slopes in the step that gave them. Further passes move
         the tangents towards the worst step."""
@@ -54,10 +50,10 @@ class KernelProver:
         drift = error * length(summed)[:, None]  # the features' own rounding
         radius = torch.minimum(radius, length(sizes)) * (1 + error) + drift
 
-        def along(slopes: Tensor, exact: bool) -> tuple[Tensor, Tensor]:
+        def along(slopes: Tensor) -> tuple[Tensor, Tensor]:
             """The least of slopes·v over the region, and a step that comes close."""
             inputs = self.front.backward(slopes)
-            least, step = region.minimise(inputs) if exact else (region.lowest(inputs), inputs)
+            least, step = region.minimise(inputs)
             slack = length(slopes) * (drift + error * (length(sizes) + self.stretch * length(origin)))
             return (least - (inputs * origin).sum(-1))[..., None] - slack, step
 
@@ -101,13 +97,13 @@ class KernelProver:
             steepness = length(linear)
             reach = torch.where(curvature > 0, torch.fmin(steepness / (2 * curvature), radius), radius)
             in_ball = curvature * reach.square() - steepness * reach
-            least, step = along(linear, exact=True)
+            least, step = along(linear)
             worst = self.front.forward(step - origin)
             in_region = least + curvature.clamp(max=0) * radius.square()
             # A positive κ‖v‖² lies above its tangent plane at any point; take one towards the worst step.
             bowl = curvature.clamp(min=0)
             point = worst * (-least / (2 * bowl * length(worst).square())).nan_to_num_(0).clamp_(0, 1)
-            in_bowl = along(linear + 2 * bowl * point, exact=True)[0] - bowl * length(point).square()
+            in_bowl = along(linear + 2 * bowl * point)[0] - bowl * length(point).square()
             in_region = torch.where(curvature > 0, torch.fmax(in_region, in_bowl), in_region)
             best = torch.fmax(best, constant + torch.fmax(in_ball, in_region))
             if number + 1 < passes:
@@ -117,4 +113,4 @@ class KernelProver:
                 seen = squares + 2 * ((worst * centred).sum(-1, keepdim=True) - worst @ vectors.T)
                 seen = torch.minimum(torch.maximum(seen + length(worst).square(), near), far)
                 contact = torch.lerp(contact.expand_as(seen), seen, 0.6)
-        return best[..., 0].nan_to_num_(-torch.inf, -torch.inf, -torch.inf), self.front.backward(linear)
+        return finite(best[..., 0]), self.front.backward(linear)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
@@ -12,7 +13,7 @@ import torch
 from torch import Tensor
 
 from advaudit.model.activations import Activation
-from advaudit.model.linear import Linear, gathered
+from advaudit.model.linear import Gather, Linear, gathered
 
 # Takes one cotangent of the scores for each input, and returns the gradients at the inputs.
 Pullback = Callable[[Tensor], Tensor]
@@ -28,8 +29,8 @@ class MaxPool:
     @cached_property
     def lipschitz(self) -> float:
         """√(the most windows that share one input)."""
-        ordered = self.windows.sort(1).values
-        distinct = torch.cat([ordered[:, 0], ordered[:, 1:][ordered[:, 1:] != ordered[:, :-1]]])
+        ordered = self.columns
+        distinct = torch.cat([ordered[0], ordered[1:][ordered[1:] != ordered[:-1]]])
         return math.sqrt(int(distinct.bincount().max()))
 
     @cached_property
@@ -64,7 +65,13 @@ class Layer:
     def out_size(self) -> int:
         return len(self.nonlinearity.windows if isinstance(self.nonlinearity, MaxPool) else self.bias)
 
-    def linear(self, values: list[Tensor]) -> Tensor:
+    @property
+    def passes_through(self) -> bool:
+        """Whether the pre-activation is its one source, unchanged."""
+        op = self.terms[0].op
+        return len(self.terms) == 1 and isinstance(op, Gather) and op.is_identity and not self.bias.any()
+
+    def linear(self, values: list[Tensor] | dict[int, Tensor]) -> Tensor:
         """The pre-activation without its bias."""
         return reduce(torch.add, (op.forward(values[source]) for source, op in self.terms))
 
@@ -95,6 +102,11 @@ class Network:
     def width(self) -> int:
         """Numbers that one forward pass holds, for sizing batches."""
         return self.in_size + sum(len(layer.bias) for layer in self.layers)
+
+    @cached_property
+    def readers(self) -> Counter[int]:
+        """How many terms use each source."""
+        return Counter(source for layer in self.layers for source, _ in layer.terms)
 
     @property
     def is_affine(self) -> bool:

@@ -32,6 +32,10 @@ class Rule(ABC):
     def margin(self, scores: Tensor, y: Tensor) -> Tensor:
         return self.margins(scores, y).amin(-1)
 
+    def spread(self, scores: Tensor) -> Tensor:
+        """The largest size of a margin row, over all labels."""
+        return scores.abs().amax(1)
+
     def rows(self, y: Tensor) -> Tensor:
         """(samples, rivals, scores)."""
         return self.row(y[:, None], self._numbers(y))
@@ -68,6 +72,9 @@ class ArgMax(Rule):
 
     def margins(self, scores: Tensor, y: Tensor) -> Tensor:
         return scores.gather(1, y[:, None]) - scores.gather(1, self.rival(y[:, None], self._numbers(y)))
+
+    def spread(self, scores: Tensor) -> Tensor:
+        return scores.amax(1) - scores.amin(1)
 
     def row(self, y: Tensor, which: Tensor) -> Tensor:
         return _unit(y, len(self.classes)) - _unit(self.rival(y, which), len(self.classes))

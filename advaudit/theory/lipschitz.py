@@ -177,7 +177,7 @@ def _kernel_machine(machine: KernelMachine, rule: Rule) -> Lipschitz:
     coefficients, scale = normalise(_centred(rule, coefficients))
     weighted = torch.cat(
         [
-            (-machine.gamma * machine.squared_distances(part)).exp() @ coefficients.T
+            machine.kernel(part) @ coefficients.T
             for part in vectors.split(max(1, KERNEL_ENTRIES // len(vectors)))
         ]
     )

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
 from dataclasses import dataclass, replace
 
 import torch
@@ -65,13 +64,12 @@ def stages(network: Network) -> list[Stage]:
     """Merge an affine network into one layer, and drop the identity between consecutive nonlinearities."""
     if network.is_affine and (len(network.layers) > 1 or len(network.layers[0].terms) > 1):
         return [_collapse(network)]
-    readers = Counter(source for layer in network.layers for source, _ in layer.terms)
     merged: list[Stage] = []
     number = [0]  # the stage that gives each layer's output; 0 is the input
     for layer in network.layers:
         after = () if layer.nonlinearity is None else (layer.nonlinearity,)
         source, op = layer.terms[0]
-        if source and readers[source] == 1 and _only_activates(layer):
+        if source and network.readers[source] == 1 and _only_activates(layer):
             assert isinstance(op, Gather)
             before = merged[number[source] - 1]
             merged[number[source] - 1] = replace(

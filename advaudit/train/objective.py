@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 
 from advaudit.dataset import Dataset
-from advaudit.model import ArgMax
 from advaudit.theory.losses import hinge, linear_lambda, network_lambda
 from advaudit.threat import Threat
 from advaudit.train.perceptron import Perceptron
@@ -43,8 +42,7 @@ class Objective:
         relabelled = margin if self.penalty == "corollary" else margin.new_tensor([-math.inf])
         if net.uses_hinge:
             return hinge(margin).mean() + self.eta * self.threat.eps_b * linear_lambda(relabelled, product)
-        spread = scores.amax(1) - scores.amin(1) if isinstance(net.rule, ArgMax) else scores[:, 0].abs()
-        slope = network_lambda(relabelled, spread, product, self.gamma)
+        slope = network_lambda(relabelled, net.rule.spread(scores), product, self.gamma)
         return hinge(margin / self.gamma).mean() + self.eta * self.threat.eps_b * slope
 
     def exact(self, net: Perceptron, data: Dataset) -> float:

@@ -36,9 +36,9 @@ def _perturbed(
 
     if isinstance(function, KernelMachine):
         features = _perturbed(function.front, x, error, generator)
-        kernel = (-function.gamma * function.squared_distances(features)).exp()
+        kernel = function.kernel(features)
         size = kernel @ function.coefficients.abs().T + function.intercept.abs()
-        return kernel @ function.coefficients.T + function.intercept + noise(size)
+        return function.scores(kernel) + noise(size)
     values = [x]
     for layer in function.layers:
         z = layer.linear(values) + layer.bias
