@@ -80,6 +80,7 @@ class Control:
     deadline: float | None = None  # on time.monotonic()
     may_fork: bool = False  # the process is advaudit's own
     interrupted: bool = False
+    held_out: bool = False  # set once the data is read; only then do counts bound the risk
     settled: Callable[[Counts], bool] | None = None  # True ends the run early
     progress: Callable[[str, float, Counts], None] | None = None  # stage, its finished share, counts so far
 

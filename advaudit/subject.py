@@ -153,6 +153,7 @@ def prepare(model: Any, data: Any, options: Options, control: Control) -> Subjec
     with stopwatch.stage("load"):
         classifier, samples = load(model, data, options.data, options.trust_pickle)
         threat = make_threat(samples, options.norm, options.eps, options.clip, options.feature_scale)
+    control.held_out = samples.held_out
     with stopwatch.stage("lipschitz"):
         lipschitz = analyse(classifier)
     with stopwatch.stage("screen"):

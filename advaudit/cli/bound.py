@@ -78,7 +78,7 @@ def bound(model: str, data: str, **keywords: Any) -> None:
     gates.conditions(options)
     check_destinations({f"--{name}": path for name, path in files.items()}, [model, data, *options.files])
 
-    with session(options) as running:
+    with session() as running:
         from advaudit.auditing import run_audit
         from advaudit.report.terminal import report_view
 

@@ -68,7 +68,7 @@ def curve(
     outputs = {"--json": json_file, "--plot": plot_file, "--samples": samples_file}
     check_destinations(outputs, [model, data, *options.files])
 
-    with session(options) as running:
+    with session() as running:
         from advaudit.curve import run_curve
         from advaudit.report.curve_view import curve_view
         from advaudit.report.samples import render_radii

@@ -9,7 +9,6 @@ from advaudit.cli import params
 from advaudit.cli.config import config_option
 from advaudit.cli.output import deliver
 from advaudit.cli.session import session
-from advaudit.options import Options
 from advaudit.report.atomic import check_destinations
 from advaudit.report.report import to_json
 
@@ -44,7 +43,7 @@ def inspect(
 ) -> None:
     """Show MODEL as advaudit reads it: layers, their norms, Lipschitz bounds, what was folded or stripped."""
     check_destinations({"--json": json_file}, [model, config])
-    with session(Options()) as running:
+    with session() as running:
         from advaudit.readers.models import read_model
         from advaudit.report.report import Inspection
         from advaudit.report.terminal import inspection_view

@@ -20,24 +20,22 @@ LOG_SECONDS = 30.0
 
 
 class ProgressBar:
-    def __init__(self, delta: float | None) -> None:
-        """Without a `delta` it shows no risk interval."""
-        self._delta = delta
+    def __init__(self) -> None:
         self._live = _start_bar() if sys.stderr.isatty() else None
         self._due = time.monotonic() + (0 if self._live else LOG_SECONDS)
 
-    def update(self, stage: str, share: float, counts: Counts) -> None:
-        """Show the risk interval that the verdicts so far give."""
+    def update(self, stage: str, share: float, counts: Counts, delta: float | None) -> None:
+        """Show the verdicts so far, and with a `delta` the risk interval that they give."""
         if not any(counts):  # a stage before the first verdict
             self.show(stage)
             return
         if time.monotonic() < self._due:
             return
         detail = f"{counts.undecided:,} open"
-        if self._delta is not None:
+        if delta is not None:
             from advaudit.theory.confidence import interval
 
-            lower, upper = interval(counts, self._delta)
+            lower, upper = interval(counts, delta)
             detail = f"risk {percent(lower, 'down')} to {percent(upper, 'up')}, {detail}"
         self.show(stage, share, detail)
 

@@ -46,7 +46,9 @@ class Session:
         started = own_start or time.monotonic()
         self._control = control = control_for(options, started - reserve)
         control.may_fork = own_start is not None
-        control.progress = self.bar.update
+        control.progress = lambda stage, share, counts: self.bar.update(
+            stage, share, counts, options.delta if control.held_out else None
+        )
         control.interrupted |= self.interrupted
         return control
 
@@ -70,13 +72,13 @@ class Session:
 
 
 @contextmanager
-def session(options: Options) -> Iterator[Session]:
+def session() -> Iterator[Session]:
     """Within the block, Ctrl-C and SIGTERM only ask the work to stop, and a second Ctrl-C ends the process.
 
     Write the exports inside it. If a signal came, the command leaves the block with status 130.
     """
     check_address_space()
-    current = Session(ProgressBar(None if options.data.training_data else options.delta))
+    current = Session(ProgressBar())
     numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
     before = {number: signal.signal(number, current.on_signal) for number in numbers}
     try:

@@ -83,7 +83,7 @@ def train(data: str, output: str, json_file: str | None, **keywords: Any) -> Non
     check_destinations({"-o": output, "--json": json_file}, [data, plan.init, *plan.options.files])
 
     check_address_space()
-    with closing(ProgressBar(plan.options.delta)) as bar:
+    with closing(ProgressBar()) as bar:
         from advaudit.train.run import run_training
         from advaudit.train.view import as_json, audit_command, training_view
 

@@ -242,3 +242,14 @@ def test_the_python_function_gives_the_commands_report(run):
 def test_the_python_function_checks_its_options(workspace, options):
     with pytest.raises(advaudit.InputError):
         advaudit.audit(MODEL, DATA, **{"eps": 1} | options)
+
+
+@pytest.mark.parametrize("suffix, held_out", [("", True), ("_train", False)])
+def test_progress_gives_a_risk_interval_for_held_out_data_only(run, monkeypatch, suffix, held_out):
+    monkeypatch.setattr("advaudit.cli.progress.LOG_SECONDS", 0)
+    _, x, y = svm.load()
+    np.savez("rows.npz", **{f"x{suffix}": x, f"y{suffix}": y})
+    result = run("bound", MODEL, "rows.npz", "--eps", 0.2, "--clip", 0, 1, "--json", "-")
+    assert report_of(result)["data"]["held_out"] is held_out
+    lines = [line for line in result.stderr.splitlines() if line.endswith(" open")]
+    assert {"risk" in line for line in lines} == {held_out}

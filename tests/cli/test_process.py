@@ -69,9 +69,8 @@ def test_a_second_ctrl_c_ends_at_once_and_leaves_no_draft(tmp_path):
     script = """if True:
         import signal, time
         from advaudit.cli.session import session
-        from advaudit.options import Options
         from advaudit.report.atomic import replacing
-        with session(Options()), replacing("r.json"):
+        with session(), replacing("r.json"):
             signal.raise_signal(signal.SIGINT)
             print("first", flush=True)
             time.sleep(0.1)
