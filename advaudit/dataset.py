@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -27,9 +27,32 @@ class Dataset:
     sha256: str | None = None
     feature_names: tuple[str, ...] | None = None  # in the model's order
     notes: tuple[str, ...] = ()  # sentences on how the file was read, and why it is not held out
+    whole: Dataset | None = None  # all the rows of the file, if these are only some of them
+    # (n,) if the file consists of copies: equal rows share a number. None if each row is a draw of its own.
+    originals: NDArray[np.int64] | None = None
 
     def __len__(self) -> int:
         return len(self.stored)
+
+    @property
+    def subsampled(self) -> bool:
+        return self.whole is not None
+
+    @property
+    def independent(self) -> int:
+        """The number of independent draws among the rows: all of them, unless they are copies."""
+        return len(self) if self.originals is None else len(np.unique(self.originals))
+
+    def select(self, index: NDArray[np.int64]) -> Dataset:
+        """The samples at these positions. They remember the whole file, on which features are measured."""
+        return replace(
+            self,
+            stored=self.stored[index],
+            y=self.y[index],
+            rows=self.rows[index],
+            whole=self if self.whole is None else self.whole,
+            originals=None if self.originals is None else self.originals[index],
+        )
 
     @property
     def dim(self) -> int:

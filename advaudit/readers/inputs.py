@@ -136,4 +136,4 @@ def _subsample(data: Dataset, options: DataOptions) -> Dataset:
         return data
     rows = np.sort(np.random.default_rng(options.seed).choice(len(data), options.limit, replace=False))
     note = f"Used {len(rows):,} of the {len(data):,} rows, drawn at random with seed {options.seed}."
-    return replace(data, stored=data.stored[rows], y=data.y[rows], rows=rows, notes=(*data.notes, note))
+    return replace(data.select(rows), notes=(*data.notes, note))
