@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from enum import IntEnum
+from enum import IntEnum, StrEnum
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,36 +16,48 @@ VERDICTS = ("misclassified", "attacked", "certified", "undecided")
 MISCLASSIFIED, ATTACKED, CERTIFIED, UNDECIDED = range(4)
 
 
-class Method(IntEnum):
-    """What decided a sample."""
+class Method(StrEnum):
+    """The usual names of what decided a sample. Any other string will do: a name carries no verdict."""
+
+    NONE = ""
+    CLEAN = "clean"
+    LIPSCHITZ = "lipschitz"
+    CLOSED_FORM = "closed form"
+    INTERVALS = "intervals"
+    RELAXATION = "relaxation"
+    OPTIMISED_RELAXATION = "optimised relaxation"
+    BRANCHING = "branching"
+    INPUT_SPLITTING = "input splitting"
+    CLOSED_FORM_ATTACK = "closed form attack"
+    SHORT_ATTACK = "short attack"
+    CORNER_ATTACK = "corner attack"
+    FULL_ATTACK = "full attack"
+    BRANCHING_ATTACK = "branching attack"
+
+
+class MethodTable:
+    """Numbers for the names of methods. The usual names come first, and NONE is 0."""
+
+    def __init__(self) -> None:
+        self._numbers = {method.value: number for number, method in enumerate(Method)}
+
+    def number(self, name: str) -> int:
+        return self._numbers.setdefault(str(name), len(self._numbers))
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(self._numbers)
+
+
+class Obstacle(IntEnum):
+    """What alone keeps a sample from a certificate that the real-valued function would get."""
 
     NONE = 0
-    CLEAN = 1
-    LIPSCHITZ = 2
-    CLOSED_FORM = 3
-    INTERVALS = 4
-    RELAXATION = 5
-    OPTIMISED_RELAXATION = 6
-    BRANCHING = 7
-    INPUT_SPLITTING = 8
-    CLOSED_FORM_ATTACK = 9
-    SHORT_ATTACK = 10
-    CORNER_ATTACK = 11
-    FULL_ATTACK = 12
-    BRANCHING_ATTACK = 13
-
-    @property
-    def verdict(self) -> int:
-        if self <= Method.CLEAN:
-            return MISCLASSIFIED if self else UNDECIDED
-        return ATTACKED if self.name.endswith("ATTACK") else CERTIFIED
-
-    @property
-    def label(self) -> str:
-        return self.name.lower().replace("_", " ") if self else ""
+    ROUNDING = 1
+    SATURATION = 2  # of the head, whose rounded outputs may tie
 
 
-VERDICT_OF = np.array([method.verdict for method in Method], np.int8)
+VERDICT_OF = np.array([UNDECIDED, MISCLASSIFIED] + [CERTIFIED] * 7 + [ATTACKED] * 5, np.int8)
 
 
 class Counts(NamedTuple):
@@ -59,9 +71,10 @@ class Counts(NamedTuple):
 class Clean:
     """The model on the unperturbed data, in float64. One entry a sample."""
 
-    prediction: Tensor  # class numbers, by the real-valued function
-    agreed: Tensor  # False where the original file predicts another class
-    margin: Tensor
+    prediction: Tensor  # class numbers, by the model's own runtime if it has one
+    wrong: Tensor  # misclassified: the runtime errs or, without a runtime, no rounding could put it right
+    agreed: Tensor  # False where the runtime and the real-valued function predict different classes
+    margin: Tensor  # of the real-valued function
     spread: Tensor  # max v − min v of arg-max scores; otherwise the largest |score|
     length: Tensor  # ‖x‖₂
     radius: Tensor  # the Lipschitz certificate: no error at any smaller ε
@@ -100,6 +113,8 @@ class Outcome:
     attacked: NDArray[np.int64]  # positions in the dataset of the kept examples, ascending
     examples: NDArray[Any]  # one flat confirmed example for each of those
     example_predictions: NDArray[np.int64]  # the class number of each
+    obstacle: NDArray[np.int8]  # an Obstacle for each sample; NONE unless it is undecided
+    searched: bool  # every undecided sample has been through an attack, or through an exact closed form
     stopped: str | None = None  # "timeout", "interrupted" or "settled" if work was cut short
     skipped: tuple[str, ...] = ()  # sentences
     seconds: dict[str, float] = field(default_factory=dict)  # by stage

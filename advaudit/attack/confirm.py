@@ -20,8 +20,8 @@ def confirm(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Which samples have a witness near x + step, the witnesses, and the class predicted for each.
 
-    A witness is a vector of the model's dtype, inside the allowed set, on which both the real-valued
-    function and the original file err. All tensors are on the CPU, and x and eps are float64.
+    A witness is a vector of the model's dtype, inside the allowed set, on which the model's own runtime
+    errs, whatever the real-valued function says. All tensors are on the CPU, and x and eps are float64.
     """
     shape, scale = Region.shape(threat), 1.0 if threat.scale is None else threat.scale
     steps = steps.double()
@@ -35,16 +35,27 @@ def confirm(
         inside = shape.norm(moved)[:, 0] * (1 + rounding(threat.dim, torch.float64)) <= eps[left]
         if threat.clip is not None:  # the box may hold no number of the dtype
             inside &= (point == point.clamp(*threat.clip)).all(1)
-        predicted = model.rule.predict(scores := model.function.forward(point))
-        wrong = inside & scores.isfinite().all(1) & (predicted != y[left])
-        if model.original is not None and wrong.any():
-            replayed = torch.from_numpy(model.original.predict(point[wrong].numpy(), None))
-            predicted[wrong] = replayed
-            wrong &= predicted != y[left]
+        predicted = y[left]
+        if inside.any():
+            predicted[inside] = _predict(model, point[inside], predicted[inside])
+        wrong = predicted != y[left]
         examples[left[wrong]], predictions[left[wrong]] = point[wrong], predicted[wrong]
         if not len(left := left[~wrong]):
             break
     return predictions != y, examples, predictions
+
+
+def _predict(model: Model, x: Tensor, y: Tensor) -> Tensor:
+    """The class that the model gives as it runs, or y where an error is not certain."""
+    if model.original is not None:
+        return torch.from_numpy(model.original.predict(x.numpy(), None))
+    scores = model.function.forward(x)
+    return model.rule.predict(scores).where(surely_wrong(model, x, scores, y), y)
+
+
+def surely_wrong(model: Model, x: Tensor, scores: Tensor, y: Tensor) -> Tensor:
+    """For a model without a runtime: where the real-valued `scores` err by more than rounding."""
+    return scores.isfinite().all(1) & (model.rule.predict(scores) != y)
 
 
 def example_dtype(model: Model, threat: Threat) -> np.dtype[Any]:

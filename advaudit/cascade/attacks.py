@@ -19,7 +19,7 @@ def short_attack(batch: Batch, steps: int) -> None:
 
 
 def follow(
-    batch: Batch, samples: Tensor, starts: Tensor | None, which: Tensor | None, steps: int, method: Method
+    batch: Batch, samples: Tensor, starts: Tensor | None, which: Tensor | None, steps: int, method: str
 ) -> None:
     """Descend on margin rows `which` from `starts`, the corners that a relaxation points at."""
     target = batch.bench.target

@@ -20,7 +20,7 @@ from advaudit.certify.kernel import KernelProver
 from advaudit.certify.ledger import Ledger
 from advaudit.errors import SoundnessError
 from advaudit.model import KernelMachine, Model, Network
-from advaudit.outcome import Control, Method
+from advaudit.outcome import ATTACKED, CERTIFIED, UNDECIDED, Control, Method, MethodTable, Obstacle
 from advaudit.region import Region
 from advaudit.threat import Threat
 from advaudit.work import work
@@ -83,11 +83,14 @@ class Task(NamedTuple):
 
 
 class Findings(NamedTuple):
-    method: NDArray[np.int8]  # a Method for each sample, NONE if it is still open
+    verdict: NDArray[np.int8]  # ATTACKED, CERTIFIED or UNDECIDED for each sample
+    method: NDArray[np.int8]  # indices into `methods`
+    methods: tuple[str, ...]
     examples: NDArray[Any]  # of the attacked samples, in order
     predictions: NDArray[np.int64]
     forecast: NDArray[np.float64]  # subproblems that a proof would take; NaN if the stage has no view
     stuck: NDArray[np.bool_]  # more work at this precision will not help
+    obstacle: NDArray[np.int8]  # an Obstacle for each sample
 
 
 class Batch:
@@ -101,26 +104,39 @@ class Batch:
         self.forecast = torch.full_like(self.eps, torch.nan)
         self.stuck = torch.zeros_like(self.eps, dtype=torch.bool)
         self._method = torch.zeros_like(self.y, dtype=torch.int8)
-        self._attacked = torch.zeros_like(self.stuck)
+        self._methods = MethodTable()
+        self._verdict = torch.full_like(self._method, UNDECIDED)
+        self._obstacle = torch.zeros_like(self._method)
         self._witnesses: list[tuple[Tensor, Tensor, Tensor]] = []
 
     def still_open(self, samples: Tensor) -> Tensor:
-        return self._method[samples] == Method.NONE
+        return self._verdict[samples] == UNDECIDED
 
     @property
     def open(self) -> Tensor:
-        return (self._method == Method.NONE).nonzero()[:, 0]
+        return (self._verdict == UNDECIDED).nonzero()[:, 0]
 
     def region(self, samples: Tensor, dtype: torch.dtype) -> Region:
         return Region.around(self.x[samples], self.eps[samples], self.bench.threat, dtype)
 
-    def certify(self, samples: Tensor, method: Method) -> None:
-        if self._attacked[samples].any():
+    def certify(self, samples: Tensor, method: str) -> None:
+        """Record a proof. This and a confirmed `offer` are the only ways to a verdict."""
+        if self._attacked(samples).any():
             raise contradiction()
-        self._method[samples[self.still_open(samples)]] = method
+        self._record(samples[self.still_open(samples)], CERTIFIED, method)
+
+    def obstruct(self, samples: Tensor, obstacle: Obstacle) -> None:
+        """Note that a proof for `samples` fails only because of `obstacle`. They stay open."""
+        self._obstacle[samples] = self._obstacle[samples].clamp(min=obstacle)
+
+    def _attacked(self, samples: Tensor) -> Tensor:
+        return self._verdict[samples] == ATTACKED
+
+    def _record(self, samples: Tensor, verdict: int, method: str) -> None:
+        self._verdict[samples], self._method[samples] = verdict, self._methods.number(method)
 
     @contextmanager
-    def search(self, samples: Tensor, budget: float, method: Method) -> Iterator[Ledger]:
+    def search(self, samples: Tensor, budget: float, method: str) -> Iterator[Ledger]:
         """The ledger of a search on `samples`. The batch takes over its state, finished or not."""
 
         def probe(at: Tensor, steps: Tensor) -> Tensor:
@@ -133,7 +149,7 @@ class Batch:
             self.certify(samples[ledger.proven], method)
             self.forecast[samples], self.stuck[samples] = ledger.forecast, ledger.is_stuck
 
-    def offer(self, samples: Tensor, steps: Tensor, method: Method) -> None:
+    def offer(self, samples: Tensor, steps: Tensor, method: str) -> None:
         """Record those steps (samples, 1, features) that turn out to be adversarial. No sample repeats."""
         if not len(samples):
             return
@@ -141,14 +157,14 @@ class Batch:
         found, *witness = confirm(
             self.bench.model, self.bench.threat, x[index], y[index], eps[index], steps[:, 0].cpu()
         )
-        found &= ~self._attacked[samples].cpu()
+        found &= ~self._attacked(samples).cpu()
         samples = samples[found.to(samples.device)]
         if not self.still_open(samples).all():
             raise contradiction()
         self._witnesses.append((index[found], witness[0][found], witness[1][found]))
-        self._method[samples], self._attacked[samples] = method, True
+        self._record(samples, ATTACKED, method)
 
-    def probe(self, samples: Tensor, steps: Tensor, method: Method) -> Tensor:
+    def probe(self, samples: Tensor, steps: Tensor, method: str) -> Tensor:
         """Try steps from anywhere, several for a sample if need be. Returns which samples are attacked."""
         target = self.bench.target
         if len(samples):
@@ -160,15 +176,23 @@ class Batch:
                 unique, group = samples[hits].unique(return_inverse=True)
                 last = torch.zeros_like(unique).scatter_reduce_(0, group, hits, "amax")
                 self.offer(unique, steps[last], method)
-        return self._attacked[samples]
+        return self._attacked(samples)
 
     def findings(self) -> Findings:
         none = self._task.y[:0], self._task.x[:0], self._task.y[:0]
         index, examples, predictions = map(torch.cat, zip(none, *self._witnesses, strict=True))
         order = index.argsort()
         points = examples[order].numpy().astype(example_dtype(self.bench.model, self.bench.threat))
-        method, forecast, stuck = (part.cpu().numpy() for part in (self._method, self.forecast, self.stuck))
-        return Findings(method, points, predictions[order].numpy(), forecast, stuck)
+        return Findings(
+            verdict=self._verdict.cpu().numpy(),
+            method=self._method.cpu().numpy(),
+            methods=self._methods.names,
+            examples=points,
+            predictions=predictions[order].numpy(),
+            forecast=self.forecast.cpu().numpy(),
+            stuck=self.stuck.cpu().numpy(),
+            obstacle=self._obstacle.cpu().numpy(),
+        )
 
 
 def contradiction() -> SoundnessError:

@@ -8,10 +8,21 @@ from numpy.typing import NDArray
 from advaudit.attack.confirm import example_dtype
 from advaudit.cascade.bench import Findings
 from advaudit.cascade.scheduler import Samples, Scheduler, scheduling
-from advaudit.cascade.screen import misclassified
 from advaudit.dataset import Dataset
-from advaudit.model import Model
-from advaudit.outcome import ATTACKED, CERTIFIED, VERDICT_OF, Clean, Control, Counts, Method, Outcome
+from advaudit.model import Model, Votes
+from advaudit.outcome import (
+    ATTACKED,
+    CERTIFIED,
+    MISCLASSIFIED,
+    UNDECIDED,
+    Clean,
+    Control,
+    Counts,
+    Method,
+    MethodTable,
+    Obstacle,
+    Outcome,
+)
 from advaudit.threat import Threat
 
 
@@ -20,26 +31,25 @@ def decide(
 ) -> Outcome:
     """Run the stages of `control.effort`. Keeps up to `keep` adversarial examples, or all if None."""
     radius = clean.radius.numpy().copy()
-    method = np.zeros(len(data), np.int8)
-    method[radius > threat.eps] = Method.LIPSCHITZ
-    method[misclassified(clean, data)] = Method.CLEAN
-    tally = _Tally(method, clean.agreed.numpy(), keep)
+    tally = _Tally(clean.wrong.numpy(), radius > threat.eps, keep)
     with scheduling(model, data, threat, clean, control) as scheduler:
         stopped = _run(scheduler, tally)
 
-    verdict = VERDICT_OF[method]
+    verdict = tally.verdict
     radius[(verdict == CERTIFIED) & (radius <= threat.eps)] = np.nextafter(threat.eps, np.inf)
     none = np.empty(0, np.int64), np.empty((0, data.dim), example_dtype(model, threat)), np.empty(0, np.int64)
     attacked, examples, predictions = map(np.concatenate, zip(none, *tally.witnesses, strict=True))
     order = attacked.argsort()
     return Outcome(
         verdict,
-        method,
-        tuple(each.label for each in Method),
+        tally.method,
+        tally.methods.names,
         radius,
         attacked[order],
         examples[order],
         predictions[order],
+        tally.obstacles(clean),
+        tally.searched or not len(tally.open),
         stopped,
         tuple(scheduler.plan.skipped),
         dict(scheduler.seconds),
@@ -47,25 +57,35 @@ def decide(
 
 
 class _Tally:
-    def __init__(self, method: NDArray[np.int8], eligible: NDArray[np.bool_], keep: int | None) -> None:
-        self._method, self._eligible, self._room = method, eligible, keep
-        self._counts = np.bincount(VERDICT_OF[method], minlength=4)
+    def __init__(self, wrong: NDArray[np.bool_], proven: NDArray[np.bool_], keep: int | None) -> None:
+        self.methods, self._room = MethodTable(), keep
+        numbers = [self.methods.number(name) for name in (Method.CLEAN, Method.LIPSCHITZ)]
+        self.verdict = np.select([wrong, proven], [MISCLASSIFIED, CERTIFIED], UNDECIDED).astype(np.int8)
+        self.method = np.select([wrong, proven], numbers).astype(np.int8)
+        self.searched = False
+        self._obstacle = np.zeros_like(self.verdict)
+        self._counts = np.bincount(self.verdict, minlength=4)
         self.witnesses: list[tuple[Samples, NDArray[Any], NDArray[np.int64]]] = []
 
     @property
     def open(self) -> Samples:
-        return np.flatnonzero(self._eligible & (self._method == Method.NONE))
+        return np.flatnonzero(self.verdict == UNDECIDED)
 
     @property
     def counts(self) -> Counts:
         return Counts(*self._counts.tolist())
 
+    def obstacles(self, clean: Clean) -> NDArray[np.int8]:
+        """Where rounding decides the class of the sample itself, it is the obstacle too."""
+        obstacle = np.maximum(self._obstacle, np.where(clean.agreed, Obstacle.NONE, Obstacle.ROUNDING))
+        return np.where(self.verdict == UNDECIDED, obstacle, Obstacle.NONE).astype(np.int8)
+
     def record(self, samples: Samples, findings: Findings) -> None:
-        verdict = VERDICT_OF[findings.method]
-        self._counts += np.bincount(verdict, minlength=4) - np.bincount(
-            VERDICT_OF[self._method[samples]], minlength=4
-        )
-        self._method[samples] = findings.method
+        verdict = findings.verdict
+        self._counts += np.bincount(verdict, minlength=4) - np.bincount(self.verdict[samples], minlength=4)
+        numbers = np.array([self.methods.number(name) for name in findings.methods], np.int8)
+        self.verdict[samples], self.method[samples] = verdict, numbers[findings.method]
+        self._obstacle[samples] = np.maximum(self._obstacle[samples], findings.obstacle)
         attacked = samples[verdict == ATTACKED][: self._room]
         if count := len(attacked):
             self.witnesses.append((attacked, findings.examples[:count], findings.predictions[:count]))
@@ -75,6 +95,8 @@ class _Tally:
 def _run(scheduler: Scheduler, tally: _Tally) -> str | None:
     """Why the stages were cut short, if they were."""
     control, eps = scheduler.bench.control, scheduler.bench.threat.eps
+    model = scheduler.bench.model
+    exact = model.function.is_affine and not isinstance(model.rule, Votes)  # it tries the worst step
 
     def settled() -> bool:
         return control.settled is not None and len(tally.open) > 0 and control.settled(tally.counts)
@@ -98,4 +120,5 @@ def _run(scheduler: Scheduler, tally: _Tally) -> str | None:
                 return "settled"
         if scheduler.stopped and len(tally.open):
             return scheduler.stopped
+        tally.searched |= exact or not stage.proves
     return "interrupted" if control.interrupted else None

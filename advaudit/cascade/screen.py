@@ -7,6 +7,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from advaudit.attack.confirm import surely_wrong
 from advaudit.dataset import Dataset
 from advaudit.errors import InputError
 from advaudit.model import Model, Network
@@ -21,7 +22,7 @@ _MOST_ROW_ENTRIES = 2**22
 def screen(model: Model, data: Dataset, threat: Threat, lipschitz: Lipschitz) -> Clean:
     """Evaluate every sample, hold the result against the original file, and apply the Lipschitz bound."""
     prediction = torch.empty(len(data), dtype=torch.long)
-    agreed = torch.ones(len(data), dtype=torch.bool)
+    agreed, wrong = torch.ones(2, len(data), dtype=torch.bool)
     margin, spread, length, radius = torch.empty(4, len(data), dtype=torch.float64)
     falls, rule = _falls(model, threat, lipschitz), model.rule
     low, high = torch.inf, -torch.inf
@@ -32,9 +33,12 @@ def screen(model: Model, data: Dataset, threat: Threat, lipschitz: Lipschitz) ->
             row = data.rows[part][int(scores.isfinite().all(1).int().argmin())]
             raise InputError(f"The model's scores overflow on row {row} of the data. Check its scale.")
         prediction[part] = rule.predict(scores)
-        if model.original is not None:
-            theirs = model.original.predict(x.numpy(), scores.numpy())
-            agreed[part] = torch.from_numpy(theirs) == prediction[part]
+        if model.original is None:
+            wrong[part] = surely_wrong(model, x, scores, y)
+        else:
+            theirs = torch.from_numpy(model.original.predict(x.numpy(), scores.numpy()))
+            agreed[part] = theirs == prediction[part]
+            prediction[part], wrong[part] = theirs, theirs != y
         margins = rule.margins(scores, y)
         margin[part] = margins.amin(1)
         spread[part] = rule.spread(scores)
@@ -42,7 +46,8 @@ def screen(model: Model, data: Dataset, threat: Threat, lipschitz: Lipschitz) ->
         doubt = lipschitz.doubt[0] + lipschitz.doubt[1] * length[part, None]
         radius[part] = ((margins - doubt) / falls[y]).nan_to_num(0, torch.inf).amin(1).clamp(min=0)
         low, high = min(low, float(x.min())), max(high, float(x.max()))
-    return Clean(prediction, agreed, margin, spread, length, radius.masked_fill_(~agreed, 0), low, high)
+    radius.masked_fill_(wrong | ~agreed, 0)
+    return Clean(prediction, wrong, agreed, margin, spread, length, radius, low, high)
 
 
 def _falls(model: Model, threat: Threat, lipschitz: Lipschitz) -> Tensor:
@@ -60,5 +65,4 @@ def _falls(model: Model, threat: Threat, lipschitz: Lipschitz) -> Tensor:
 
 
 def misclassified(clean: Clean, data: Dataset) -> NDArray[np.bool_]:
-    """An error counts only if the real-valued function and the original file both make it."""
-    return (clean.agreed & (clean.prediction != data.y)).numpy()
+    return clean.wrong.numpy()

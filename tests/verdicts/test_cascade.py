@@ -170,12 +170,12 @@ def test_an_example_counts_only_if_the_original_errs_too(case):
     assert verdicts(stubborn, data, threat, "fast").counts.attacked == 0
 
 
-def test_a_sample_on_which_the_original_disagrees_stays_undecided(case):
+def test_what_the_runtime_misclassifies_is_misclassified(case):
     model, data, threat = case
     contrary = replace(
         model, original=Pretend(lambda x: (model.rule.predict(model.function.forward(x)) + 1) % 3)
     )
-    assert verdicts(contrary, data, threat, "standard").counts.undecided == 80
+    assert verdicts(contrary, data, threat, "standard").counts.misclassified == 80
 
 
 @pytest.mark.parametrize("dtype", [np.float16, np.float32])

@@ -101,7 +101,8 @@ def test_the_linear_certificate_uses_the_box():
     )
     model, data = classifier(builder.finish(scores)), Dataset(x[None], torch.tensor([1]), np.arange(1))
     for share, method in ((0.9999, Method.CLOSED_FORM), (1.0001, Method.CLOSED_FORM_ATTACK)):
-        assert verdicts(model, data, Threat("1", radius * share, 3, (0, 1)), "theory").method[0] == method
+        outcome = verdicts(model, data, Threat("1", radius * share, 3, (0, 1)), "theory")
+        assert outcome.methods[outcome.method[0]] == method
 
 
 def test_a_tie_is_neither_certified_nor_searched_for_ever():
