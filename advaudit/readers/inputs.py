@@ -15,6 +15,7 @@ from advaudit.dataset import Dataset
 from advaudit.errors import InputError
 from advaudit.model import Label, Model
 from advaudit.readers.data.columns import sample_shape, split_table
+from advaudit.readers.data.copies import judge_copies
 from advaudit.readers.data.feature_scale import feature_scales
 from advaudit.readers.data.label_file import read_labels
 from advaudit.readers.data.labels import find_classes, match_labels, one_a_row, with_classes
@@ -47,7 +48,7 @@ def load(model: Any, data: Any, options: DataOptions, trust_pickle: bool = False
     fit = _fit(samples, read, options)
     fitted = normalised(read, fit, options.mean, options.std)
     whole = _dataset(data, samples, fit, match_labels(y, fitted.rule.classes, origin), options, fitted)
-    return fitted, _subsample(judge_overlap(fitted, whole), options)
+    return fitted, _subsample(judge_copies(judge_overlap(fitted, whole)), options)
 
 
 def load_training(
@@ -82,14 +83,17 @@ def _labelled(
     source: Samples | Table, labels: Any, options: DataOptions, model: Model | None
 ) -> tuple[Samples, NDArray[Any], str]:
     """Checked features, one label for each row, and the name of the labels' source."""
+    table = source if isinstance(source, Table) else None
     if isinstance(source, Table):
         with reading(source.name):
             source = split_table(source, options, model, labels is not None)
     samples = checked(source, options.scale)
-    y, origin = (samples.y, samples.name) if labels is None else read_labels(labels, options, len(samples.x))
-    if y is None:
+    origin = samples.name
+    if labels is not None:
+        samples, origin = read_labels(labels, options, samples, table)
+    if samples.y is None:
         raise InputError(f"{samples.name}: holds features and no labels. Give those with --labels FILE.")
-    return samples, one_a_row(y, len(samples.x), origin), origin
+    return samples, one_a_row(samples.y, len(samples.x), origin), origin
 
 
 def _fit(samples: Samples, model: Model, options: DataOptions) -> Fit:
@@ -111,7 +115,7 @@ def _dataset(
     names = samples.columns
     if names and fit.order is not None:
         names = tuple(names[at] for at in fit.order)
-    if isinstance(options.labels, str | PathLike) and path is not None:
+    if isinstance(options.labels, str | PathLike):
         notes += (f"The labels are from {options.labels} (SHA-256 {sha256(Path(options.labels))[:16]}…).",)
     if options.training_data:
         notes += ("The data was declared to be training data, so it is not held out.",)

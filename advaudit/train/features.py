@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from advaudit.dataset import Dataset
+from advaudit.readers.data.statistics import feature_statistics
 from advaudit.threat import Threat
 
 DEVIATIONS = 4  # a feature's extent, in standard deviations, where outliers make its range larger
@@ -20,15 +21,8 @@ class Features(NamedTuple):
 
 def measure_features(data: Dataset, threat: Threat) -> Features:
     """A unit is 1 / the feature's extent, or 1 / the adversary's reach in it if that is larger."""
-    origin = data.take(slice(1))[0]
-    total, squares, low, high = torch.zeros(4, data.dim, dtype=torch.float64)
-    for part in data.batches():
-        x = data.take(part) - origin
-        total, squares = total + x.sum(0), squares + x.square().sum(0)
-        low, high = torch.minimum(low, x.amin(0)), torch.maximum(high, x.amax(0))
-    mean = total / len(data)
-    deviation = (squares / len(data) - mean.square()).clamp(min=0).sqrt()
+    mean, deviation, span = feature_statistics(data)
     # A feature that is rarely set has a tiny deviation, which must not make its weights large.
-    extent = torch.maximum(torch.minimum(high - low, DEVIATIONS * deviation), (high - low) / DEVIATIONS)
+    extent = torch.maximum(torch.minimum(span, DEVIATIONS * deviation), span / DEVIATIONS)
     reach = 2 * threat.eps * (torch.ones_like(extent) if threat.scale is None else threat.scale)
-    return Features(origin + mean, torch.where(extent > 0, 1 / torch.maximum(extent, reach), 0))
+    return Features(mean, torch.where(extent > 0, 1 / torch.maximum(extent, reach), 0))

@@ -50,7 +50,7 @@ def split(data: Dataset, seed: int) -> tuple[Tensor, Dataset]:
             f"{data.path or 'The data'}: each label occurs once, so no sample is left to validate on. "
             "Give more data, or name the labels with --label or --y-key."
         )
-    validation = replace(data, stored=data.stored[held], y=data.y[held], rows=data.rows[held])
+    validation = data.select(held)
     return torch.from_numpy(np.delete(np.arange(len(data)), held)), validation
 
 

@@ -24,8 +24,8 @@ _LIKELY_LABELS = {"y", "digit", "species", "diagnosis", "outcome", "category", "
 
 def sample_shape(table: Table, options: DataOptions, labelled: bool) -> tuple[int]:
     """The likely number of features, for a model that does not fix its input."""
-    free = [column for column in _kept(table, options) if not _is_index(table, column)]
-    return (max(1, sum(not _is_identifier(table, column) for column in free) - (not labelled)),)
+    free = [column for column in _kept(table, options) if not is_index(table, column)]
+    return (max(1, sum(not is_identifier(table, column) for column in free) - (not labelled)),)
 
 
 def split_table(table: Table, options: DataOptions, model: Model | None, labelled: bool) -> Samples:
@@ -56,13 +56,13 @@ def split_table(table: Table, options: DataOptions, model: Model | None, labelle
         raise InputError(f"{table.name}: no column is left for the features. Check the delimiter and --drop.")
     x, y = table.read(features, label)
     notes = [] if label is None or options.label else [f"The labels are column {table.title(label)}."]
-    if ignored := [at for at in sorted(set(kept).difference(features, [label])) if not _is_index(table, at)]:
+    if ignored := [at for at in sorted(set(kept).difference(features, [label])) if not is_index(table, at)]:
         notes.append(f"Columns that are not features were left out: {_titles(table, ignored)}.")
     if model and bool(wanted) != bool(names):
         notes.append(
             f"Features were taken in column order, as the {'data' if wanted else 'model'} has no names."
         )
-    if not wanted and (doubtful := [column for column in features if _is_identifier(table, column)]):
+    if not wanted and (doubtful := [column for column in features if is_identifier(table, column)]):
         notes.append(f"{_titles(table, doubtful)} counts as a feature, as the model needs that many columns.")
     columns = tuple(names[column] for column in features) if names else None
     return Samples(table.name, x, y, columns, notes=(*table.notes, *notes))
@@ -120,19 +120,19 @@ def _has_names(header: Sequence[str], wanted: Sequence[str]) -> bool:
     )
 
 
-def _is_index(table: Table, column: int) -> bool:
+def is_index(table: Table, column: int) -> bool:
     if column in table.index or table.header is None:
         return column in table.index
     name = fold(table.header[column])
     return bool(_INDEX.fullmatch(name)) and (name != "" or not any(table.header[:column]))
 
 
-def _is_identifier(table: Table, column: int) -> bool:
+def is_identifier(table: Table, column: int) -> bool:
     return table.header is not None and bool(_IDENTIFIER.fullmatch(fold(table.header[column])))
 
 
 def _without_index(table: Table, columns: Sequence[int]) -> list[int]:
-    return [column for column in columns if not (_is_index(table, column) or _is_identifier(table, column))]
+    return [column for column in columns if not (is_index(table, column) or is_identifier(table, column))]
 
 
 def _counts_rows(table: Table, column: int) -> bool:
@@ -143,7 +143,7 @@ def _counts_rows(table: Table, column: int) -> bool:
 
 def _features(table: Table, columns: list[int], model: Model | None, with_label: bool) -> list[int]:
     """The columns without the index. Identifiers, a row counter and remarks go if they are too many."""
-    columns = [column for column in columns if not _is_index(table, column)]
+    columns = [column for column in columns if not is_index(table, column)]
     needed = None if model is None else math.prod(model.input_shape) + with_label
     if len(columns) == needed:
         return columns

@@ -18,6 +18,7 @@ from advaudit.errors import InputError
 from advaudit.readers.data.columns import is_text, value_columns
 from advaudit.readers.data.layout import find_columns, squeeze
 from advaudit.readers.data.sources import open_values, reading
+from advaudit.readers.data.statistics import feature_statistics
 from advaudit.readers.data.table import Table
 from advaudit.readers.data.values import as_numbers
 from advaudit.readers.files import existing_file
@@ -29,7 +30,8 @@ def feature_scales(data: Dataset, given: Any) -> Tensor:
     """One float64 factor for each feature, in the model's order."""
     name = f"--feature-scale {given}" if isinstance(given, str | PathLike) else "--feature-scale"
     if isinstance(given, str) and given in ("std", "range"):
-        scales = _spread(data, given)
+        measured = feature_statistics(data.whole or data)  # the threat must not depend on the rows chosen
+        scales = measured.std if given == "std" else measured.range
     else:
         with reading(name):
             scales = torch.from_numpy(_arranged(*_read(given, name), data, name).astype(np.float64))
@@ -51,20 +53,6 @@ def feature_scales(data: Dataset, given: Any) -> Tensor:
             f"{name}: every factor is 0, so nothing could move. Give some feature a factor above 0."
         )
     return scales
-
-
-def _spread(data: Dataset, measure: str) -> Tensor:
-    origin = data.take(slice(0, 1))[0]  # keeps a large offset from cancelling, and a constant exactly 0
-    low = high = total = squares = torch.zeros_like(origin)
-    for part in data.batches():
-        x = data.take(part) - origin
-        if measure == "range":
-            low, high = low.minimum(x.amin(0)), high.maximum(x.amax(0))
-        else:
-            total, squares = total + x.sum(0), squares + x.square().sum(0)
-    if measure == "range":
-        return high - low
-    return (squares / len(data) - (total / len(data)).square()).clamp(min=0).sqrt()
 
 
 def _read(given: Any, name: str) -> tuple[NDArray[Any], Sequence[str] | None]:

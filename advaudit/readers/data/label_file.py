@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
+from dataclasses import replace
 from os import PathLike
 from typing import Any
 
@@ -9,25 +11,41 @@ import numpy as np
 from numpy.typing import NDArray
 
 from advaudit.readers.data.columns import locate, named_label, value_columns
+from advaudit.readers.data.identifiers import pair_rows, shared_columns
 from advaudit.readers.data.labels import hot_columns
 from advaudit.readers.data.options import DataOptions
+from advaudit.readers.data.samples import Samples
 from advaudit.readers.data.sources import open_values, reading
 from advaudit.readers.data.table import Table
 
 
-def read_labels(source: Any, options: DataOptions, count: int) -> tuple[NDArray[Any], str]:
-    """The labels of `count` samples, and what messages call them."""
+def read_labels(
+    source: Any, options: DataOptions, samples: Samples, data: Table | None
+) -> tuple[Samples, str]:
+    """The samples with these labels, and what messages call the labels. `data` is the samples' table."""
     name = str(source) if isinstance(source, str | PathLike) else "The labels"
     with reading(name):
         found = open_values(source, name, options.y_key)
-        return (_from_table(found, options.label, count) if isinstance(found, Table) else found), name
+        if not isinstance(found, Table):
+            return replace(samples, y=found), name
+        columns = _label_columns(found, options.label, shared_columns(found, data, samples))
+        y = _from_table(found, columns, len(samples.x))
+        rows, notes = pair_rows(found, columns, data, samples)
+    return replace(samples, y=y if rows is None else y[rows], notes=(*samples.notes, *notes)), name
 
 
-def _from_table(table: Table, label: str | None, count: int) -> NDArray[Any]:
+def _label_columns(table: Table, label: str | None, shared: Container[int]) -> list[int]:
+    """One column of labels, or several that are one-hot. Those `shared` with the data identify the rows."""
     columns = value_columns(table) or [table.width - 1]
     column = named_label(table, columns) if label is None else locate(table, label, "--label")
-    if column is not None or len(columns) == 1:
-        (y,) = table.whole([columns[0] if column is None else column])
+    if column is not None:
+        return [column]
+    return [at for at in columns if at not in shared] or columns
+
+
+def _from_table(table: Table, columns: list[int], count: int) -> NDArray[Any]:
+    if len(columns) == 1:
+        (y,) = table.whole(columns)
         # Above a column of words, a header shows only by being one row too many and by not recurring.
         heading = table.header is None and len(y) == count + 1 and isinstance(y[0], str) and y[0] not in y[1:]
         return y[1:] if heading else y

@@ -50,7 +50,7 @@ def match_labels(y: NDArray[Any], classes: Sequence[Label], name: str) -> tuple[
             f"{np.isin(codes, unknown).argmax()}). The model's classes are {listing(classes)}. "
             f"{_remedy(values, len(classes))}"
         )
-    pairs = sorted(dict(zip(positions, map(_meaning, values), strict=True)).items())
+    pairs = sorted(dict(zip(positions, map(label_meaning, values), strict=True)).items())
     read = ", ".join(f"{value} as {classes[position]!r}" for position, value in pairs[:12])
     note = f"The labels were read by position among the model's classes: {read}{', …' * (len(pairs) > 12)}."
     return np.array(positions, np.int64)[codes], (note,)
@@ -64,7 +64,7 @@ def find_classes(y: NDArray[Any], given: Sequence[Label] | None, name: str) -> t
         classes = tuple(range(y.shape[1]))
     else:
         values = _distinct(y, name)[0]
-        meanings = {_meaning(value) for value in values}
+        meanings = {label_meaning(value) for value in values}
         if any(isinstance(meaning, str) for meaning in meanings):
             meanings = {str(value).strip() for value in values}
         if fractions := sorted(meaning for meaning in meanings if isinstance(meaning, float)):
@@ -96,13 +96,13 @@ def one_a_row(y: NDArray[Any], count: int, name: str) -> NDArray[Any]:
 
 
 def _given(classes: Sequence[Label]) -> tuple[Label, ...]:
-    meanings = tuple(map(_meaning, classes))
+    meanings = tuple(map(label_meaning, classes))
     if len(set(meanings)) < len(meanings) or "" in meanings:
         raise InputError(f"--classes {listing(classes)} has a blank or repeated label. Name each class once.")
     return meanings if list(map(str, meanings)) == list(map(str, classes)) else tuple(classes)
 
 
-def _meaning(label: Label) -> Label:
+def label_meaning(label: Label) -> Label:
     """1, 1.0, True, '1', '+1.0' and 'TRUE' are one label. Other text only loses its outer spaces."""
     if isinstance(label, str):
         label = label.strip()
@@ -117,7 +117,7 @@ def _meaning(label: Label) -> Label:
 def _by_name(values: Sequence[Label], classes: Sequence[Label]) -> list[int | None]:
     """The class that each value spells, by the strictest reading that names exactly one."""
     numbers: list[int | None] = [None] * len(values)
-    for reading in (lambda label: label, _meaning, lambda label: fold(str(label))):
+    for reading in (lambda label: label, label_meaning, lambda label: fold(str(label))):
         index: dict[Label, int | None] = {}
         for number, key in enumerate(map(reading, classes)):
             index[key] = None if key in index else number
@@ -127,7 +127,7 @@ def _by_name(values: Sequence[Label], classes: Sequence[Label]) -> list[int | No
 
 def _by_position(values: Sequence[Label], classes: Sequence[Label]) -> list[int] | None:
     """Labels as ±1 or as indices, where they cannot be the model's classes with a stray among them."""
-    meanings, known = [_meaning(value) for value in values], [_meaning(label) for label in classes]
+    meanings, known = [label_meaning(value) for value in values], [label_meaning(label) for label in classes]
     signs = len(classes) == 2 and set(meanings) <= {-1, 1}
     if (signs and set(known) == {0, 1}) or (set(meanings) <= {0, 1} and set(known) == {-1, 1}):
         return [known.index(1) if meaning == 1 else 1 - known.index(1) for meaning in meanings]
@@ -139,7 +139,7 @@ def _by_position(values: Sequence[Label], classes: Sequence[Label]) -> list[int]
 
 
 def _remedy(values: Sequence[Label], count: int) -> str:
-    meanings = sorted({_meaning(value) for value in values}, key=lambda m: (isinstance(m, str), m))
+    meanings = sorted({label_meaning(value) for value in values}, key=lambda m: (isinstance(m, str), m))
     remedy = "Give the label of each model output, in order, with --classes"
     if len(meanings) == count <= 12:
         return f"{remedy}, such as --classes {','.join(map(str, meanings))}."

@@ -61,7 +61,8 @@ def open_data(data: Any, options: DataOptions, for_training: bool) -> tuple[Samp
             found = read_npz(path, options, for_training) if _start(path).startswith(_ZIP) else _read(path)
     else:
         if isinstance(data, tuple | list) and len(data) == 2:
-            data, labels = data
+            data, paired = data
+            labels = paired if labels is None else labels  # as --labels replaces a file's own
         elif not hasattr(data, "columns") and labels is None:
             raise InputError(
                 f"The data is a {type(data).__name__}. Give a path, a pair (x, y) or a DataFrame."

@@ -233,3 +233,17 @@ def test_a_module_that_flattens_takes_only_its_own_layout_unasked(y):
     assert torch.allclose(model.function.forward(data.take(slice(None))), module(torch.tensor(CHW)))
     with pytest.raises(InputError, match="--layout"):
         inputs.load(module, (HWC, y), DataOptions())
+
+
+@pytest.mark.parametrize("word, measure", [("std", np.std), ("range", np.ptp)])
+def test_feature_scale_is_measured_on_the_whole_file(load, x, y, word, measure):
+    drawn = load((x, y), limit=4, scale=2)[1]
+    for data in (drawn, drawn.select(np.array([1]))):
+        scale = make_threat(data, "inf", 0.1, feature_scale=word).scale
+        np.testing.assert_allclose(scale, measure(x / 2, axis=0))
+
+
+def test_a_draw_of_the_first_rows_is_a_subsample(load, x, y):
+    draws = [load((x, y), limit=11, seed=seed)[1] for seed in range(40)]
+    assert any(data.rows[-1] == 10 for data in draws) and all(data.subsampled for data in draws)
+    assert not load((x, y), limit=12)[1].subsampled
