@@ -2,11 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import torch
 from torch import Tensor
+
+from advaudit.model.head import Head
 
 Label = int | float | str | bool
 
@@ -16,6 +18,7 @@ class Rule(ABC):
     """Classes are numbered by their place in `classes`. Each has one margin row for each rival."""
 
     classes: tuple[Label, ...]
+    head: Head = field(default=Head(), kw_only=True)  # what the runtime does to the scores before it decides
 
     @abstractmethod
     def predict(self, scores: Tensor) -> Tensor:
@@ -28,6 +31,32 @@ class Rule(ABC):
     @abstractmethod
     def row(self, y: Tensor, which: Tensor) -> Tensor:
         """Margin row number `which` of class y, as float64 coefficients on the scores. Broadcasts."""
+
+    def answer(self, scores: Tensor) -> Tensor:
+        """Class numbers after an emulation of the head. An estimate of what the runtime answers."""
+        return self.predict(scores)
+
+    @property
+    def saturates(self) -> bool:
+        """Whether the margin that survives the head depends on the scores. If not, it is `head.gap`."""
+        return False
+
+    def score_rows(self, y: Tensor) -> Tensor:
+        """(samples, 1 + rivals, scores): the rows whose lower bounds `gaps` needs, if the rule saturates."""
+        raise NotImplementedError
+
+    def gaps(self, lowest: Callable[[Tensor], Tensor], y: Tensor) -> Tensor:
+        """(samples, rivals), float64: the runtime answers y if each of its margins is above its gap.
+
+        `lowest(rows)` gives lower bounds on rows·scores, and is called only if the rule saturates. A gap can
+        then be ∞, where no margin is enough, or −∞, where that rival cannot win whatever the margin.
+        """
+        shape = (len(y), len(self.classes) - 1)
+        return torch.full(shape, self.head.gap, dtype=torch.float64, device=y.device)
+
+    def leads(self, scores: Tensor, y: Tensor) -> Tensor:
+        """(samples, rivals): about how far the scores are from losing to each rival, head included."""
+        return self.margins(scores, y)
 
     def margin(self, scores: Tensor, y: Tensor) -> Tensor:
         return self.margins(scores, y).amin(-1)
@@ -45,7 +74,7 @@ class Rule(ABC):
 
         `lowest(samples, rows)` gives lower bounds on further rows, should the rule need them.
         """
-        return (margins > 0).all(1)
+        return (margins > self.head.gap).all(1)
 
     def pressure(self, scores: Tensor, y: Tensor, which: Tensor) -> Tensor:
         """The row that an attacker lowers to make rival number `which` win."""
@@ -79,6 +108,64 @@ class ArgMax(Rule):
     def row(self, y: Tensor, which: Tensor) -> Tensor:
         return _unit(y, len(self.classes)) - _unit(self.rival(y, which), len(self.classes))
 
+    def answer(self, scores: Tensor) -> Tensor:
+        return self.predict(self.head.apply(scores))
+
+    @property
+    def saturates(self) -> bool:
+        return self.head.saturates
+
+    def score_rows(self, y: Tensor) -> Tensor:
+        rivals = self.rival(y[:, None], self._numbers(y))
+        return torch.cat([_unit(y[:, None], len(self.classes)), -_unit(rivals, len(self.classes))], 1)
+
+    def gaps(self, lowest: Callable[[Tensor], Tensor], y: Tensor) -> Tensor:
+        if not self.saturates:
+            return super().gaps(lowest, y)
+        bounds = lowest(self.score_rows(y))
+        return self.head.gaps(bounds[:, :1], -bounds[:, 1:], self._wins_ties(y[:, None], self._numbers(y)))
+
+    def proves(self, lowest: Callable[[Tensor, Tensor], Tensor], margins: Tensor, y: Tensor) -> Tensor:
+        samples = torch.arange(len(y), device=y.device)
+        return (margins > self.gaps(lambda rows: lowest(samples, rows), y)).all(1)
+
+    def leads(self, scores: Tensor, y: Tensor) -> Tensor:
+        return self._goals(scores, y, self._numbers(y))[0] if self.saturates else self.margins(scores, y)
+
+    def pressure(self, scores: Tensor, y: Tensor, which: Tensor) -> Tensor:
+        if not self.saturates:
+            return self.row(y, which)
+        _, lower_own, raise_rival = self._goals(scores, y, which[:, None])
+        size = len(self.classes)
+        return lower_own * _unit(y, size) - raise_rival * _unit(self.rival(y, which), size)
+
+    def _goals(self, scores: Tensor, y: Tensor, which: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The distance to the nearest way of losing, whether it lowers y, and whether it raises the rival."""
+        floor, ceiling = self.head.ends
+        own, rival = scores.gather(1, y[:, None]), scores.gather(1, self.rival(y[:, None], which))
+        # A rival that wins ties can also saturate, or wait for y to vanish. Any other has to avoid both.
+        ways = torch.stack(torch.broadcast_tensors(own - rival, own - floor, ceiling - rival))
+        hurdles = torch.stack(torch.broadcast_tensors(own - rival, own - ceiling, floor - rival))
+        wins_ties = self._wins_ties(y[:, None], which)
+        (shortest, way), (highest, hurdle) = ways.min(0), hurdles.max(0)
+        goal = torch.where(wins_ties, hurdle, way)
+        return torch.where(wins_ties, highest, shortest), goal != 2, goal != 1
+
+    def _wins_ties(self, y: Tensor, which: Tensor) -> Tensor:
+        return which >= y
+
+
+@dataclass(frozen=True)
+class LastArgMax(ArgMax):
+    """The last of the largest scores wins."""
+
+    def predict(self, scores: Tensor) -> Tensor:
+        return scores.shape[-1] - 1 - scores.flip(-1).argmax(-1)
+
+    def _wins_ties(self, y: Tensor, which: Tensor) -> Tensor:
+        # Normalising all zeros gives NaN, among which the last does not win. So no tie is relied on.
+        return torch.zeros_like(which >= y)
+
 
 @dataclass(frozen=True)
 class OneScore(Rule):
@@ -88,6 +175,11 @@ class OneScore(Rule):
 
     def predict(self, scores: Tensor) -> Tensor:
         return (scores[:, 0] >= 0 if self.at_zero else scores[:, 0] > 0).long()
+
+    def answer(self, scores: Tensor) -> Tensor:
+        if not self.head.saturates:
+            return self.predict(scores)
+        return self.predict(self.head.steps[0].apply(scores) - 0.5)
 
     def margins(self, scores: Tensor, y: Tensor) -> Tensor:
         return scores * (2 * y[:, None] - 1)

@@ -1,19 +1,11 @@
-"""Two ways of settling ties that only scikit-learn has."""
+"""A way of settling ties that only scikit-learn has."""
 
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from advaudit.model import ArgMax, Votes
-
-
-@dataclass(frozen=True)
-class LastArgMax(ArgMax):
-    """The last of the largest scores wins, as in OneVsRestClassifier before scikit-learn 1.8."""
-
-    def predict(self, scores: Tensor) -> Tensor:
-        return scores.shape[-1] - 1 - scores.flip(-1).argmax(-1)
+from advaudit.model import Votes
 
 
 @dataclass(frozen=True)

@@ -10,10 +10,11 @@ import torch
 from torch import Tensor
 
 from advaudit.model import ArgMax, Gather, KernelMachine, Network, OneScore, Rule, diagonal
+from advaudit.model.rules import LastArgMax
 from advaudit.readers.sklearn.classifiers import CLASSIFIERS, Classifier, classes_of
 from advaudit.readers.sklearn.networks import affine, in_series, side_by_side
 from advaudit.readers.sklearn.part import Part, each
-from advaudit.readers.sklearn.ties import LastArgMax, VotesThenScores
+from advaudit.readers.sklearn.ties import VotesThenScores
 from advaudit.readers.sklearn.transformers import (
     ELIMINATORS,
     FROZEN,
