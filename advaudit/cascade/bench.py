@@ -91,6 +91,7 @@ class Findings(NamedTuple):
     forecast: NDArray[np.float64]  # subproblems that a proof would take; NaN if the stage has no view
     stuck: NDArray[np.bool_]  # more work at this precision will not help
     obstacle: NDArray[np.int8]  # an Obstacle for each sample
+    finished: bool  # False if the stage was cut short, so that an open sample may not have been tried
 
 
 class Batch:
@@ -178,7 +179,7 @@ class Batch:
                 self.offer(unique, steps[last], method)
         return self._attacked(samples)
 
-    def findings(self) -> Findings:
+    def findings(self, finished: bool) -> Findings:
         none = self._task.y[:0], self._task.x[:0], self._task.y[:0]
         index, examples, predictions = map(torch.cat, zip(none, *self._witnesses, strict=True))
         order = index.argsort()
@@ -192,6 +193,7 @@ class Batch:
             forecast=self.forecast.cpu().numpy(),
             stuck=self.stuck.cpu().numpy(),
             obstacle=self._obstacle.cpu().numpy(),
+            finished=finished,
         )
 
 

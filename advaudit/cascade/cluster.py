@@ -22,6 +22,10 @@ from advaudit.threat import Threat
 
 CONNECT_SECONDS = 10.0
 WORKER_SECONDS = 60.0  # to wait while the cluster has no worker
+_CLOCK_AHEAD = (
+    "A worker of the cluster gave up its task before --timeout had passed, so no result is reported. "
+    "Its clock is probably ahead of this machine's."
+)
 
 
 @contextmanager
@@ -65,7 +69,7 @@ def cluster_workers(bench: Bench, address: str) -> Iterator[Workers]:
         # A task rather than scattered data: the scheduler can then rebuild it when a worker dies.
         parcel = client.submit(bytes, pickle.dumps((bench.model, bench.threat)), pure=False)
         try:
-            yield Workers(control, submit, capacity, lambda: None, grace=0.4)
+            yield Workers(control, submit, capacity, lambda: None, grace=0.4, why_unfinished=_CLOCK_AHEAD)
         except (OSError, distributed.KilledWorker, distributed.CancelledError) as error:
             raise AuditError(f"The cluster at {address} failed: {error}") from error
 
@@ -80,19 +84,14 @@ def _unpacked(parcel: bytes) -> tuple[Model, Threat]:
     return model, threat
 
 
-@cache
-def _prepared(device: str) -> ExitStack:
-    """For the rest of the worker's life, as its threads share torch's settings."""
-    keep_freed_memory()
-    kept = ExitStack()
-    kept.enter_context(exact_arithmetic(device))
-    return kept
+_keep_freed_memory_once = cache(keep_freed_memory)
 
 
 def _remote(parcel: bytes, arguments: bytes, expected: str) -> Findings:
     if __version__ != expected:
         raise AuditError(f"A worker has advaudit {__version__}, and this is {expected}. Install the same.")
     run, task, device, ends = pickle.loads(arguments)
-    _prepared(device)
+    _keep_freed_memory_once()
     control = Control(device=device, deadline=time.monotonic() + ends - time.time())
-    return perform(Bench(*_unpacked(parcel), control), run, task)
+    with exact_arithmetic(device):
+        return perform(Bench(*_unpacked(parcel), control), run, task)

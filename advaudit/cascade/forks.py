@@ -24,6 +24,10 @@ from advaudit.errors import AuditError
 from advaudit.outcome import Control
 
 _LARGEST_MODEL = 10**8  # work of one pass; a larger model's threads rarely wait, and share its memory
+_TERMINATED = (
+    "A worker process was told to stop (SIGTERM) before it had finished its task, so no result is reported. "
+    "Run the command again."
+)
 
 _inherited: list[Bench] = []  # in a forked process, its bench
 
@@ -63,7 +67,7 @@ def forked_workers(bench: Bench, cores: int) -> Iterator[Workers]:
         try:
             with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
                 pool.submit(int).result()  # forks now, while the other threads are idle
-            yield Workers(bench.control, submit, lambda: cores, halt, grace=5)
+            yield Workers(bench.control, submit, lambda: cores, halt, grace=5, why_unfinished=_TERMINATED)
         except BrokenProcessPool as error:
             raise AuditError(
                 "A worker process was killed, probably for lack of memory. Allow more, or use fewer cores "

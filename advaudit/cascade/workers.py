@@ -2,37 +2,50 @@
 
 from __future__ import annotations
 
+import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Protocol
 
 import torch
 
-from advaudit.cascade.arithmetic import exact_arithmetic
+from advaudit.cascade.arithmetic import exact_arithmetic, settings_lock
 from advaudit.cascade.bench import Batch, Bench, Expired, Findings, Task
+from advaudit.errors import AuditError
 from advaudit.outcome import Control
 
 Run = Callable[[Batch], None]
 _POLL = 0.05  # seconds
+_NOTICE = 1.0  # seconds by which a worker may learn of a signal or the deadline before the parent does
 
 
 class Pending(Protocol):
+    def done(self) -> bool: ...
+
     def result(self, timeout: float | None = None) -> Findings: ...
 
 
 def perform(bench: Bench, run: Run, task: Task) -> Findings:
     """One thread a task, so that its rounding, and with it its verdicts, never depend on the cores."""
-    torch.set_num_threads(1)
+    _use_one_thread()
     with torch.inference_mode():
         batch = Batch(bench, task)
-        with suppress(Expired):
+        try:
             bench.check()
             run(batch)
-        return batch.findings()
+        except Expired:
+            return batch.findings(finished=False)
+        return batch.findings(finished=True)
+
+
+def _use_one_thread() -> None:
+    """For the calling thread. torch also makes it the count of the threads that start later."""
+    if torch.get_num_threads() != 1:
+        torch.set_num_threads(1)
 
 
 @dataclass(frozen=True)
@@ -42,9 +55,10 @@ class Workers:
     capacity: Callable[[], int]  # tasks that can run at once
     halt: Callable[[], None]  # tells the tasks at work to return what they have
     grace: float  # seconds to wait for results once time is up
+    why_unfinished: str = "A worker stopped before it had finished its task."
 
     def map(self, run: Run, tasks: Iterable[Task]) -> Iterator[Findings]:
-        """Findings in the order of the tasks. When time is up they may end early."""
+        """Findings in the order of the tasks. When time is up they may end early, and at no other time."""
         waiting: deque[Pending] = deque()
         tasks, limit = iter(tasks), 4 * self.capacity()
         last_call = None
@@ -53,9 +67,7 @@ class Workers:
                 waiting.append(self.submit(run, task))
             if not waiting:
                 return
-            try:
-                findings = waiting[0].result(_POLL)
-            except TimeoutError:
+            if (findings := _poll(waiting[0])) is None:
                 if self.control.expired:
                     self.halt()
                     last_call = last_call or time.monotonic() + self.grace
@@ -64,7 +76,22 @@ class Workers:
                 limit = 4 * self.capacity()
                 continue
             waiting.popleft()
+            if not findings.finished and not self._expires_soon():
+                raise AuditError(self.why_unfinished)
             yield findings
+
+    def _expires_soon(self) -> bool:
+        end = time.monotonic() + _NOTICE
+        while not (expired := self.control.expired) and time.monotonic() < end:
+            time.sleep(_POLL)
+        return expired
+
+
+def _poll(pending: Pending) -> Findings | None:
+    try:
+        return pending.result(_POLL)
+    except TimeoutError:
+        return pending.result() if pending.done() else None  # the task itself may have raised it
 
 
 @contextmanager
@@ -81,8 +108,25 @@ def thread_workers(bench: Bench, cores: int) -> Iterator[Workers]:
 
     with exact_arithmetic(bench.control.device):
         try:
+            _start(pool, count, cores)
             yield Workers(bench.control, submit, lambda: count, halt, grace=5)
         finally:
             halt()
             pool.shutdown(cancel_futures=True)
+
+
+def _start(pool: ThreadPoolExecutor, count: int, cores: int) -> None:
+    """Give each thread of the pool one core, and at once restore the count that new threads start with."""
+    everyone = threading.Barrier(count)
+
+    def begin() -> None:
+        _use_one_thread()
+        everyone.wait()
+
+    with settings_lock:
+        try:
+            for started in [pool.submit(begin) for _ in range(count)]:
+                started.result()
+        finally:
+            everyone.abort()
             torch.set_num_threads(cores)
