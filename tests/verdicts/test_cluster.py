@@ -3,6 +3,9 @@
 import os
 import signal
 import socket
+import time
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -50,3 +53,18 @@ def test_an_unreachable_scheduler_is_an_error(case, monkeypatch):
         ours.bind(("127.0.0.1", 0))
         with pytest.raises(InputError, match="No Dask scheduler answers"):
             verdicts(*case, cluster=f"tcp://127.0.0.1:{ours.getsockname()[1]}")
+
+
+def test_a_worker_whose_clock_is_ahead_ends_the_run(case, monkeypatch):
+    behind = SimpleNamespace(time=lambda: time.time() - 3600, monotonic=time.monotonic)
+    monkeypatch.setattr(cluster, "time", behind)
+    with LocalCluster(n_workers=1, **SETTINGS) as ahead, pytest.raises(AuditError, match="clock"):
+        verdicts(*case, cluster=ahead.scheduler_address, deadline=time.monotonic() + 600)
+
+
+def test_the_documented_commands_listen_on_loopback_only():
+    lines = (Path(__file__).parents[2] / "docs/scaling.md").read_text(encoding="utf-8").splitlines()
+    commands = [line for line in lines if line.startswith("dask ")]
+    assert commands
+    for command in commands:
+        assert "--host 127.0.0.1 " in command and "--dashboard-address 127.0.0.1:" in command
