@@ -11,3 +11,7 @@ class InputError(AuditError):
 
 class SoundnessError(AuditError):
     """Two results contradict each other, so neither can be trusted."""
+
+
+class Overflow(InputError):
+    """The model's own runtime gives scores that are not finite."""
