@@ -22,6 +22,8 @@ from advaudit.model import (
     Value,
     Votes,
 )
+from advaudit.model.head import Head as RoundedHead
+from advaudit.model.rules import LastArgMax
 from advaudit.readers.libsvm import unpack_duels
 from advaudit.readers.onnx.head import Head
 from advaudit.readers.onnx.operators.dense import linear_scores
@@ -60,12 +62,19 @@ def decide(trace: Trace, head: Head, end: Traced) -> Decision:
         trace.notes.append("The mirrored pair of scores (−h, h) is read as the one score h.")
     classes = _classes(head, max(scores.size, 2))
     network = trace.builder.finish(scores)
-    rule = OneScore(classes) if scores.size == 1 else ArgMax(classes)
+    rule = _rule(trace, head, classes, scores.size)
     if math.prod(end.shape) == 1 and not (head.stripped or head.gives_labels) and _is_probability(network):
         trace.notes.append("The one output always lies in [0, 1], so it is read as a probability, less ½.")
         centred = trace.builder.finish(trace.builder.shift(scores, torch.full_like(scores.bias, -0.5)))
         return Decision(centred, rule, slice(None), network, offset=0.5)
     return Decision(network, rule, slice(-scores.size, None), network)
+
+
+def _rule(trace: Trace, head: Head, classes: tuple[Label, ...], scores: int) -> Rule:
+    rounded = RoundedHead(head.steps(trace.graph), len(classes), stored=not head.gives_labels)
+    if scores == 1:
+        return OneScore(classes, int(head.last_wins), head=rounded)
+    return (LastArgMax if head.last_wins else ArgMax)(classes, head=rounded)
 
 
 def _is_probability(network: Network) -> bool:

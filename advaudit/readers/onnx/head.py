@@ -7,8 +7,10 @@ import math
 from dataclasses import dataclass, field, replace
 
 import onnx
+import torch
 
 from advaudit.model import Label
+from advaudit.model.head import HeadStep, Operation
 from advaudit.readers.onnx.graph import Graph, Node, Pattern
 from advaudit.readers.onnx.operators.layout import FLOATS
 from advaudit.readers.onnx.refusal import Refusal
@@ -18,6 +20,19 @@ RESHAPES = ("Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze")
 _POSITIVE = ("Sigmoid", "Softmax")
 # SGDClassifier's modified Huber loss: probabilities that are never negative, but can tie.
 _HUBER: Pattern = ("Div", ("Add", ("Clip", "score", -1, 1), 1), 2)
+_OPERATIONS: dict[str, Operation] = {
+    "Cast": "round",
+    "Concat": "round",
+    "Div": "normalise",
+    "Log": "log",
+    "LogSoftmax": "log_softmax",
+    "LpNormalization": "normalise",
+    "Normalizer": "normalise",
+    "Sigmoid": "sigmoid",
+    "Softmax": "softmax",
+}
+_DTYPES = {kind: getattr(torch, dtype.name) for kind, dtype in FLOATS.items()}
+_GIVE_FLOAT32 = (*CLASSIFIERS, "Normalizer", "Scaler")
 _REGRESSOR = "is a regressor or a transformer: it predicts no class. Give a classifier."
 
 
@@ -47,6 +62,36 @@ class Head:
     def saturates(self) -> bool:
         """Whether scores far apart can round to the same answer."""
         return any(node.op == "Sigmoid" for node in self.stripped)
+
+    @property
+    def last_wins(self) -> bool:
+        """Whether a tie goes to the last class."""
+        return any(node.attributes.get("select_last_index") for node in self.stripped)
+
+    def steps(self, graph: Graph) -> tuple[HeadStep, ...]:
+        """What the runtime computes from the scores before it compares them."""
+        steps: list[HeadStep] = []
+        name = self.end
+        while self.stripped and name != self.scores:
+            node = graph.producer[name]
+            if operation := _OPERATIONS.get(node.op):
+                spelled_out = graph.ancestors([name], as_stored=True)[-1].op == "Reciprocal"
+                steps.append(HeadStep("logistic" if spelled_out else operation, _dtype(graph, name)))
+            name = self.stripped.get(node, node.inputs[0])
+        return tuple(reversed(steps))
+
+
+def _dtype(graph: Graph, name: str) -> torch.dtype:
+    """The floating type of a tensor that depends on the input."""
+    kind = onnx.TensorProto.FLOAT
+    while (node := graph.producer.get(name)) and node.op != "Cast" and node.op not in _GIVE_FLOAT32:
+        typed = node.inputs[1:] if node.op in ("CastLike", "Where") else node.inputs
+        name = next(one for one in typed if one in graph.varying)
+    if node is None:
+        kind = next(entry.type.tensor_type.elem_type for entry in graph.inputs if entry.name == name)
+    elif node.op == "Cast":
+        kind = node.attributes["to"]
+    return _DTYPES.get(kind, torch.float32)
 
 
 def find_head(graph: Graph) -> Head:
