@@ -20,6 +20,7 @@ class Found(NamedTuple):
 
     step: Tensor  # (searches, 1, features)
     margin: Tensor  # of the row that was attacked; −∞ where the prediction is wrong
+    worth_a_try: Tensor  # it is wrong, or so nearly that the runtime's rounding may make it so
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +37,7 @@ class Target:
     @cached_property
     def _parts(self) -> tuple[Network | KernelMachine, Callable[[Tensor], Tensor]]:
         """A final activation flattens the scores without reordering them, so the descent goes without."""
-        if isinstance(self.function, Network) and len(self.function.layers) > 1:
+        if isinstance(self.function, Network) and len(self.function.layers) > 1 and not self.rule.saturates:
             *body, before, last = self.function.layers
             after = before.nonlinearity
             plain = last.passes_through and last.terms[0].source == len(body) + 1
@@ -53,6 +54,11 @@ class Target:
         return replace(
             self, function=replace(self.function, layers=tuple(map(_blurred, self.function.layers)))
         )
+
+    @cached_property
+    def persistent(self) -> Target:
+        """Its searches do not end at an error, but make it as deep as they can."""
+        return replace(self, resolution=math.inf)
 
     def beacons(self, x: Tensor, y: Tensor, which: Tensor) -> Tensor | None:
         """Steps to the nearest support vector at which the row is negative. Far from all of them a kernel
@@ -81,7 +87,12 @@ class Target:
         return scores, torch.linalg.pinv(front if self.scale is None else front * self.scale)
 
     def errs(self, x: Tensor, y: Tensor, steps: Tensor) -> Tensor:
-        return self.rule.predict(self.function.forward(self._moved(x, steps))) != y
+        return self.rule.answer(self.function.forward(self._moved(x, steps))) != y
+
+    def lead(self, x: Tensor, y: Tensor, steps: Tensor) -> Tensor:
+        """How far each step leaves the scores from an error."""
+        leads = self.rule.leads(self.function.forward(self._moved(x, steps)), y)
+        return leads.amin(1).nan_to_num(torch.inf)
 
     def _moved(self, x: Tensor, steps: Tensor) -> Tensor:
         return x + steps[:, 0] if self.scale is None else torch.addcmul(x, steps[:, 0], self.scale)
@@ -103,21 +114,24 @@ class Target:
         so do the other searches with the same owner.
         """
         function, finish = self._parts
-        found = Found(start.clone(), x.new_full((len(x),), torch.inf))
+        best_steps, best_margins = start.clone(), x.new_full((len(x),), torch.inf)
+        noise = x.new_zeros(len(x))
         places = torch.arange(len(x), device=x.device)
         owners = places if owners is None else owners
-        point, best, heading = start, found.step.clone(), torch.zeros_like(start)
-        lowest, previous, pace = found.margin.clone(), found.margin.clone(), x.new_ones(len(x))
+        point, best, heading = start, best_steps.clone(), torch.zeros_like(start)
+        lowest, previous, pace = best_margins.clone(), best_margins.clone(), x.new_ones(len(x))
         strides = pace * stride
         for number in range(steps + 1):
             self.check()
             scores, pullback = function.linearise(self._moved(x, point))
-            margins = self.rule.margins(scores, y)
+            margins = self.rule.leads(scores, y)
             aim = margins.argmin(1) if which is None else which
             margin = margins.gather(1, aim[:, None])[:, 0].nan_to_num_(torch.inf)
-            wrong = self.rule.predict(finish(scores)) != y
-            clear = wrong & (self.rule.margin(scores, y).abs() > self.resolution * scores.abs().amax(1))
-            merit = margin.where(~wrong, margin.clamp(max=0) - _ERROR).masked_fill_(clear, -torch.inf)
+            wrong = self.rule.answer(finish(scores)) != y
+            blur = self.resolution * scores.abs().amax(1)
+            noise = noise if number else blur + self.rule.head.gap
+            clear = wrong & (margins.amin(1) < -blur)
+            merit = margin.where(~wrong, (margin.clamp(max=0) - 1) * _ERROR).masked_fill_(clear, -torch.inf)
             best.lerp_(point, (merit < lowest).to(x.dtype)[:, None, None])
             lowest = torch.minimum(lowest, merit)
             running = ~torch.isin(owners, owners[lowest == -torch.inf])
@@ -133,15 +147,18 @@ class Target:
             )
             point, heading = ahead, ahead - point
             if int(running.sum()) <= 0.8 * len(running):
-                found.step[places], found.margin[places] = best, lowest
+                best_steps[places], best_margins[places] = best, lowest
                 keep = running.nonzero()[:, 0]
                 state = places, owners, x, y, point, best, heading, lowest, previous, pace
                 places, owners, x, y, point, best, heading, lowest, previous, pace = (
                     part[keep] for part in state
                 )
                 region, which = region[keep], None if which is None else which[keep]
-        found.step[places], found.margin[places] = best, lowest
-        return Found(found.step, found.margin.masked_fill_(found.margin <= -_ERROR, -torch.inf))
+        best_steps[places], best_margins[places] = best, lowest
+        errs = best_margins <= -_ERROR
+        return Found(
+            best_steps, best_margins.masked_fill_(errs, -torch.inf), errs | (best_margins.abs() <= noise)
+        )
 
 
 _ERROR = 2.0**60  # ranks any error below every margin

@@ -1,6 +1,6 @@
 """The full attack: every rival briefly, then ever longer runs on the most promising."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -30,13 +30,20 @@ PASSES = sum(part.rivals * max(1, part.restarts) * part.steps for part in _ROUND
 
 
 def search(
-    target: Target, x: Tensor, y: Tensor, region: Region, passes: int, generator: torch.Generator, batch: int
-) -> Iterator[tuple[Tensor, Tensor]]:
-    """Yields samples with a step on which the model errs, as they are found.
+    target: Target,
+    x: Tensor,
+    y: Tensor,
+    region: Region,
+    passes: int,
+    generator: torch.Generator,
+    batch: int,
+    report: Callable[[Tensor, Tensor], None],
+) -> Tensor:
+    """Reports samples with a step on which the model errs, as they are found. Returns each one's best step.
 
     It spends at most `passes` gradients on a sample, and runs `batch` searches at once.
     """
-    margins = target.rule.margins(target.function.forward(x), y)
+    margins = target.rule.leads(target.function.forward(x), y)
     margins, rows = margins.topk(
         min(margins.shape[1], _ROUNDS[0].rivals, max(1, passes // 12)), largest=False
     )
@@ -66,7 +73,8 @@ def search(
             steps[owner[winner], rank[winner]] = found.step[winner, 0]
             margin, rank = margins[samples].min(1)
             wrong = margin == -torch.inf
-            yield samples[wrong], steps[samples[wrong], rank[wrong], None]
+            report(samples[wrong], steps[samples[wrong], rank[wrong], None])
+    return steps[torch.arange(len(x), device=x.device), margins.argmin(1), None]
 
 
 def _fresh_starts(

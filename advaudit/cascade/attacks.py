@@ -3,10 +3,15 @@
 import torch
 from torch import Tensor
 
+from advaudit.attack.edges import corners, shaken
 from advaudit.attack.search import search
 from advaudit.cascade.bench import Batch
 from advaudit.outcome import Method
 from advaudit.work import batch_size
+
+_NEAR = 0.1  # a near miss leaves at most this share of the clean lead
+_DEEPENING = 8  # steps of descent from a near miss
+_SHAKES = 15  # tries around a near miss
 
 
 def _size(batch: Batch) -> int:
@@ -31,13 +36,52 @@ def follow(
         )
         x, y = batch.x[samples[part]].to(target.dtype), batch.y[samples[part]]
         found = target.descend(x, y, region, start, steps, None if which is None else which[part], 1.0)
-        wrong = found.margin == -torch.inf
-        batch.offer(samples[part][wrong], found.step[wrong], method)
+        batch.offer(samples[part][found.worth_a_try], found.step[found.worth_a_try], method)
 
 
 def full_attack(batch: Batch, passes: int) -> None:
     """Each rival in turn, with restarts."""
     target, samples = batch.bench.target, batch.open
     x, region = batch.x[samples].to(target.dtype), batch.region(samples, target.dtype)
-    for owners, steps in search(target, x, batch.y[samples], region, passes, batch.generator, _size(batch)):
+    y = batch.y[samples]
+
+    def report(owners: Tensor, steps: Tensor) -> None:
         batch.offer(samples[owners], steps, Method.FULL_ATTACK)
+
+    best = search(target, x, y, region, passes, batch.generator, _size(batch), report)
+    for part in batch.still_open(samples).nonzero()[:, 0].split(_size(batch)):
+        if len(part):
+            lead, clean = (target.lead(x[part], y[part], steps) for steps in (best[part], 0 * best[part]))
+            near = part[lead <= _NEAR * clean.abs() + target.rule.head.gap]
+            _press(batch, samples[near], best[near], Method.FULL_ATTACK)
+
+
+def linear_edges(batch: Batch) -> None:
+    """For what an exact closed form leaves open, where only rounding and saturation can cause an error."""
+    target = batch.bench.target
+    for samples in batch.open.split(_size(batch)) if len(batch.open) else ():
+        x, y, region = (
+            batch.x[samples].to(target.dtype),
+            batch.y[samples],
+            batch.region(samples, target.dtype),
+        )
+        best, lowest = torch.zeros_like(region.low), x.new_full((len(x),), torch.inf)
+        for steps in corners(target, x, y, region):
+            lead = target.lead(x, y, steps)
+            better = lead < lowest
+            best[better], lowest[better] = steps[better], lead[better]
+        _press(batch, samples, best, Method.CLOSED_FORM_ATTACK)
+
+
+def _press(batch: Batch, samples: Tensor, steps: Tensor, method: str) -> None:
+    """Take near misses as far as they go, and let the runtime judge them and their neighbours."""
+    if not len(samples):
+        return
+    target = batch.bench.target.persistent
+    x, region = batch.x[samples].to(target.dtype), batch.region(samples, target.dtype)
+    steps = target.descend(x, batch.y[samples], region, steps, _DEEPENING, stride=0.25).step
+    batch.offer(samples, steps, method)
+    for number in range(_SHAKES if batch.bench.model.original else 0):
+        batch.bench.check()
+        left = batch.still_open(samples)
+        batch.offer(samples[left], shaken(steps[left], number, batch.generator), method)
