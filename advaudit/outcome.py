@@ -123,6 +123,9 @@ class Outcome:
     def counts(self) -> Counts:
         return Counts(*np.bincount(self.verdict, minlength=4).tolist())
 
+    def open_by(self, obstacle: Obstacle) -> int:
+        return int((self.obstacle == obstacle).sum())
+
 
 @dataclass(frozen=True, eq=False)
 class Radii:
@@ -135,3 +138,7 @@ class Radii:
     stopped: str | None = None
     skipped: tuple[str, ...] = ()
     seconds: dict[str, float] = field(default_factory=dict)
+    obstacle: NDArray[np.int8] = field(default_factory=lambda: np.zeros(0, np.int8))  # at the last point
+
+    def open_by(self, obstacle: Obstacle) -> int:
+        return int((self.obstacle == obstacle).sum())
