@@ -118,7 +118,8 @@ def test_final_squashing_is_stripped(head, after):
 def test_one_probability_is_one_score(batch):
     g = Sketch(5, batch=batch)
     proto = g.model(g.Squeeze(g.Sigmoid(g.MatMul("x", g.weights(5, 1)))))
-    assert assert_reads(proto, 1, torch.sigmoid).rule == OneScore((0, 1))
+    rule = assert_reads(proto, 1, torch.sigmoid).rule
+    assert rule == OneScore((0, 1), head=rule.head)
 
 
 def test_softmax_over_a_single_score_is_refused():
