@@ -14,6 +14,8 @@ from advaudit.readers.onnx.graph import Array, Shape
 from advaudit.readers.onnx.refusal import MAX_WEIGHTS, checked_size
 from advaudit.readers.onnx.step import Operator, Step, Traced
 
+_EXPLICIT = "Export the model with explicit pads."
+
 
 def _pair(values: Any, neutral: int) -> tuple[int, int]:
     """Height and width, from a setting for one or two axes."""
@@ -28,8 +30,8 @@ def _pads(values: Any) -> tuple[int, int, int, int]:
     return *_pair(values[:half], 0), *_pair(values[half:], 0)
 
 
-def _sliding(step: Step, tensor: Traced, weight: Tensor, groups: int) -> Conv:
-    """The convolution with this kernel and the node's strides, dilations and padding."""
+def _sliding(step: Step, tensor: Traced, weight: Tensor, groups: int) -> tuple[Traced, Conv]:
+    """What the windows slide over, and the convolution with this kernel and the node's settings."""
     if len(tensor.shape) not in (3, 4):
         step.refuse("has more than two spatial axes")
     if tensor.shape[0] != 1:
@@ -45,14 +47,43 @@ def _sliding(step: Step, tensor: Traced, weight: Tensor, groups: int) -> Conv:
     if mode in ("NOTSET", "VALID"):
         conv = replace(conv, padding=_pads(step.get("pads", ()) if mode == "NOTSET" else ()))
     else:
-        totals = [
-            max(0, (math.ceil(length / stride) - 1) * stride + span - length)
-            for length, stride, span in zip(conv.in_shape[1:], conv.stride, conv.span, strict=True)
-        ]
-        before = [(total + {"SAME_UPPER": 0, "SAME_LOWER": 1}[mode]) // 2 for total in totals]
-        conv = replace(conv, padding=(before[0], before[1], totals[0] - before[0], totals[1] - before[1]))
+        conv = replace(conv, padding=_same_padding(step, conv, {"SAME_UPPER": 0, "SAME_LOWER": 1}[mode]))
+    if min(conv.padding) < 0:
+        tensor, conv = _cropped(step, tensor, conv)
     checked_size((conv.in_shape[0], *conv.padded))
-    return conv
+    return tensor, conv
+
+
+def _same_padding(step: Step, conv: Conv, lower: int) -> tuple[int, int, int, int]:
+    """The padding as onnxruntime computes it, which is not as the ONNX specification does.
+
+    It leaves the dilation out, and it is negative where the stride steps over the end of the input.
+    """
+    is_conv = step.node.op == "Conv"
+    if is_conv and max(conv.dilation) > 1:
+        step.refuse("is dilated and has auto_pad=SAME, which onnxruntime does not run", _EXPLICIT)
+    totals = [
+        (math.ceil(length / stride) - 1) * stride + kernel - length
+        for length, stride, kernel in zip(conv.in_shape[1:], conv.stride, conv.weight.shape[2:], strict=True)
+    ]
+    if min(totals) < 0 and max(conv.dilation) > 1 and step.get("ceil_mode"):
+        step.refuse(
+            "combines auto_pad=SAME with dilation, ceil_mode and a stride above its kernel", _EXPLICIT
+        )
+    top, left = (math.trunc((total + lower + (is_conv and total < 0)) / 2) for total in totals)
+    return top, left, totals[0] - top, totals[1] - left
+
+
+def _cropped(step: Step, tensor: Traced, conv: Conv) -> tuple[Traced, Conv]:
+    """The same windows without negative padding, on what that leaves of the input."""
+    top, left, bottom, right = (max(0, -side) for side in conv.padding)
+    channels, height, width = conv.in_shape
+    kept = tensor.positions().reshape(conv.in_shape)[:, top : height - bottom, left : width - right]
+    padding = _pads([max(0, side) for side in conv.padding])
+    return (
+        step.select(tensor, kept[None] if len(tensor.shape) == 4 else kept[None, :, 0]),
+        replace(conv, in_shape=(channels, kept.shape[1], kept.shape[2]), padding=padding),
+    )
 
 
 def _rounded_up(step: Step, conv: Conv) -> Conv:
@@ -96,7 +127,7 @@ def _conv(step: Step) -> Traced:
     if weight.ndim != len(tensor.shape) or weight.shape[1] * groups != tensor.shape[1]:
         raise ValueError(f"weights of shape {list(weight.shape)} do not fit a sample of {list(tensor.shape)}")
     bias = None if step.constant(2) is None else step.weights(2)
-    return _convolve(step, tensor, _sliding(step, tensor, weight, groups), bias)
+    return _convolve(step, *_sliding(step, tensor, weight, groups), bias)
 
 
 def _mean_kernel(channels: int, window: Shape) -> Tensor:
@@ -104,7 +135,8 @@ def _mean_kernel(channels: int, window: Shape) -> Tensor:
     return torch.full((channels, 1, *window), 1 / math.prod(window), dtype=torch.float64)
 
 
-def _pooling(step: Step, tensor: Traced) -> Conv:
+def _pooling(step: Step) -> tuple[Traced, Conv]:
+    tensor = step.traced()
     channels = tensor.shape[1]
     return _sliding(step, tensor, _mean_kernel(channels, tuple(step.get("kernel_shape"))), channels)
 
@@ -120,8 +152,7 @@ def _windows(conv: Conv, images: Array, outside: int) -> Array:
 
 
 def _average_pool(step: Step) -> Traced:
-    tensor = step.traced()
-    exact = _pooling(step, tensor)
+    tensor, exact = _pooling(step)
     conv = _rounded_up(step, exact)
     pooled = _convolve(step, tensor, conv)
     counted = conv
@@ -142,8 +173,8 @@ def _maximum(step: Step, tensor: Traced, windows: Array, shape: Shape) -> Traced
 
 
 def _max_pool(step: Step) -> Traced:
-    tensor = step.traced()
-    conv = _rounded_up(step, _pooling(step, tensor))
+    tensor, exact = _pooling(step)
+    conv = _rounded_up(step, exact)
     shape = _output_shape(tensor, conv)
     windows = _windows(conv, tensor.positions().reshape(conv.in_shape), -1)
     inside = windows.max(-1, keepdims=True)
