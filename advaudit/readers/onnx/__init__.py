@@ -69,6 +69,11 @@ def _model(name: str, graph: Graph, head: Head, signature: Signature) -> Model:
         for node in head.stripped
         if node.op in _STRIPPED
     ]
+    if replay.runtime.failure:
+        notes.append(
+            "onnxruntime cannot load the file as it is, so its verdicts come from a copy that it can run "
+            f"({replay.runtime.failure})."
+        )
     names = (
         signature.names
         if len(signature.names) > 1

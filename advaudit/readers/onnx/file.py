@@ -19,7 +19,8 @@ def load(path: Path) -> onnx.ModelProto:
         raise Refusal("is empty, truncated or not an ONNX model. Copy or export it again.")
     tensors = list(_tensors(proto.graph))
     for function in proto.functions:
-        tensors += _attribute_tensors(function.node)
+        tensors += _node_tensors(function.node)
+        tensors += _attribute_tensors(function.attribute_proto)
     if sum(checked_size(tensor.dims, MAX_WEIGHTS) for tensor in tensors) > MAX_WEIGHTS:
         raise Refusal(f"is too large: it holds more than {MAX_WEIGHTS:,} weights. Audit a smaller model.")
     for tensor in filter(external_data_helper.uses_external_data, tensors):
@@ -28,17 +29,25 @@ def load(path: Path) -> onnx.ModelProto:
 
 
 def _tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
+    """All of them, read or not: onnxruntime is given the whole file, and is to open no other."""
     yield from graph.initializer
-    yield from _attribute_tensors(graph.node)
+    for sparse in graph.sparse_initializer:
+        yield from (sparse.values, sparse.indices)
+    yield from _node_tensors(graph.node)
 
 
-def _attribute_tensors(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.TensorProto]:
-    for node in nodes:
-        for attribute in node.attribute:
-            if attribute.HasField("t"):
-                yield attribute.t
-            if attribute.HasField("g"):
-                yield from _tensors(attribute.g)
+def _node_tensors(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.TensorProto]:
+    return _attribute_tensors(attribute for node in nodes for attribute in node.attribute)
+
+
+def _attribute_tensors(attributes: Iterable[onnx.AttributeProto]) -> Iterator[onnx.TensorProto]:
+    for attribute in attributes:
+        if attribute.HasField("t"):
+            yield attribute.t
+        if attribute.HasField("sparse_tensor"):
+            yield from (attribute.sparse_tensor.values, attribute.sparse_tensor.indices)
+        if attribute.HasField("g"):
+            yield from _tensors(attribute.g)
 
 
 def _load_external(tensor: onnx.TensorProto, folder: Path) -> None:

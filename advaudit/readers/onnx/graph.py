@@ -13,7 +13,8 @@ import onnx
 from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
-from advaudit.readers.onnx.refusal import MAX_NODES, Refusal
+from advaudit.readers.onnx.functions import inlined
+from advaudit.readers.onnx.refusal import check_nodes
 
 Array = NDArray[Any]
 Shape = tuple[int, ...]
@@ -68,12 +69,9 @@ def _plain(value: Any) -> Any:
 
 class Graph:
     def __init__(self, proto: onnx.ModelProto) -> None:
-        if proto.functions:
-            from onnx.inliner import inline_local_functions
-
-            proto = inline_local_functions(proto)
-        if len(proto.graph.node) > MAX_NODES:
-            raise Refusal(f"is too large: it has more than {MAX_NODES:,} nodes. Audit a smaller model.")
+        self.file = proto
+        proto = inlined(proto) if proto.functions else proto
+        check_nodes(len(proto.graph.node))
         self.proto = proto
         self.opsets = {entry.domain: entry.version for entry in proto.opset_import}
         self.opset: int = self.opsets.get("", self.opsets.get("ai.onnx", 7))
@@ -92,7 +90,7 @@ class Graph:
         self.inputs = [entry for entry in proto.graph.input if entry.name not in self.constants]
 
     def restate(self, proto: onnx.NodeProto, *, run: bool = False) -> None:
-        """Add a node to be read. A replay keeps the file's own node for the same tensor, unless `run`."""
+        """Add a node to be read. A stand-in for the file keeps the file's node for this tensor, unless `run`."""
         node = Node(proto)
         for name in node.outputs:
             self.producer[name] = node

@@ -32,3 +32,8 @@ def checked_size(shape: Iterable[int], limit: int = MAX_TENSOR) -> int:
             "If the model is not that large, the file is damaged: export it again."
         )
     return math.prod(shape)
+
+
+def check_nodes(count: int) -> None:
+    if count > MAX_NODES:
+        raise Refusal(f"is too large: it has more than {MAX_NODES:,} nodes. Audit a smaller model.")

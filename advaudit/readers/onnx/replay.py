@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from advaudit.errors import InputError
+from advaudit.errors import InputError, Overflow
 from advaudit.model import OneScore
 from advaudit.readers.onnx import rounding
 from advaudit.readers.onnx.decision import Decision
@@ -27,16 +27,25 @@ class Replay:
     def predict(self, x: NDArray[np.float64], scores: NDArray[np.float64] | None) -> NDArray[np.int64]:
         if not len(x):
             return np.empty(0, np.int64)
+        if scores is None:
+            return self._classes(self.runtime.answers(x))
         answer, theirs = self.runtime.run(x)
         classes = self._classes(answer)
-        if scores is not None:
-            theirs = theirs[:, self.decision.columns].astype(np.float64) - self.decision.offset
+        theirs = theirs[:, self.decision.columns].astype(np.float64) - self.decision.offset
+        if scores.shape != theirs.shape:
+            self._stop(f"onnxruntime gives {theirs.shape[1]} scores a sample, and advaudit {scores.shape[1]}")
+        if (finite := np.isfinite(theirs).all(1)).all():
             self._compare(x, scores, theirs, classes)
-        return classes
+            return classes
+        self._compare(x[finite], scores[finite], theirs[finite], classes[finite])
+        raise Overflow(
+            f"{self.runtime.name} overflows {self.precision} on this data: onnxruntime's scores are not "
+            "finite. Check --scale, --mean and --std."
+        )
 
     def answers(self, x: Array, expected: Array) -> bool:
         """Whether the file's output is `expected` but for rounding, wherever that is finite."""
-        answer = self.runtime.run(x)[0].astype(np.float64)
+        answer = self.runtime.answers(x).astype(np.float64)
         if answer.shape != expected.shape:
             return False
         answer, expected = (np.where(np.isfinite(expected), one, 0) for one in (answer, expected))
@@ -45,6 +54,7 @@ class Replay:
 
     def _classes(self, answer: Array) -> NDArray[np.int64]:
         if self.labels is None:
+            answer = answer.astype(np.float64)
             winner = answer[:, 0] > self.threshold if answer.shape[1] == 1 else answer.argmax(1)
             return np.asarray(winner, np.int64)
         number = {label: at for at, label in enumerate(self.labels)}
@@ -54,19 +64,14 @@ class Replay:
             self._stop(f"onnxruntime answers {error}, which is not among the file's classes")
 
     def _compare(self, x: Array, ours: Array, theirs: Array, classes: Array) -> None:
-        if ours.shape != theirs.shape:
-            self._stop(f"onnxruntime gives {theirs.shape[1]} scores a sample, and advaudit {ours.shape[1]}")
-        if not np.isfinite(theirs).all():
-            raise InputError(
-                f"{self.runtime.name} overflows {self.precision} on this data: onnxruntime's scores are not "
-                "finite. Check --scale, --mean and --std."
-            )
         gap = np.abs(ours - theirs).max(1)
         allowed = self._allowed(x, gap, np.abs(ours).max(1))
         if not (gap <= allowed).all():
             worst = int((gap - allowed).argmax())
             self._stop(f"a score differs by {gap[worst]:.3g}, where rounding explains {allowed[worst]:.3g}")
-        if not self._explains(torch.from_numpy(theirs), torch.from_numpy(classes)):
+        # The labels may come from another graph than the scores, and so carry a rounding of their own.
+        lead = self._lead(torch.from_numpy(theirs), torch.from_numpy(classes)).numpy()
+        if (lead > 2 * self._allowed(x, lead / 2, 1 + np.abs(theirs).max(1))).any():
             self._stop("onnxruntime's label is not the one that the scores give")
 
     @property
@@ -75,20 +80,19 @@ class Replay:
 
     def _allowed(self, x: Array, gap: Array, size: Array) -> Array:
         """The gap that rounding explains. Only results made small by cancellation need the costly part."""
-        allowed = rounding.SAFETY * self._error * size
+        allowed = rounding.SAFETY * (self._error * size + float(np.finfo(self.precision).tiny))
         if (doubtful := gap > allowed).any():
             samples = torch.from_numpy(x[doubtful])
             allowed[doubtful] += rounding.tolerance(self.decision.as_computed, samples, self._error).numpy()
         return allowed
 
-    def _explains(self, scores: torch.Tensor, classes: torch.Tensor) -> bool:
-        """Whether the runtime's labels follow from its own scores, but for ties that rounding makes."""
+    def _lead(self, scores: torch.Tensor, classes: torch.Tensor) -> torch.Tensor:
+        """How far the runtime's scores are from a tie where they give another class than its label."""
         rule = self.decision.rule
         if self.saturates and not isinstance(rule, OneScore):
             scores = scores.sigmoid()
         expected = rule.predict(scores)
-        slack = rounding.SAFETY * self._error * (1 + scores.abs().amax(1))
-        return bool(((expected == classes) | (rule.margins(scores, expected).abs().amin(1) <= slack)).all())
+        return rule.margins(scores, expected).abs().amin(1).where(expected != classes, 0)
 
     def _stop(self, cause: str) -> NoReturn:
         raise InputError(

@@ -1,8 +1,8 @@
-"""Run the file's own nodes on onnxruntime, with the scores as one more output."""
+"""Run an ONNX file on onnxruntime as it is. A second graph shows the scores where the file hides them."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
 from typing import Any
@@ -13,76 +13,138 @@ import torch
 from onnx import helper, numpy_helper
 
 from advaudit.errors import InputError
-from advaudit.readers.onnx.graph import Array, Node
-from advaudit.readers.onnx.head import RESHAPES, Head
+from advaudit.readers.onnx.graph import Array, Graph, Node
+from advaudit.readers.onnx.head import RESHAPES, Head, stored_classes
 from advaudit.readers.onnx.signature import Signature
 from advaudit.readers.onnx.step import ANY_BATCH, Trace
 
 
 @dataclass(frozen=True, eq=False)
-class Runtime:
-    name: str
-    model: bytes  # its first output is the answer, and its last the scores
-    signature: Signature
-    batched: bool
+class Program:
+    """A serialised graph, and how to call it."""
 
-    def __reduce__(self) -> tuple[type[Runtime], tuple[object, ...]]:
-        return Runtime, (self.name, self.model, self.signature, self.batched)
+    model: bytes
+    signature: Signature
+    batch: int | None  # how many samples a call takes; None: any number
+    keys: tuple[object, ...] = ()  # of the answer, if a ZipMap has made a dictionary of it
+
+    def __reduce__(self) -> tuple[type[Program], tuple[object, ...]]:
+        return Program, (self.model, self.signature, self.batch, self.keys)
 
     @cached_property
-    def _session(self) -> tuple[Any, np.dtype[Any]]:
-        """The session, and the type of its input."""
-        from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as NoKernel
+    def session(self) -> Any:
+        import onnxruntime
 
+        # The optimisations stay as a user gets them, since they decide the rounding.
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = 4
+        options.intra_op_num_threads = torch.get_num_threads()
+        options.inter_op_num_threads = 1
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        # An arena would keep the largest batch's memory for good.
+        options.enable_cpu_mem_arena = self.batch is not None
+        return onnxruntime.InferenceSession(
+            self.model, options, ["CPUExecutionProvider"], enable_fallback=False
+        )
+
+    def failure(self) -> str | None:
+        """Why onnxruntime cannot load the graph, if it cannot."""
         try:
-            return _start(self.model), self.signature.dtype
-        except NoKernel:  # onnxruntime has no float64 convolution, among others
-            if self.signature.dtype != np.float64:
-                raise
-            return _start(_in_float32(self.model)), np.dtype(np.float32)
+            _ = self.session
+        except Exception as error:  # onnxruntime's errors share no narrower base
+            return _one_line(error)
+        return None
+
+    def run(self, x: Array, outputs: list[str]) -> list[Array]:
+        """These outputs for flat samples, one row for each."""
+        count, size = len(x), self.batch or len(x)
+        with np.errstate(over="ignore"):
+            x = np.ascontiguousarray(x, self.signature.dtype)
+        if count % size:  # copies fill the last batch
+            x = np.pad(x, ((0, -count % size), (0, 0)), "edge")
+        run, feed = self.session.run, self.signature.feed
+        calls = [run(outputs, feed(part)) for part in x.reshape(-1, size, x.shape[1])]
+        return [self._array(parts).reshape(len(x), -1)[:count] for parts in zip(*calls, strict=True)]
+
+    def _array(self, parts: tuple[Any, ...]) -> Array:
+        if isinstance(parts[0], list):
+            return np.array([[row[key] for key in self.keys] for part in parts for row in part], np.float32)
+        return np.array(parts)
+
+
+@dataclass(frozen=True, eq=False)
+class Runtime:
+    name: str
+    file: Program  # it alone decides the class
+    answer: str  # the output of `file` that holds the labels, or numbers whose largest wins
+    scores: str
+    exposed: Program | None = None  # it gives the scores, if `file` does not
+    failure: str | None = None  # why `file` is a stand-in: onnxruntime cannot load the real one
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return self._session[1]
+        return self.file.signature.dtype
+
+    def answers(self, x: Array) -> Array:
+        """The file's answer for flat samples, one row for each."""
+        return self._run(self.file, x, self.answer)[0]
 
     def run(self, x: Array) -> tuple[Array, Array]:
-        """The answer and the scores for flat samples, one row for each."""
-        try:
-            session, dtype = self._session
-            with np.errstate(over="ignore"):
-                x = np.ascontiguousarray(x, dtype)
-            parts = [
-                session.run(None, self.signature.feed(part)) for part in ([x] if self.batched else x[:, None])
-            ]
-            results = [np.stack(result).reshape(len(x), -1) for result in zip(*parts, strict=True)]
-        except Exception as error:  # onnxruntime's errors share no narrower base
-            raise InputError(
-                f"{self.name} does not run on onnxruntime, so advaudit cannot check its reading of it: "
-                f"{' '.join(str(error).split())} Export the model again."
-            ) from error
+        """The answer and the scores."""
+        if self.exposed:
+            return self.answers(x), self._run(self.exposed, x, self.scores)[0]
+        results = self._run(self.file, x, *dict.fromkeys((self.answer, self.scores)))
         return results[0], results[-1]
 
+    def _run(self, program: Program, x: Array, *outputs: str) -> list[Array]:
+        try:
+            return program.run(x, list(outputs))
+        except Exception as error:
+            raise InputError(
+                f"{self.name} does not run on onnxruntime, so advaudit cannot check its reading of it: "
+                f"{_one_line(error)} Export the model again."
+            ) from error
 
-def _start(model: bytes) -> Any:
-    import onnxruntime
 
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level = 4
-    options.intra_op_num_threads = torch.get_num_threads()
-    options.inter_op_num_threads = 1
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    options.enable_cpu_mem_arena = False  # an arena would keep the largest batch's memory for good
-    return onnxruntime.InferenceSession(
-        model,
-        options,
-        ["CPUExecutionProvider"],
-        enable_fallback=False,
-        disabled_optimizers=["Pad_Fusion"],  # up to 1.30 it drops the zeros of a Pad before a MaxPool
-    )
+def _one_line(error: Exception) -> str:
+    return " ".join(str(error).split())
 
 
 def runtime(name: str, trace: Trace, head: Head, signature: Signature) -> Runtime:
-    """Only what leads to the answer is kept, and a fixed batch size is freed where that is proven safe."""
+    graph = trace.graph
+    answer, keys = _answer(graph, head)
+    batch = None if trace.batch == ANY_BATCH else trace.batch
+    file = Program(graph.file.SerializeToString(), signature, batch, keys)
+    if failure := file.failure():
+        stand_in = _stand_in(trace, head, signature)
+        if signature.dtype == np.float64 and stand_in.failure():  # no float64 convolution, among others
+            single = replace(signature, dtype=np.dtype(np.float32))
+            stand_in = replace(stand_in, model=_in_float32(stand_in.model), signature=single)
+        return Runtime(name, stand_in, head.output, head.scores, failure=failure)
+    # A classifier node's second output may have passed a transform.
+    if not head.classifier and any(entry.name == head.scores for entry in graph.file.graph.output):
+        return Runtime(name, file, answer, head.scores)
+    visible = not head.classifier and any(head.scores in node.output for node in graph.file.graph.node)
+    if visible and graph.file.functions:  # onnxruntime is to expand them itself, as a check on our reading
+        more = onnx.GraphProto(output=[helper.make_empty_tensor_value_info(head.scores)])
+        exposed = replace(file, model=file.model + onnx.ModelProto(graph=more).SerializeToString())
+    else:
+        exposed = _stand_in(trace, head, signature)
+    return Runtime(name, file, answer, head.scores, exposed)
+
+
+def _answer(graph: Graph, head: Head) -> tuple[str, tuple[object, ...]]:
+    """The file's output for the head's, and the keys if that is a dictionary."""
+    outputs = [entry.name for entry in graph.file.graph.output]
+    if head.output not in outputs:
+        for output in outputs:
+            if (node := graph.producer.get(output)) and node.op == "ZipMap" and node.inputs == [head.output]:
+                return output, stored_classes(node)
+    return head.output, ()
+
+
+def _stand_in(trace: Trace, head: Head, signature: Signature) -> Program:
+    """The nodes that lead to the answer and the scores. A fixed batch size is freed where that is safe."""
     graph, outputs = trace.graph, (head.output, head.scores)
     batched = trace.separable and signature.batch_axis
     freed = batched and trace.batch != ANY_BATCH
@@ -104,9 +166,8 @@ def runtime(name: str, trace: Trace, head: Head, signature: Signature) -> Runtim
     model.graph.output.extend(map(helper.make_empty_tensor_value_info, dict.fromkeys(outputs)))
     # Serialised messages merge when they are joined, which takes far less memory than one large message.
     weights = (_holding(one, graph.constants[one]) for one in sorted(used.intersection(graph.constants)))
-    return Runtime(
-        name, b"".join(part.SerializeToString() for part in chain([model], weights)), signature, batched
-    )
+    serialised = b"".join(part.SerializeToString() for part in chain([model], weights))
+    return Program(serialised, signature, None if batched else 1)
 
 
 def _holding(name: str, constant: Array) -> onnx.ModelProto:

@@ -29,10 +29,11 @@ def batch_length(g, x):
         lambda g, batch: g.Reshape("x", [1 if batch == "N" else batch, 6]),
     ],
 )
-def test_any_way_to_flatten_replays_whole_batches(flatten, batch):
+def test_any_way_to_flatten_shows_the_scores_of_whole_batches(flatten, batch):
     g = Sketch(2, 3, batch=batch)
-    model = assert_reads(g.model(g.MatMul(flatten(g, batch), g.weights(6, 3))), 4 if batch == 4 else 1)
-    assert model.original.runtime.batched
+    proto = g.model(g.Softmax(g.MatMul(flatten(g, batch), g.weights(6, 3))))
+    model = assert_reads(proto, 4 if batch == 4 else 1, lambda scores: scores.softmax(1))
+    assert model.original.runtime.exposed.batch is None
     x = samples(model, 7)
     assert model.original.predict(x, None).tolist() == scores_of(model, x).argmax(1).tolist()
 
@@ -40,8 +41,7 @@ def test_any_way_to_flatten_replays_whole_batches(flatten, batch):
 def test_a_batch_of_one_may_use_its_axis():
     g = Sketch(5, batch=1)
     hidden = g.Relu(g.Gemm(g.weights(4, 5), "x", transB=1))
-    model = assert_reads(g.model(g.MatMul(g.weights(3, 4), g.Squeeze(hidden))), 1)
-    assert not model.original.runtime.batched
+    assert_reads(g.model(g.MatMul(g.weights(3, 4), g.Squeeze(hidden))), 1)
 
 
 def test_an_input_without_a_batch_axis():
