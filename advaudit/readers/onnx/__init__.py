@@ -1,5 +1,6 @@
 """Read ONNX classifiers: find the scores, trace one sample to them, and keep the file for replay."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -13,8 +14,8 @@ from advaudit.readers.onnx.graph import Graph, Shape
 from advaudit.readers.onnx.head import Head, declared, find_head
 from advaudit.readers.onnx.idioms import restate
 from advaudit.readers.onnx.refusal import MALFORMED, Refusal
-from advaudit.readers.onnx.replay import Replay
-from advaudit.readers.onnx.runtime import runtime
+from advaudit.readers.onnx.replay import Replay, Runner
+from advaudit.readers.onnx.runtime import Runtime, runtime
 from advaudit.readers.onnx.signature import Signature, signatures
 from advaudit.readers.onnx.trace import check_operators, follow
 
@@ -27,8 +28,16 @@ _STRIPPED = {"LogSoftmax": "log-softmax", "Sigmoid": "sigmoid", "Softmax": "soft
 
 
 @np.errstate(all="ignore")  # weights that are not finite get a message of their own
-def read_onnx(source: Path | onnx.ModelProto, sample_shape: Shape | None = None, name: str = "") -> Model:
-    """`sample_shape` is the data's, for a graph that leaves its own open. Messages call the model `name`."""
+def read_onnx(
+    source: Path | onnx.ModelProto,
+    sample_shape: Shape | None = None,
+    name: str = "",
+    runner: Callable[[Head], Runner] | None = None,
+) -> Model:
+    """`sample_shape` is the data's, for a graph that leaves its own open. Messages call the model `name`.
+
+    `runner` takes onnxruntime's place, for a graph that only describes a model of another runtime.
+    """
     name = name or str(source)
     try:
         graph = Graph(load(source) if isinstance(source, Path) else source)
@@ -38,7 +47,7 @@ def read_onnx(source: Path | onnx.ModelProto, sample_shape: Shape | None = None,
         refusals = []
         for signature in signatures(graph, sample_shape):
             try:
-                return _model(name, graph, head, signature)
+                return _model(name, graph, head, signature, runner)
             except Refusal as refusal:
                 refusals.append(refusal)
         raise refusals[0]
@@ -50,12 +59,14 @@ def read_onnx(source: Path | onnx.ModelProto, sample_shape: Shape | None = None,
         raise InputError(f"{name} is not a valid ONNX model ({error}). Export it again.") from error
 
 
-def _model(name: str, graph: Graph, head: Head, signature: Signature) -> Model:
+def _model(
+    name: str, graph: Graph, head: Head, signature: Signature, runner: Callable[[Head], Runner] | None
+) -> Model:
     trace, end = follow(graph, head, signature)
     decision = decide(trace, head, end)
     labels = (head.classes or tuple(range(len(decision.rule.classes)))) if head.gives_labels else None
     replay = Replay(
-        runtime(name, trace, head, signature),
+        runner(head) if runner else runtime(name, trace, head, signature),
         decision,
         trace.precision,
         labels,
@@ -69,7 +80,7 @@ def _model(name: str, graph: Graph, head: Head, signature: Signature) -> Model:
         for node in head.stripped
         if node.op in _STRIPPED
     ]
-    if replay.runtime.failure:
+    if isinstance(replay.runtime, Runtime) and replay.runtime.failure:
         notes.append(
             "onnxruntime cannot load the file as it is, so its verdicts come from a copy that it can run "
             f"({replay.runtime.failure})."

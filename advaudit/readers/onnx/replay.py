@@ -1,7 +1,7 @@
-"""Hold advaudit's reading of an ONNX file against onnxruntime."""
+"""Hold advaudit's reading of a graph against the runtime that the user has."""
 
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Protocol
 
 import numpy as np
 import torch
@@ -12,12 +12,33 @@ from advaudit.model import OneScore
 from advaudit.readers.onnx import rounding
 from advaudit.readers.onnx.decision import Decision
 from advaudit.readers.onnx.graph import Array
-from advaudit.readers.onnx.runtime import Runtime
+
+
+class Runner(Protocol):
+    """The model on its own runtime."""
+
+    @property
+    def name(self) -> str:
+        """What messages call the model."""
+
+    @property
+    def engine(self) -> str:
+        """What messages call the runtime."""
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """The floating type of its input."""
+
+    def run(self, x: Array) -> tuple[Array, Array]:
+        """The answer and the head's scores for flat samples, one row for each."""
+
+    def answers(self, x: Array) -> Array:
+        """The answer alone: labels, or numbers whose largest wins."""
 
 
 @dataclass(frozen=True, eq=False)
 class Replay:
-    runtime: Runtime
+    runtime: Runner
     decision: Decision
     precision: np.dtype[Any]
     labels: tuple[object, ...] | None  # what the file answers for each class, if it answers with labels
@@ -33,14 +54,14 @@ class Replay:
         classes = self._classes(answer)
         theirs = theirs[:, self.decision.columns].astype(np.float64) - self.decision.offset
         if scores.shape != theirs.shape:
-            self._stop(f"onnxruntime gives {theirs.shape[1]} scores a sample, and advaudit {scores.shape[1]}")
+            self._stop(f"it gives {theirs.shape[1]} scores a sample, and advaudit {scores.shape[1]}")
         if (finite := np.isfinite(theirs).all(1)).all():
             self._compare(x, scores, theirs, classes)
             return classes
         self._compare(x[finite], scores[finite], theirs[finite], classes[finite])
         raise Overflow(
-            f"{self.runtime.name} overflows {self.precision} on this data: onnxruntime's scores are not "
-            "finite. Check --scale, --mean and --std."
+            f"{self.runtime.name} overflows {self.precision} on this data: {self.runtime.engine}'s scores "
+            "are not finite. Check --scale, --mean and --std."
         )
 
     def answers(self, x: Array, expected: Array) -> bool:
@@ -61,7 +82,7 @@ class Replay:
         try:
             return np.array([number[label] for label in answer[:, 0].tolist()], np.int64)
         except KeyError as error:
-            self._stop(f"onnxruntime answers {error}, which is not among the file's classes")
+            self._stop(f"it answers {error}, which is not among the model's classes")
 
     def _compare(self, x: Array, ours: Array, theirs: Array, classes: Array) -> None:
         gap = np.abs(ours - theirs).max(1)
@@ -72,7 +93,7 @@ class Replay:
         # The labels may come from another graph than the scores, and so carry a rounding of their own.
         lead = self._lead(torch.from_numpy(theirs), torch.from_numpy(classes)).numpy()
         if (lead > 2 * self._allowed(x, lead / 2, 1 + np.abs(theirs).max(1))).any():
-            self._stop("onnxruntime's label is not the one that the scores give")
+            self._stop("its label is not the one that the scores give")
 
     @property
     def _error(self) -> float:
@@ -96,6 +117,6 @@ class Replay:
 
     def _stop(self, cause: str) -> NoReturn:
         raise InputError(
-            f"{self.runtime.name} is not read as onnxruntime runs it: {cause}. "
+            f"{self.runtime.name} is not read as {self.runtime.engine} runs it: {cause}. "
             "An audit would be about another model. Export it again with another exporter or opset."
         )

@@ -80,6 +80,7 @@ class Runtime:
     scores: str
     exposed: Program | None = None  # it gives the scores, if `file` does not
     failure: str | None = None  # why `file` is a stand-in: onnxruntime cannot load the real one
+    engine: str = "onnxruntime"
 
     @property
     def dtype(self) -> np.dtype[Any]:
