@@ -9,10 +9,9 @@ from advaudit.cascade.bench import contradiction
 from advaudit.cascade.plan import Stage
 from advaudit.cascade.reach import sensible_points
 from advaudit.cascade.scheduler import Samples, Scheduler, scheduling
-from advaudit.cascade.screen import misclassified
 from advaudit.dataset import Dataset
 from advaudit.model import Model
-from advaudit.outcome import ATTACKED, CERTIFIED, VERDICT_OF, Clean, Control, Counts, Radii
+from advaudit.outcome import ATTACKED, CERTIFIED, Clean, Control, Counts, Radii
 from advaudit.threat import Threat
 
 _THRIFT = 3  # on a curve every sample is close to a decision at some ε, not just a few
@@ -23,8 +22,8 @@ def bracket(
 ) -> Radii:
     """Bracket each sample's radius at `points`, or at ten chosen from the data. `threat.eps` is ignored."""
     grid = np.unique(np.array(points or sensible_points(model, data, threat, clean, control), np.float64))
-    wrong = misclassified(clean, data)
-    brackets = _Brackets(grid, clean.radius.numpy().copy(), np.where(wrong, 0, np.inf), clean.agreed.numpy())
+    wrong = clean.wrong.numpy()
+    brackets = _Brackets(grid, clean.radius.numpy().copy(), np.where(wrong, 0, np.inf))
     stopped = None
     with scheduling(model, data, replace(threat, eps=float(grid[-1])), clean, control, _THRIFT) as scheduler:
         for stage in scheduler.plan.stages(lambda: int((brackets.open & (scheduler.given_up < 2)).sum())):
@@ -37,13 +36,9 @@ def bracket(
 
 class _Brackets:
     def __init__(
-        self,
-        grid: NDArray[np.float64],
-        lower: NDArray[np.float64],
-        upper: NDArray[np.float64],
-        eligible: NDArray[np.bool_],
+        self, grid: NDArray[np.float64], lower: NDArray[np.float64], upper: NDArray[np.float64]
     ) -> None:
-        self.grid, self.lower, self.upper, self._eligible = grid, lower, upper, eligible
+        self.grid, self.lower, self.upper = grid, lower, upper
 
     @property
     def _range(self) -> tuple[Samples, Samples]:
@@ -53,17 +48,17 @@ class _Brackets:
     @property
     def open(self) -> NDArray[np.bool_]:
         first, last = self._range
-        return self._eligible & (first < last)
+        return first < last
 
     def narrow(self, scheduler: Scheduler, stage: Stage) -> None:
         """Search each sample's undecided points. A cheap stage bisects them; a dear one, which fails on
         most, starts at the end that is easiest for it and stops at its first failure."""
         (first, last), control = self._range, scheduler.bench.control
-        while len(samples := np.flatnonzero(self._eligible & (first < last))) and not control.expired:
+        while len(samples := np.flatnonzero(first < last)) and not control.expired:
             at = (first + last) // 2 if stage.bisects else first.copy() if stage.proves else last - 1
             eps, done = self.grid[at.clip(0, len(self.grid) - 1)], 0
             for part, findings in scheduler.sweep(stage, samples, eps.__getitem__):
-                verdict = VERDICT_OF[findings.method]
+                verdict = findings.verdict
                 proven, broken = part[verdict == CERTIFIED], part[verdict == ATTACKED]
                 self.lower[proven], self.upper[broken] = np.nextafter(eps[proven], np.inf), eps[broken]
                 done += len(part)

@@ -2,9 +2,7 @@
 
 from dataclasses import replace
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from advaudit.attack.confirm import surely_wrong
@@ -62,7 +60,3 @@ def _falls(model: Model, threat: Threat, lipschitz: Lipschitz) -> Tensor:
         dual = -unit.lowest((slopes if threat.scale is None else slopes * threat.scale)[None])
         falls = torch.fmin(falls, dual.view_as(falls).abs() * raised + lipschitz.doubt[1] * threat.stretch)
     return falls
-
-
-def misclassified(clean: Clean, data: Dataset) -> NDArray[np.bool_]:
-    return clean.wrong.numpy()

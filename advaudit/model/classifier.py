@@ -37,6 +37,7 @@ class Model:
     feature_names: tuple[str, ...] | None = None
     support_vectors: tuple[Network, Tensor] | None = None  # an SVC's affine front, and its vectors behind it
     notes: tuple[str, ...] = ()  # sentences on what was folded or stripped
+    training_digests: tuple[str, ...] = ()  # of the data that `advaudit train` fitted it on
 
     @property
     def kind(self) -> str:
@@ -53,7 +54,7 @@ class Model:
         """The model that first computes (x − mean) / std, for flat float64 `mean` and `std`."""
 
         def behind(network: Network) -> Network:
-            builder = Builder(network.in_size)
+            builder = Builder(network.in_size, np.promote_types(self.dtype, np.float32))
             return builder.finish(
                 builder.network(builder.scale(builder.input, 1 / std, -mean / std), network)
             )

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from advaudit.model.activations import Activation
 from advaudit.model.linear import Gather, Linear, gathered
+from advaudit.model.rounding import Bounds, Float, Rounding, activation_error, coarser
 
 # Takes one cotangent of the scores for each input, and returns the gradients at the inputs.
 Pullback = Callable[[Tensor], Tensor]
@@ -60,6 +61,8 @@ class Layer:
     terms: tuple[Term, ...]
     bias: Tensor  # one entry for each pre-activation
     nonlinearity: Activation | MaxPool | None = None
+    rounding: Rounding | None = None  # how the runtime computes the pre-activation; None if exactly
+    dtype: torch.dtype | None = None  # in which it computes the nonlinearity; None if exactly
 
     @property
     def out_size(self) -> int:
@@ -77,6 +80,13 @@ class Layer:
 
     def activate(self, z: Tensor) -> Tensor:
         return z if self.nonlinearity is None else self.nonlinearity.forward(z)
+
+    def output(self, middle: Tensor, radius: Tensor, before: Tensor) -> Bounds:
+        """Bounds on the output, with the nonlinearity's error. `before` bounds the pre-activation's size."""
+        function = self.nonlinearity
+        if self.dtype is None or not isinstance(function, Activation) or function.name == "relu":
+            return Bounds.exact(middle, radius)
+        return Bounds(middle, radius, activation_error(function, self.dtype, before, middle.abs() + radius))
 
 
 @dataclass(frozen=True, eq=False)
@@ -149,6 +159,22 @@ class Network:
             if isinstance(after, MaxPool):
                 after = MaxPool(after.windows.to(device))
             terms = tuple(Term(source, op.map(move)) for source, op in layer.terms)
-            return Layer(layer.name, terms, move(layer.bias), after)
+            rounding = layer.rounding and layer.rounding.changed(lambda operation: operation.map(move))
+            return Layer(layer.name, terms, move(layer.bias), after, rounding, layer.dtype)
 
         return replace(self, layers=tuple(map(moved, self.layers)))
+
+    def computed_in(self, dtype: Float) -> Network:
+        """The same function, for a runtime that may take any step in a type as coarse as this."""
+
+        def coarsened(layer: Layer) -> Layer:
+            rounding = layer.rounding and layer.rounding.changed(
+                lambda operation: replace(operation, dtype=coarser(operation.dtype, dtype))
+            )
+            return replace(layer, rounding=rounding, dtype=coarser(layer.dtype or torch.float64, dtype))
+
+        return replace(self, layers=tuple(map(coarsened, self.layers)))
+
+    def without_rounding(self) -> Network:
+        """The real-valued function."""
+        return replace(self, layers=tuple(replace(layer, rounding=None, dtype=None) for layer in self.layers))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn
 
 import numpy as np
@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from advaudit.model import Builder, Gather, Value
+from advaudit.model.rounding import float_type
 from advaudit.readers.onnx.formula import Formula
 from advaudit.readers.onnx.graph import Array, Graph, Node, Shape
 from advaudit.readers.onnx.refusal import Refusal, checked_size
@@ -97,6 +98,13 @@ class Step:
                 "uses a product, power, comparison or Erf that is not part of a GELU, SiLU or softplus"
             )
         return tensor.value
+
+    def cast(self, tensor: Traced, dtype: np.dtype[Any]) -> Traced:
+        """The tensor, which the runtime holds in this type from here on."""
+        self.trace.round_to(dtype)
+        if tensor.value is None or tensor.value.dtype == float_type(dtype):
+            return tensor
+        return replace(tensor, value=self.builder.cast(tensor.value, dtype), unpadded=None)
 
     def constant(self, index: int) -> Array | None:
         operand = self.operands[index] if index < len(self.operands) else None

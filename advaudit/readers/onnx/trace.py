@@ -68,7 +68,7 @@ def follow(graph: Graph, head: Head, signature: Signature) -> tuple[Trace, Trace
 
 
 def _follow(graph: Graph, head: Head, signature: Signature, batch: int) -> tuple[Trace, Traced]:
-    trace = Trace(graph, Builder(checked_size(signature.shape)), batch, signature.dtype)
+    trace = Trace(graph, Builder(checked_size(signature.shape), signature.dtype), batch, signature.dtype)
     known: dict[str, Operand] = {"": None, **graph.constants, **signature.tensors(trace.builder)}
     nodes = graph.ancestors([head.end])
     last_use = {name: node for node in nodes for name in node.inputs if name and name != head.end}

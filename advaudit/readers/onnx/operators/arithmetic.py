@@ -99,7 +99,8 @@ def _spelled(step: Step, shape: Shape, formula: Formula) -> Traced:
     found = recognise(formula, _tolerance(step))
     if found is None:
         return Traced(shape, None, formula)
-    inner = affine(step, formula.base, found.slope, found.offset)
+    # Any of the pieces may have been computed in the graph's coarsest type.
+    inner = affine(step, step.builder.cast(formula.base, step.trace.precision), found.slope, found.offset)
     return Traced(shape, affine(step, step.builder.apply(inner, activation(found.activation)), found.gain))
 
 
@@ -156,12 +157,13 @@ def _batch_norm(step: Step) -> Traced:
     gain, shift, mean, variance = (step.weights(index) for index in range(1, 5))
     gain = step.finite(gain / (variance + step.get("epsilon", 1e-5)).sqrt())
     shape = (*gain.shape, *[1] * (len(tensor.shape) - 1 - gain.ndim))
-    return as_traced(add(step, multiply(step, tensor, gain.view(shape)), (shift - gain * mean).view(shape)))
+    centred = add(step, tensor, -mean.view(shape))
+    return as_traced(add(step, multiply(step, centred, gain.view(shape)), shift.view(shape)))
 
 
 def _scaler(step: Step) -> Traced:
-    step.trace.round_to(np.dtype(np.float32))
-    return as_traced(multiply(step, add(step, step.traced(), -step.weights("offset")), step.weights("scale")))
+    tensor = step.cast(step.traced(), np.dtype(np.float32))
+    return as_traced(multiply(step, add(step, tensor, -step.weights("offset")), step.weights("scale")))
 
 
 OPERATORS: dict[str, Operator] = {

@@ -62,8 +62,7 @@ def _gemm(step: Step) -> Traced:
 
 def linear_scores(step: Step) -> Traced:
     """A LinearClassifier's scores, before its `post_transform`."""
-    step.trace.round_to(np.dtype(np.float32))
-    tensor = step.traced()
+    tensor = step.cast(step.traced(), np.dtype(np.float32))
     scores = _apply(step, tensor, step.weights("coefficients").view(-1, tensor.shape[-1]))
     return as_traced(add(step, scores, step.weights("intercepts")))
 

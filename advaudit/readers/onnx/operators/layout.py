@@ -9,7 +9,6 @@ import numpy as np
 import onnx
 import torch
 
-from advaudit.model import Gather, Term, Value
 from advaudit.readers.onnx.graph import Array, Shape
 from advaudit.readers.onnx.refusal import checked_size
 from advaudit.readers.onnx.step import ANY_BATCH, BatchOfOne, BatchSized, Operand, Operator, Step, Traced
@@ -22,18 +21,18 @@ FLOATS: dict[int, np.dtype[Any]] = {
 
 
 def _cast(step: Step) -> Traced:
-    tensor = step.traced()
-    step.value(tensor)
+    step.value(step.traced())
     if step.get("to") not in FLOATS:
         step.refuse("rounds to a type other than float16, float32 or float64")
-    step.trace.round_to(FLOATS[step.get("to")])
-    return tensor
+    return step.cast(step.traced(), FLOATS[step.get("to")])
 
 
 def _cast_like(step: Step) -> Operand:
     like = step.operands[1]
     if isinstance(like, np.ndarray):
         step.refuse("changes the sample's type to that of a constant")
+    if isinstance(like, Traced) and step.is_traced(0):
+        return step.cast(step.traced(), step.trace.precision)  # no finer than the other tensor's type
     return step.operands[0]
 
 
@@ -164,18 +163,8 @@ def _concat(step: Step) -> Traced:
     placed = (
         step.select(part, np.where(owner == number, positions, -1)) for number, part in enumerate(parts)
     )
-    whole = reduce(lambda left, right: _join(step, left, right), map(step.value, placed))
+    whole = reduce(step.builder.join, map(step.value, placed))
     return Traced(positions.shape, whole)
-
-
-def _join(step: Step, left: Value, right: Value) -> Value:
-    """The sum of two values that are zero in each other's places."""
-    match left.terms, right.terms:
-        case [Term(source, Gather() as first)], [Term(other, Gather() as second)] if source == other:
-            index = torch.where(second.weight != 0, second.index, first.index)
-            both = Gather(index, first.weight + second.weight, first.size)
-            return Value((Term(source, both),), left.bias + right.bias, left.name)
-    return step.builder.add(left, right)
 
 
 def _pad(step: Step) -> Traced:
