@@ -11,7 +11,7 @@ from advaudit.work import batch_size
 
 _NEAR = 0.1  # a near miss leaves at most this share of the clean lead
 _DEEPENING = 8  # steps of descent from a near miss
-_SHAKES = 15  # tries around a near miss
+_MOST_SHAKES, _SHAKING_WORK = 40, 2 * 10**8  # tries around a near miss, and the work that a batch's may take
 
 
 def _size(batch: Batch) -> int:
@@ -81,7 +81,8 @@ def _press(batch: Batch, samples: Tensor, steps: Tensor, method: str) -> None:
     x, region = batch.x[samples].to(target.dtype), batch.region(samples, target.dtype)
     steps = target.descend(x, batch.y[samples], region, steps, _DEEPENING, stride=0.25).step
     batch.offer(samples, steps, method)
-    for number in range(_SHAKES if batch.bench.model.original else 0):
+    shakes = min(_MOST_SHAKES, 1 + _SHAKING_WORK // (len(samples) * batch.bench.work))
+    for number in range(shakes if batch.bench.model.original else 0):
         batch.bench.check()
         left = batch.still_open(samples)
         batch.offer(samples[left], shaken(steps[left], number, batch.generator), method)
