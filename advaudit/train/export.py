@@ -52,7 +52,9 @@ class _Graph:
         return self.node(OPERATORS[activation.name], [value], name, **attributes)
 
 
-def to_onnx(net: Perceptron, feature_names: Sequence[str] | None = None) -> bytes:
+def to_onnx(
+    net: Perceptron, feature_names: Sequence[str] | None = None, training_digests: Sequence[str] = ()
+) -> bytes:
     """The input is `x` and the output `scores`. The metadata entry `classes` lists the labels, as JSON."""
     graph, value = _Graph(), "x"
     if len(net.input_shape) != 1:
@@ -75,7 +77,7 @@ def to_onnx(net: Perceptron, feature_names: Sequence[str] | None = None) -> byte
         producer_name="advaudit",
         producer_version=__version__,
     )
-    lists = {"classes": net.classes, "feature_names": feature_names}
+    lists = {"classes": net.classes, "feature_names": feature_names, "training_digests": training_digests}
     helper.set_model_props(model, {key: json.dumps(list(items)) for key, items in lists.items() if items})
     content: bytes = model.SerializeToString()
     return content

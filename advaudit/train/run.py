@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from advaudit.dataset import Dataset
+from advaudit.readers.data.hashing import rows_digest
 from advaudit.readers.data.labels import with_classes
 from advaudit.readers.data.layout import fit_shape, squeeze
 from advaudit.readers.data.normalisation import normalised
@@ -29,20 +30,21 @@ Progress = Callable[[str, float, str], None]  # the stage, the finished share, a
 
 def run_training(path: str, plan: Plan, progress: Progress = lambda *_: None) -> tuple[Training, bytes]:
     """The account of the search, and the chosen model as an ONNX file."""
-    data, threat, features, start = prepare(path, plan)
+    data, threat, features, start, digests = prepare(path, plan)
     threads = torch.get_num_threads()
     # Threads gain little on small matrices, and waiting for each other on a busy machine costs tenfold.
     small = max(weight.numel() for weight in start.weights) < THREADED_WEIGHTS
     torch.set_num_threads(1 if small else threads)
     try:
-        return _choose(plan, data, threat, features, start, progress)
+        training, net = _choose(plan, data, threat, features, start, progress)
     finally:
         torch.set_num_threads(threads)
+    return training, to_onnx(net, data.feature_names, digests)
 
 
 def _choose(
     plan: Plan, data: Dataset, threat: Threat, features: Features, start: Perceptron, progress: Progress
-) -> tuple[Training, bytes]:
+) -> tuple[Training, Perceptron]:
     seed = plan.options.data.seed
     rows, validation = split(data, seed)
 
@@ -77,11 +79,14 @@ def _choose(
         objective=final.objective.exact(final.net, data),
         notes=data.notes,
     )
-    return training, to_onnx(final.net, data.feature_names)
+    return training, final.net
 
 
-def prepare(path: str, plan: Plan) -> tuple[Dataset, Threat, Features, Perceptron]:
-    """Read the data, and make the model that every fit starts from."""
+def prepare(path: str, plan: Plan) -> tuple[Dataset, Threat, Features, Perceptron, list[str]]:
+    """Read the data, and make the model that every fit starts from.
+
+    The last item has the digests of this data and of whatever the --init model was fitted on.
+    """
     options, reading = plan.options, plan.options.data
     model = None if plan.init is None else read_model(plan.init, trust_pickle=options.trust_pickle)
     data, classes = load_training(path, reading, model)
@@ -94,4 +99,5 @@ def prepare(path: str, plan: Plan) -> tuple[Dataset, Threat, Features, Perceptro
         # A colour image keeps its axes, since a flat one does not say what order its values are in.
         shape = shape if len(squeeze(shape)) > 2 else (data.dim,)
         start = fresh(plan.hidden, classes, shape, features.unit, reading.seed).shifted(-features.centre)
-    return data, threat, features, start
+    digests = {rows_digest(data), *(model.training_digests if model else ())}
+    return data, threat, features, start, sorted(digests)

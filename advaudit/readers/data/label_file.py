@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from advaudit.readers.data.columns import locate, named_label, value_columns
+from advaudit.errors import InputError
+from advaudit.readers.data.columns import is_identifier, locate, named_label, value_columns
 from advaudit.readers.data.identifiers import pair_rows, shared_columns
 from advaudit.readers.data.labels import hot_columns
 from advaudit.readers.data.options import DataOptions
@@ -40,6 +41,10 @@ def _label_columns(table: Table, label: str | None, shared: Container[int]) -> l
     column = named_label(table, columns) if label is None else locate(table, label, "--label")
     if column is not None:
         return [column]
+    if table.header and any(table.header[at] for at in columns):
+        columns = [at for at in columns if table.header[at]]  # spreadsheets leave empty columns
+    if all(at in shared and is_identifier(table, at) for at in columns):
+        raise InputError(f"{table.name}: holds identifiers and no labels. Add a column 'label'.")
     return [at for at in columns if at not in shared] or columns
 
 

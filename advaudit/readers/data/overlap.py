@@ -1,4 +1,4 @@
-"""An SVC's support vectors are training samples, so finding them in the data shows it is not held out."""
+"""Signs that data is not held out: the digest that `advaudit train` stored, or an SVC's support vectors."""
 
 from __future__ import annotations
 
@@ -9,13 +9,17 @@ from torch import Tensor
 
 from advaudit.dataset import Dataset
 from advaudit.model import Model, Network
+from advaudit.readers.data.hashing import rows_digest
 from advaudit.readers.data.values import rounding
 
 TOLERANCE = 1e-5  # relative: data, scaler and vectors may have been through float32 or printed to 6 digits
 
 
 def judge_overlap(model: Model, data: Dataset) -> Dataset:
-    """The data, no longer held out if half or more of the model's support vectors occur in it."""
+    """The data, no longer held out if the model has its digest, or half its support vectors occur in it."""
+    if data.held_out and model.training_digests and rows_digest(data) in model.training_digests:
+        note = "This is the data that `advaudit train` fitted the model on, so it is not held out."
+        return replace(data, held_out=False, notes=(*data.notes, note))
     if model.support_vectors is None or not data.held_out:
         return data
     front, vectors = model.support_vectors

@@ -89,3 +89,14 @@ def test_identifiers_that_the_data_lacks_are_noted(load, save, x, y):
 def test_labels_replace_those_of_a_pair(read, tmp_path, x, y, clean, pair, own):
     np.save(tmp_path / "y.npy", y)
     assert read(pair([x, own]), labels=tmp_path / "y.npy") == clean
+
+
+def test_an_empty_column_is_not_the_labels(read, text_file, features, y, clean):
+    labels = text_file("id,,digit\n" + "".join(f"{at},,{y[at]}\n" for at in SHUFFLE))
+    assert read(features.assign(id=range(12)), labels=labels) == clean
+
+
+def test_identifiers_alone_are_not_labels(read, save, features):
+    data = features.assign(id=range(12))[:3]
+    with pytest.raises(InputError, match="identifiers and no labels"):
+        read(data, labels=save(data[["id"]], "labels.csv"))
