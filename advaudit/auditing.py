@@ -26,7 +26,7 @@ from advaudit.report.report import (
     document,
 )
 from advaudit.subject import Subject, describe_lipschitz, prepare
-from advaudit.theory.confidence import interval, shift_risk
+from advaudit.theory.confidence import interval, interval_range, shift_risk
 from advaudit.theory.results import Theorem1
 from advaudit.theory.theorem import theorem1
 
@@ -55,21 +55,28 @@ def run_audit(model: Any, data: Any, options: Options, control: Control) -> Repo
         "theorem1": theorem,
     }
 
-    def from_counts(counts: Counts) -> dict[str, Any]:
-        risk = interval(counts, options.delta) if subject.data.held_out else None
-        return {"samples": counts, "adversarial_risk": risk}
-
+    held_out, independent = subject.data.held_out, subject.data.independent
     if options.stop_early:
         fixed = document(**known)
         control.settled = lambda counts: gates.settled(
-            conditions, [fixed | document(**from_counts(end)) for end in gates.extremes(counts)]
+            conditions,
+            [
+                fixed | document(samples=end, adversarial_risk=risk if held_out else None)
+                for end in gates.extremes(counts)
+                for risk in interval_range(end, options.delta, independent)
+            ],
         )
     with subject.stopwatch.stage("decide"):
         outcome = decide(*inputs, control, None if options.keep_examples else EXAMPLES_SHOWN)
 
+    distinct = None
+    if independent < len(subject.data):
+        distinct = Counts(*np.bincount(outcome.verdict[subject.distinct], minlength=len(VERDICTS)).tolist())
     report = Report(
         **known,  # type: ignore[arg-type]
-        **from_counts(outcome.counts),
+        samples=outcome.counts,
+        distinct_samples=distinct,
+        adversarial_risk=interval(outcome.counts, options.delta, distinct) if held_out else None,
         disagreements=subject.disagreements,
         methods=_by_method(outcome),
         per_class=_by_class(subject, outcome),
@@ -102,7 +109,7 @@ def _by_class(subject: Subject, outcome: Outcome) -> tuple[ClassCounts, ...]:
 def _shift_risk(subject: Subject, outcome: Outcome) -> ShiftRisk | None:
     if not subject.data.held_out:
         return None
-    return ShiftRisk(shift_risk(outcome.radius, subject.threat.eps, subject.options.delta))
+    return ShiftRisk(shift_risk(outcome.radius, subject.threat.eps, subject.options.delta, subject.distinct))
 
 
 def _theorem_assumptions(theorem: Theorem1) -> tuple[str, ...]:

@@ -6,11 +6,12 @@ import json
 import math
 import os
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import zip_longest
 from typing import Any
 
 from advaudit.errors import InputError
+from advaudit.options import CHOICES
 from advaudit.readers.files import existing_file
 from advaudit.report.comparison import Change, Comparison, LayerChange, Side, points
 from advaudit.report.escaping import shortened
@@ -31,6 +32,7 @@ NUMBERS = (
     *(f"theorem1.{total}" for total in ("total", "class_selection", "rigorous_total")),
     *(f"lipschitz.{bound}" for bound in ("lower", "upper", "product")),
 )
+FOUND = "errors_found"  # the share of samples that are misclassified or attacked
 # What two audits must share. Each of the data's changes the next ones too, so a refusal names only the first.
 DATA = {
     "data.sha256": "the data file",
@@ -87,11 +89,23 @@ class _Saved:
         )
 
 
+@dataclass(frozen=True)
+class _Search:
+    """The errors that one audit found, and how hard it looked."""
+
+    n: int
+    clean: int  # errors that any effort finds
+    found: int  # those and the attacked
+    undecided: int
+    effort: int  # from 0, which tries no attack
+    finished: bool
+
+
 def compare(old: Source, new: Source, tolerance: float = 0.0) -> Comparison:
     """Of two files from `advaudit bound --json`, two Reports, or their `to_dict()`.
 
-    The gate fails if the risk's upper limit rose by more than `tolerance`. Raises InputError unless both
-    audits had the same samples and the same threat.
+    The gate fails if the risk's upper limit, or the share of samples with a known error, rose by more than
+    `tolerance`. Raises InputError unless both audits had the same samples and the same threat.
     """
     if not 0 <= tolerance <= 1:
         raise InputError(f"--tolerance {tolerance:g}: give a share from 0 to 1, such as 0.01 for one point.")
@@ -99,8 +113,12 @@ def compare(old: Source, new: Source, tolerance: float = 0.0) -> Comparison:
     _require_same_question(before, after)
     sides = _side(before), _side(after)
     changes = {path: Change.between(before.number(path), after.number(path)) for path in NUMBERS}
+    searches = _search(before, sides[0]), _search(after, sides[1])
+    changes[FOUND] = Change.between(*(search.found / search.n for search in searches))
     check = _check(*sides, changes, tolerance)
-    notes = (*_notes(*sides, changes), *_preprocessing(before, after))
+    if check.failure in (None, "unproven"):
+        check = _check_errors(check, *searches, changes[FOUND])
+    notes = (*_notes(*sides, changes), *_preprocessing(before, after), *_versions(before, after))
     return Comparison(*sides, changes, tuple(_layers(before, after)), Gate(check.passed, (check,)), notes)
 
 
@@ -155,6 +173,18 @@ def _side(saved: _Saved) -> Side:
     return Side(saved.name, model, sha256, saved.get("run.effort", str), saved.get("run.date", str), stopped)
 
 
+def _search(saved: _Saved, side: Side) -> _Search:
+    clean, attacked, certified, undecided = (
+        saved.get(f"samples.{verdict}", int)
+        for verdict in ("misclassified", "attacked", "certified", "undecided")
+    )
+    if not (n := clean + attacked + certified + undecided):
+        raise saved.damaged("it counts no samples")
+    efforts = CHOICES["effort"]
+    effort = efforts.index(side.effort) if side.effort in efforts else 0
+    return _Search(n, clean, clean + attacked, undecided, effort, side.stopped is None)
+
+
 def _layers(before: _Saved, after: _Saved) -> Iterator[LayerChange]:
     """Paired by position, since exporters renumber their names."""
 
@@ -188,6 +218,33 @@ def _check(old: Side, new: Side, changes: Mapping[str, Change], tolerance: float
     )
 
 
+def _check_errors(check: Check, old: _Search, new: _Search, found: Change) -> Check:
+    """An upper limit that was loose cannot rise, so the errors that were found must not rise either."""
+    # Had the old audit looked as hard, it might have found as many attacks, though no more clean errors.
+    looked_harder = new.effort > old.effort or (new.effort > 0 and not old.finished)
+    unexplained = new.found - old.found
+    if looked_harder:
+        unexplained = max(new.clean - old.found, unexplained - old.undecided)
+    searched_less = old.effort > 0 and old.finished and not (new.effort > 0 and new.finished)
+    if unexplained / new.n > check.limit:
+        failure = "regressed"
+        cause = (
+            f"The errors that were found rose from {number(old.found)} to {number(new.found)} of "
+            f"{count(new.n)}, by more than the --tolerance and any extra effort allow. {RETRAIN}"
+        )
+    elif check.passed and searched_less and (new.found + new.undecided - old.found) / new.n > check.limit:
+        failure = "unproven"
+        cause = (
+            f"But the new audit did not finish a search for attacks on {count(new.undecided)}, which could "
+            "hide more errors than the old one found. Audit it with as much --effort and time."
+        )
+    else:
+        return check
+    explanation = f"{_movement(check.value or 0, check.limit)} {cause}"
+    failed = replace(check, passed=False, failure=failure, explanation=explanation)
+    return replace(failed, path=f"changes.{FOUND}.change", value=found.change) if check.passed else failed
+
+
 def _movement(change: float, tolerance: float) -> str:
     if change <= 0:
         return "The risk's upper limit " + (f"fell by {points(-change)}." if change else "did not move.")
@@ -217,12 +274,21 @@ def _notes(old: Side, new: Side, changes: Mapping[str, Change]) -> Iterator[str]
     if old.model_sha256 is not None and old.model_sha256 == new.model_sha256:
         yield "Both reports are of the same model file."
     if changes[RISK].old == 1:
-        yield "The old upper limit is 100%, so no model can fail against it. Make a tighter baseline."
+        yield "The old upper limit is 100%, so only errors that are found can fail. Make a tighter baseline."
     if old.effort != new.effort:
         yield f"The effort was {old.effort} and is {new.effort}, which moves the limits whatever the model."
     for side in (old, new):
         if option := {"timeout": "--timeout", "settled": "--stop-early"}.get(side.stopped or ""):
             yield f"{option} cut short the audit behind {side.report}, so its upper limit may be loose."
+
+
+def _versions(before: _Saved, after: _Saved) -> Iterator[str]:
+    older = [saved.name for saved in (before, after) if "independent" not in saved.get("data", dict)]
+    if len(older) == 1:
+        yield (
+            f"{older[0]} was written before verdicts covered the runtime's rounding, so the counts may "
+            "differ for one and the same model. Audit that model again."
+        )
 
 
 def _preprocessing(before: _Saved, after: _Saved) -> Iterator[str]:

@@ -18,9 +18,9 @@ from advaudit.report import curve_text
 from advaudit.report.curve import Claim, Curve, Point, SampleRadii
 from advaudit.report.formatting import count, exact_percent, number, percent
 from advaudit.report.report import Check, Gate
-from advaudit.report.sentences import more_data
+from advaudit.report.sentences import independent_samples, more_data
 from advaudit.subject import describe_lipschitz, prepare
-from advaudit.theory.confidence import band_width, interval, risk_band, shift_risk
+from advaudit.theory.confidence import Rows, band_width, interval, risk_band, shift_risk
 
 
 def run_curve(model: Any, data: Any, points: list[float] | None, options: Options, control: Control) -> Curve:
@@ -30,55 +30,57 @@ def run_curve(model: Any, data: Any, points: list[float] | None, options: Option
         radii = bracket(subject.model, samples, subject.threat, subject.clean, control, points)
     subject = replace(subject, threat=replace(subject.threat, eps=radii.points[-1]))
     predictions = subject.clean.prediction.numpy()
+    distinct, limit = subject.distinct, options.max_risk
     curve = Curve(
         model=subject.model_info(),
         data=subject.data_info(),
         threat=subject.threat_info(),
         delta=options.delta,
         lipschitz=describe_lipschitz(subject.lipschitz),
-        points=tuple(_point(radii, eps, delta) for eps in radii.points),
-        band_width=None if delta is None else band_width(len(samples), delta),
-        claim=None if options.max_risk is None else _claim(radii, options.max_risk, delta),
+        points=tuple(_point(radii, eps, delta, distinct) for eps in radii.points),
+        band_width=None if delta is None else band_width(samples.independent, delta),
+        claim=None if limit is None else _claim(radii, limit, delta, distinct),
         gate=None,
         warnings=subject.warnings(),
         assumptions=subject.assumptions("ε"),
-        radii=SampleRadii(samples.rows, samples.y.numpy(), predictions, radii.lower, radii.upper),
+        radii=SampleRadii(samples.rows, samples.y.numpy(), predictions, radii.lower, radii.upper, distinct),
         run=subject.run_info(radii),
     )
     return curve if curve.claim is None else replace(curve, gate=_judge(curve, curve.claim))
 
 
-def _point(radii: Radii, eps: float, delta: float | None) -> Point:
+def _point(radii: Radii, eps: float, delta: float | None, distinct: Rows) -> Point:
     """`delta` is None for data that supports no held-out claim."""
     misclassified = int(np.count_nonzero(radii.misclassified))
     broken, certified = int(np.count_nonzero(radii.upper <= eps)), int(np.count_nonzero(radii.lower > eps))
     counts = Counts(misclassified, broken - misclassified, certified, len(radii.lower) - broken - certified)
     if delta is None:
         return Point(eps, *counts, None, None)
-    return Point(eps, *counts, risk_band(radii.lower, eps, delta), shift_risk(radii.lower, eps, delta))
+    risk, shift = (bound(radii.lower, eps, delta, distinct) for bound in (risk_band, shift_risk))
+    return Point(eps, *counts, risk, shift)
 
 
-def _claim(radii: Radii, max_risk: float, delta: float | None) -> Claim:
+def _claim(radii: Radii, max_risk: float, delta: float | None, distinct: Rows) -> Claim:
     """The band holds for every ε at once, so the ε may be chosen from it, between the points too."""
     if delta is None:
         return Claim(max_risk, None, None, False, None)
-    largest, ceiling = (_largest_eps(ends, max_risk, delta) for ends in (radii.lower, radii.upper))
+    largest, ceiling = (_largest_eps(ends, max_risk, delta, distinct) for ends in (radii.lower, radii.upper))
     unbounded = math.isinf(largest)
     eps = radii.points[-1] if unbounded else largest or None
-    risk = risk_band(radii.lower, eps or 0, delta)
+    risk = risk_band(radii.lower, eps or 0, delta, distinct)
     return Claim(max_risk, eps, risk, unbounded, ceiling if math.isfinite(ceiling) else None)
 
 
-def _largest_eps(radii: NDArray[np.float64], max_risk: float, delta: float) -> float:
+def _largest_eps(radii: NDArray[np.float64], max_risk: float, delta: float, distinct: Rows) -> float:
     """The last float at which the band on these radii is at most `max_risk`, or 0 if there is none."""
-    if risk_band(radii, sys.float_info.max, delta) <= max_risk:
+    if risk_band(radii, sys.float_info.max, delta, distinct) <= max_risk:
         return math.inf
     steps = np.sort(radii)
     first = bisect_left(
-        range(len(steps)), True, key=lambda i: risk_band(radii, steps.item(i), delta) > max_risk
+        range(len(steps)), True, key=lambda i: risk_band(radii, steps.item(i), delta, distinct) > max_risk
     )
     eps = math.nextafter(steps.item(first), 0)
-    return eps if risk_band(radii, eps, delta) <= max_risk else 0.0
+    return eps if risk_band(radii, eps, delta, distinct) <= max_risk else 0.0
 
 
 def _judge(curve: Curve, claim: Claim) -> Gate:
@@ -122,10 +124,14 @@ def _shortfall(curve: Curve, claim: Claim) -> tuple[str, str]:
         return "unproven", f"Too few samples are certified at any ε above 0. {advice}"
     n, wrong, limit = curve.data.n, curve.points[0].misclassified, claim.max_risk
     clean = f"With no attack at all the model errs on {number(wrong)} of {count(n)}"
-    if interval(Counts(wrong, 0, n - wrong, 0), curve.delta).lower > limit:
+    radii, draws = curve.radii, curve.data.independent
+    wrong_draws = int(np.count_nonzero(radii.attacked[radii.distinct] == 0))
+    distinct = Counts(wrong_draws, 0, draws - wrong_draws, 0)
+    if interval(Counts(wrong, 0, n - wrong, 0), curve.delta, distinct).lower > limit:
         return "refuted", f"{clean}, too many for {exact_percent(limit)}. Use a more accurate model."
     width = f"{clean}, and the band adds {percent(curve.band_width, 'up')} for sampling error."
-    if (room := limit - wrong / n) <= 0:
+    if (room := limit - max(wrong / n, wrong_draws / draws)) <= 0:
         return "too little data", f"{width} More data would probably refute the limit."
     needed = math.ceil(min((band_width(1, curve.delta) / room) ** 2, 1e18))
-    return "too little data", f"{width} The limit needs at least {count(needed)}. {more_data(curve.data)}."
+    advice = f"The limit needs at least {independent_samples(needed, curve.data)}. {more_data(curve.data)}."
+    return "too little data", f"{width} {advice}"

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,7 @@ from advaudit.readers.inputs import load, make_threat
 from advaudit.report.formatting import count, number
 from advaudit.report.report import DataInfo, LipschitzBounds, ModelInfo, Run, ThreatInfo
 from advaudit.report.sentences import near_chance
+from advaudit.theory.confidence import ALL, Rows
 from advaudit.theory.lipschitz import analyse
 from advaudit.theory.results import Lipschitz
 from advaudit.threat import Threat
@@ -72,6 +74,12 @@ class Subject:
     def disagreements(self) -> int:
         return int((~self.clean.agreed).sum())
 
+    @cached_property
+    def distinct(self) -> Rows:
+        """The samples that are independent draws: if the rows are copies, the first of each."""
+        originals = self.data.originals
+        return ALL if originals is None else np.unique(originals, return_index=True)[1]
+
     def model_info(self) -> ModelInfo:
         return describe_model(self.model, self.lipschitz, self.options.data.mean, self.options.data.std)
 
@@ -81,13 +89,14 @@ class Subject:
             path=data.path,
             sha256=data.sha256,
             n=len(data),
+            independent=data.independent,
             dim=data.dim,
             held_out=data.held_out,
             low=self.clean.low,
             high=self.clean.high,
             scale=data.scale,
             layout=self.options.data.layout,
-            subsampled=bool(data.rows[-1] >= len(data)),  # the rows ascend, so some were passed over
+            subsampled=data.subsampled,
             rows_sha256=_digest([data.rows]),
             features_sha256=_digest(data.stored[part] for part in data.batches()),
             labels_sha256=_labels_digest(data.y.numpy(), self.model.rule.classes),
@@ -96,11 +105,12 @@ class Subject:
 
     def threat_info(self) -> ThreatInfo:
         threat, given = self.threat, self.options.feature_scale
-        source = digest = None
+        source = digest = factors = None
         if threat.scale is not None:
             source = os.fspath(given) if isinstance(given, str | os.PathLike) else "array"
-            digest = _digest([self.data.restore(threat.scale.numpy()[None])])
-        return ThreatInfo(threat.norm, threat.eps, threat.eps_b, threat.clip, source, digest)
+            scale = self.data.restore(threat.scale.numpy()[None])
+            digest, factors = _digest([scale]), tuple(scale.ravel().tolist())
+        return ThreatInfo(threat.norm, threat.eps, threat.eps_b, threat.clip, source, digest, factors)
 
     def run_info(self, result: Outcome | Radii) -> Run:
         """Call it last: it stops the clock and looks whether an interrupt came."""
@@ -110,6 +120,7 @@ class Subject:
             versions={"advaudit": __version__, "python": sys.version.split()[0], **loaded},
             seed=control.seed,
             effort=control.effort,
+            timeout=self.options.timeout,
             date=datetime.now(UTC).isoformat(timespec="seconds"),
             seconds=self.stopwatch.seconds(result.seconds),
             device=control.device,
@@ -141,9 +152,9 @@ class Subject:
         return (
             f"Features run from {number(self.clean.low)} to {number(self.clean.high)}{scaled}, and {budget} "
             f"is in those units. The adversary may move them {box}.",
-            "The samples are independent draws from the inputs that the model will meet"
+            f"The {'samples' if data.independent == len(data) else 'distinct samples'} are independent draws "
+            "from the inputs that the model will meet"
             + (", and played no part in training or choosing it." if data.held_out else "."),
-            "Proofs are about the real-valued function that the stored weights define, not its rounding.",
         )
 
 
@@ -153,7 +164,7 @@ def prepare(model: Any, data: Any, options: Options, control: Control) -> Subjec
     with stopwatch.stage("load"):
         classifier, samples = load(model, data, options.data, options.trust_pickle)
         threat = make_threat(samples, options.norm, options.eps, options.clip, options.feature_scale)
-    control.held_out = samples.held_out
+    control.held_out = samples.held_out and samples.originals is None  # counts of copies bound nothing
     with stopwatch.stage("lipschitz"):
         lipschitz = analyse(classifier)
     with stopwatch.stage("screen"):

@@ -5,6 +5,7 @@ files there are `bound`'s alone. A table named after a command serves that comma
 """
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ import click
 from advaudit.cli.params import Destination, Numbers, Source
 from advaudit.errors import InputError
 from advaudit.options import FEATURE_STATISTICS, suggestion
-from advaudit.report.atomic import STANDARD_OUTPUT
+from advaudit.report.atomic import STANDARD_OUTPUT, is_standard_output
 
 # Whoever can change a repository's files must not be able to run code, or to send the data elsewhere.
 FLAGS_ONLY = ("trust-pickle", "cluster")
@@ -23,8 +24,12 @@ def _apply(ctx: click.Context, _: click.Parameter, given: str | None) -> str | N
     """Make the file's settings the command's defaults. Returns the file's name if there is one."""
     if given == "":  # an unset variable in a script must not drop the file's gates
         raise InputError("--config: the name is empty. Give a TOML file, or leave the option out.")
-    path = None if ctx.resilient_parsing else Path(given) if given else _nearest_pyproject()
-    if path is None or (table := _read(path, named=bool(given))) is None:
+    if ctx.resilient_parsing:
+        return None
+    for path in [Path(given)] if given else _pyprojects():
+        if (table := _read(path, named=bool(given))) is not None:
+            break
+    else:
         return None
     group = ctx.find_root().command
     commands = group.commands if isinstance(group, click.Group) else {ctx.command.name or "": ctx.command}
@@ -34,10 +39,11 @@ def _apply(ctx: click.Context, _: click.Parameter, given: str | None) -> str | N
 
     name, options = ctx.command.name or "", _options(ctx.command)
     inherited = {key: shared[key] for key in shared if key in options and _inherits(name, options[key])}
-    ctx.default_map = {
-        options[key].name or "": _default(path, key, value, options[key], ctx)
-        for key, value in (inherited | own.get(name, {})).items()
-    }
+    ctx.default_map = {}
+    for key, value in (inherited | own.get(name, {})).items():
+        ctx.default_map[options[key].name or ""] = default = _default(path, key, value, options[key], ctx)
+        if not given and isinstance(options[key].type, Destination):
+            _require_in_repository(path, key, default)
     return str(path)
 
 
@@ -51,14 +57,27 @@ config_option = click.option(
 )
 
 
-def _nearest_pyproject() -> Path | None:
-    """In this folder or one above it, within the repository."""
+def _pyprojects() -> Iterator[Path]:
+    """Those in this folder and above it, within the repository, the nearest first."""
     for folder in (Path.cwd(), *Path.cwd().parents):
         if os.path.isfile(candidate := folder / "pyproject.toml"):
-            return Path(os.path.relpath(candidate))
+            yield Path(os.path.relpath(candidate))
         if os.path.exists(folder / ".git"):
             break
-    return None
+
+
+def _require_in_repository(path: Path, key: str, output: str) -> None:
+    """Nobody asked for a file that was merely found, so it may write only in its own working tree."""
+    if is_standard_output(output) or output == os.devnull:
+        return
+    home = Path(os.path.realpath(path.parent))
+    root = next((folder for folder in (home, *home.parents) if os.path.exists(folder / ".git")), home)
+    target = Path(os.path.realpath(output))
+    if not target.is_relative_to(root) or ".git" in map(str.lower, target.relative_to(root).parts):
+        raise InputError(
+            f"{path}: {key} leads to {target}, outside the working tree of {root}. Choose a file inside it, "
+            f"or remove the key and give --{key} on the command line."
+        )
 
 
 def _read(path: Path, named: bool) -> dict[str, Any] | None:
@@ -118,7 +137,7 @@ def _default(path: Path, key: str, value: Any, option: click.Option, ctx: click.
         raise InputError(f"{path}: {key} should be a number, a string or a list of those.")
     words = [str(entry) for entry in entries]
     if isinstance(option.type, click.Path):
-        special = (STANDARD_OUTPUT, *FEATURE_STATISTICS)
+        special = (STANDARD_OUTPUT,) if isinstance(option.type, Destination) else FEATURE_STATISTICS
         words = [word if word in special else str(path.parent / word) for word in words]
     spelled = words if option.multiple or option.nargs > 1 else ",".join(words)
     try:

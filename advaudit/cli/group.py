@@ -2,7 +2,7 @@
 
 import errno
 import os
-import sys
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -44,6 +44,8 @@ def _statuses() -> Iterator[None]:
     except click.exceptions.Exit:
         raise
     except click.ClickException as error:
+        if not isinstance(error, click.exceptions.NoArgsIsHelpError):  # whose message is the help page
+            error.message = plain(error.message)
         with suppress(OSError):
             error.show()
         raise click.exceptions.Exit(ERROR) from error
@@ -52,7 +54,7 @@ def _statuses() -> Iterator[None]:
         raise click.exceptions.Exit(INTERRUPTED) from error
     except (Exception, SystemExit) as error:  # a trusted model's code may exit, even with 0
         if os.environ.get("ADVAUDIT_DEBUG"):
-            sys.excepthook(type(error), error, error.__traceback__)
+            _show_traceback(error)
         _say(f"Error: {_describe(error)}")
         raise click.exceptions.Exit(ERROR) from error
 
@@ -70,9 +72,17 @@ def _describe(error: BaseException) -> str:
     )
 
 
-def _say(message: str) -> None:
+def _show_traceback(error: BaseException) -> None:
+    for entry in traceback.format_exception(error):
+        is_frame = entry.startswith("  File ")  # the others may hold an exception's message
+        for line in entry.splitlines() if is_frame else [entry.strip("\n")]:
+            _say(line)
+
+
+def _say(line: str) -> None:
+    """Always one line: a line break in a file's name must not start a line of its own in a CI log."""
     with suppress(OSError):
-        click.echo("\n".join(map(plain, message.split("\n"))), err=True)
+        click.echo(plain(line), err=True)
 
 
 @click.group("advaudit", cls=Group, context_settings={"help_option_names": ["-h", "--help"]})

@@ -37,7 +37,7 @@ def deliver(view: RenderableType, exports: Mapping[str | None, Callable[[], str 
     except AuditError as error:
         failures.append(str(error))
     if failures:
-        raise AuditError("\n".join(failures))
+        raise AuditError(" ".join(failures))
 
 
 def show(view: RenderableType, stderr: bool = False) -> None:

@@ -45,6 +45,7 @@ class SampleRadii:
     prediction: NDArray[np.int64]  # likewise
     proven: NDArray[np.float64]  # certified at every smaller ε
     attacked: NDArray[np.float64]  # has a witness at this ε; inf if none is known
+    distinct: NDArray[np.int64] | slice  # picks one of each row, if the rows are copies
 
 
 class Trace(NamedTuple):
@@ -85,11 +86,12 @@ class Curve:
         logarithmic = 0 < first * LOGARITHMIC_SPAN <= last and marks[(len(marks) - 1) // 2] <= last / 5
         eps = np.geomspace(first, last, count) if logarithmic else np.linspace(0, last, count)
         eps[[abs(eps - mark).argmin() for mark in marks]] = marks  # so that the drawing agrees with the table
-        broken, unproven = (
-            np.searchsorted(np.sort(radii), eps, side="right") / self.data.n
-            for radii in (self.radii.attacked, self.radii.proven)
+        broken, unproven, unproven_distinct = (
+            np.searchsorted(np.sort(radii), eps, side="right") / len(radii)
+            for radii in (self.radii.attacked, self.radii.proven, self.radii.proven[self.radii.distinct])
         )
-        band = None if self.band_width is None else np.minimum(1, unproven + self.band_width)
+        exposed = np.maximum(unproven, unproven_distinct)
+        band = None if self.band_width is None else np.minimum(1, exposed + self.band_width)
         limit = self.claim.max_risk if self.claim and band is not None else 0
         highest = max(
             unproven[-1] if band is None else band[-1], self.points[-1].shift_risk_upper or 0, limit

@@ -12,7 +12,7 @@ from advaudit.outcome import Counts
 from advaudit.report.formatting import count, exact_percent, number, percent
 from advaudit.report.gates import BOUND, RISK, Condition, all_decided
 from advaudit.report.report import Check, ClassCounts, Gate, Report, document
-from advaudit.report.sentences import better_model, more_data, more_effort
+from advaudit.report.sentences import better_model, independent_samples, more_data, more_effort
 from advaudit.theory.confidence import band_width, interval, samples_needed
 
 _Failure = tuple[str, str]  # its kind, and the explanation
@@ -33,11 +33,14 @@ def _check(condition: Condition, report: Report) -> Check:
         failure, explanation = "missing", _missing(condition, report)
     elif condition.holds(content):
         explanation = _comparison(condition, value, passed=True)
-        if condition.relation == "<=" and not condition.holds(_if_all(report, "attacked")):
+        if _attacks_could_break(condition, report):
             explanation += f" But it leaves out {count(report.samples.undecided, 'undecided sample')}"
             if report.run.stopped:  # or else a slow machine would pass where a fast one fails
                 failure = "unproven"
                 explanation += f", and the search for attacks was cut short. {more_effort(report)}"
+            elif report.run.effort == "theory":
+                failure = "unproven"
+                explanation += f", on which --effort theory tries no attack. {more_effort(report)}"
             else:
                 explanation += "."
     else:
@@ -48,6 +51,15 @@ def _check(condition: Condition, report: Report) -> Check:
         explanation = f"{_comparison(condition, value, passed=False)} {cause}"
     name, path, relation, limit = condition.name, condition.path, condition.relation, condition.limit
     return Check(name, path, relation, value, limit, failure is None, failure, explanation)
+
+
+def _attacks_could_break(condition: Condition, report: Report) -> bool:
+    """Whether a limit that holds would fail if the undecided samples turned out to have attacks."""
+    if condition.relation != "<=" or not report.samples.undecided:
+        return False
+    if condition.path.startswith("methods."):  # more work adds to these counts, and moves them in the list
+        return condition.limit < max(one.count for one in report.methods) + report.samples.undecided
+    return not condition.holds(_if_all(report, "attacked"))
 
 
 def _comparison(condition: Condition, value: float, passed: bool) -> str:
@@ -77,7 +89,8 @@ def _missing(condition: Condition, report: Report) -> str:
 def _risk(condition: Condition, report: Report) -> _Failure:
     counts, limit, n = report.samples, condition.limit, report.data.n
     errors = counts.misclassified + counts.attacked
-    lower = interval(counts, report.delta).lower
+    distinct, draws = report.distinct_samples or counts, report.data.independent
+    lower = interval(counts, report.delta, distinct).lower
     if lower > limit:
         cause = (
             f"Even the lower limit, {percent(lower, 'down')}, is too high: the model errs on "
@@ -85,27 +98,39 @@ def _risk(condition: Condition, report: Report) -> _Failure:
         )
         return "refuted", f"{cause} More effort or data will not help. {better_model(report, limit)}"
 
+    def with_certified(more: int) -> tuple[Counts, Counts]:
+        """All rows and the distinct ones, if so many more rows, and as large a part of those, had proofs."""
+        part = more * distinct.undecided // max(1, counts.undecided)
+        return _certify(counts, more), _certify(distinct, part)
+
     def upper_with(more: int) -> float:
-        better = counts._replace(certified=counts.certified + more, undecided=counts.undecided - more)
-        return interval(better, report.delta).upper
+        better, better_distinct = with_certified(more)
+        return interval(better, report.delta, better_distinct).upper
 
     provable = counts.undecided - report.disagreements
     if upper_with(provable) <= limit:
         enough = bisect_left(range(provable), True, key=lambda more: upper_with(more) <= limit)
-        cause = f"With {count(counts.undecided)} undecided, certifying {number(enough)} of them would pass."
+        some = f"{'about ' if draws < n else ''}{number(enough)}"
+        cause = f"With {count(counts.undecided)} undecided, certifying {some} of them would pass."
         return "unproven", f"{cause} {more_effort(report)}"
 
-    best = counts._replace(certified=counts.certified + provable, undecided=report.disagreements)
+    best = min(with_certified(provable), key=lambda view: view.certified / sum(view))
     proviso = f", even if all {number(provable)} undecided were certified" if provable else ""
     if (needed := samples_needed(best, report.delta, limit)) is not None:
-        cause = f"At this error rate the limit needs about {count(needed)}, not {number(n)}{proviso}."
+        samples = independent_samples(needed, report.data)
+        cause = f"At this error rate the limit needs about {samples}, not {number(draws)}{proviso}."
         return "too little data", f"{cause} {more_data(report.data)}."
     if limit == 0:
         return "too little data", "No number of samples can prove a risk of 0. Raise the limit."
     return "too little data", (
-        f"{count(n)} can neither prove nor refute it, but the {percent(1 - best.certified / n)} that already "
-        f"fail are not below the limit, so more data would probably refute it. {better_model(report, limit)}"
+        f"{independent_samples(draws, report.data)} can neither prove nor refute it, but the "
+        f"{percent(1 - best.certified / sum(best))} that already fail are not below the limit, so more data "
+        f"would probably refute it. {better_model(report, limit)}"
     )
+
+
+def _certify(counts: Counts, more: int) -> Counts:
+    return counts._replace(certified=counts.certified + more, undecided=counts.undecided - more)
 
 
 def _bound(condition: Condition, report: Report) -> _Failure:
@@ -115,17 +140,17 @@ def _bound(condition: Condition, report: Report) -> _Failure:
     if floor >= condition.limit:
         return "refuted", f"T1 + T2 alone are {number(floor)}, and more data does not shrink them. {advice}"
     ratio = (total - floor) / (condition.limit - floor)
-    if (needed := report.data.n * ratio * ratio) > 1e300:
+    if (needed := report.data.independent * ratio * ratio) > 1e300:
         return "too little data", f"No practical amount of data would do. {advice}"
-    cause = f"The limit needs about {number(needed, 'up', 2)} samples, not {number(report.data.n)}."
+    cause = f"The limit needs about {number(needed, 'up', 2)} samples, not {number(report.data.independent)}."
     return "too little data", f"{cause} {advice}"
 
 
 def _other(condition: Condition, report: Report) -> _Failure:
     counts, n, section = report.samples, report.data.n, condition.path.partition(".")[0]
-    if (condition.path, condition.relation) == ("data.n", ">="):
+    if condition.path in ("data.n", "data.independent") and condition.relation == ">=":
         return "too little data", f"{more_data(report.data)}."
-    least = (counts.misclassified + counts.attacked) / n + band_width(n, report.delta)
+    least = (counts.misclassified + counts.attacked) / n + band_width(report.data.independent, report.delta)
     if (section, condition.relation) == ("shift_risk", "<=") and least < condition.limit:
         return "unproven", "It rests on each sample's proven radius, which `advaudit curve` tightens."
     ends = (_if_all(report, verdict) for verdict in ("attacked", "certified"))
@@ -142,8 +167,10 @@ def _counts(row: ClassCounts) -> Counts:
 def _if_all(report: Report, verdict: str) -> dict[str, Any]:
     """The JSON report with the counts and the interval that it would have if every open sample got this."""
     counts = all_decided(report.samples, verdict)
+    distinct = report.distinct_samples and all_decided(report.distinct_samples, verdict)
     return report.to_dict() | document(
         samples=counts,
-        adversarial_risk=report.adversarial_risk and interval(counts, report.delta),
+        distinct_samples=distinct,
+        adversarial_risk=report.adversarial_risk and interval(counts, report.delta, distinct),
         per_class=[replace(row, **all_decided(_counts(row), verdict)._asdict()) for row in report.per_class],
     )

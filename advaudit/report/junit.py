@@ -1,5 +1,7 @@
 """The gates as JUnit XML: one test case a check, or one for the audit itself when there is no gate."""
 
+import hashlib
+import json
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
@@ -30,9 +32,11 @@ def render(report: Report) -> str:
 
 
 def _cases(report: Report) -> list[Element]:
+    audit = f"under {sentences.threat(report.threat)} on {report.data.path or 'arrays'} [{_tag(report)}]"
+
     def case(name: str, kind: str, failure: str | None, message: str) -> Element:
-        """The threat is in the name, so that a dashboard tells several audits of one model apart."""
-        title = f"{name} under {sentences.threat(report.threat)}"
+        """Dashboards such as GitLab's show only the first case of a name, so each audit has its own."""
+        title = f"{name} {audit}"
         element = Element(
             "testcase", name=xml_text(title), classname=xml_text(report.model.path or "advaudit")
         )
@@ -49,6 +53,19 @@ def _cases(report: Report) -> list[Element]:
     if report.run.interrupted:
         return [case("audit", "error", "interrupted", sentences.next_step(report))]
     return [case("audit", "error", None, sentences.answer(report))]
+
+
+def _tag(report: Report) -> str:
+    """A digest of the data and the settings. It stays the same when the model is retrained or run again."""
+    model, data, threat, run = report.model, report.data, report.threat, report.run
+    settings = [
+        [model.mean, model.std],
+        [data.features_sha256, data.labels_sha256, data.scale, data.layout, data.held_out],
+        [threat.norm, threat.eps, threat.clip, threat.feature_scale_sha256],
+        [report.delta, report.theorem1.constants.gamma, run.effort, run.seed, run.device, run.timeout],
+        report.theorem1.constants.radius if report.theorem1.constants.radius_source == "radius" else None,
+    ]
+    return hashlib.sha256(json.dumps(settings).encode()).hexdigest()[:8]
 
 
 def _properties(report: Report) -> dict[str, object]:

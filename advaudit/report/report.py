@@ -39,6 +39,7 @@ class DataInfo:
     path: str | None  # None for arrays
     sha256: str | None
     n: int
+    independent: int  # the draws among them: fewer than n if the rows are copies
     dim: int
     held_out: bool
     low: float  # the smallest feature value, in the units of ε
@@ -60,6 +61,7 @@ class ThreatInfo:
     clip: tuple[float, float] | None
     feature_scale: str | None  # "std", "range", a file's name, or "array"
     feature_scale_sha256: str | None  # of the multipliers themselves
+    feature_scale_factors: tuple[float, ...] | None  # the multipliers, flat, in the data's order
 
 
 @dataclass(frozen=True)
@@ -115,6 +117,7 @@ class Run:
     versions: Mapping[str, str]
     seed: int
     effort: str
+    timeout: float | None
     date: str
     seconds: Mapping[str, float]  # by stage, and "total"
     device: str
@@ -174,6 +177,7 @@ class Report:
     lipschitz: LipschitzBounds
     theorem1: Theorem1
     samples: Counts
+    distinct_samples: Counts | None  # with each row counted once. None unless the rows are copies
     disagreements: int  # undecided because the original file predicts another class than its weights define
     methods: tuple[MethodCount, ...]
     per_class: tuple[ClassCounts, ...]

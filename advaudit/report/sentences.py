@@ -87,7 +87,13 @@ def model_summary(model: ModelInfo) -> str:
 
 def data_summary(data: DataInfo, run: Run) -> str:
     drawn = f", drawn with seed {run.seed}" if data.subsampled else ""
-    return count(data.n, "held-out sample" if data.held_out else "training sample") + drawn
+    distinct = f", {number(data.independent)} of them distinct" if data.independent < data.n else ""
+    return count(data.n, "held-out sample" if data.held_out else "training sample") + distinct + drawn
+
+
+def independent_samples(n: int, data: DataInfo) -> str:
+    """A number of samples in advice, which more copies of the same rows would not meet."""
+    return count(n, "distinct sample" if data.independent < data.n else "sample")
 
 
 def decided_by(report: Report, verdict: str) -> str:
@@ -194,7 +200,7 @@ def next_step(report: Report) -> str:
         return "Rounding decides the class of many samples. Find out why their scores are so nearly tied."
     return (
         f"Sampling error makes up most of the interval's width. {more_data(report.data)}: "
-        f"{count(4 * n)} would about halve that error."
+        f"{independent_samples(4 * report.data.independent, report.data)} would about halve that error."
     )
 
 

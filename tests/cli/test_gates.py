@@ -81,18 +81,22 @@ def test_a_gate_without_its_number_never_passes(run, gate):
         ("samples.attacked<=0", False),
         ("adversarial_risk.lower<=0.1", False),
         ("per_class[8].attacked<=1", False),
+        ("methods[0].count<=100", False),
         ("samples.attacked<=600", True),
         ("samples.misclassified<=100", True),
         ("samples.undecided>=1", True),
     ],
 )
-def test_a_timeout_passes_no_gate_that_the_skipped_attacks_could_fail(run, condition, passed):
-    check = check_of(run(*NETWORK, "--eps", 0.4, "--timeout", 1e-6, "--require", condition, "--json", "-"))
+@pytest.mark.parametrize("cut", ["--timeout=1e-6", "--effort=theory", "--effort=theory --stop-early"])
+def test_no_gate_passes_that_the_skipped_attacks_could_fail(run, condition, passed, cut):
+    check = check_of(run(*NETWORK, "--eps", 0.4, *cut.split(), "--require", condition, "--json", "-"))
     assert check["failure"] == (None if passed else "unproven")
 
 
 def test_a_passed_limit_on_attacks_says_what_it_leaves_out(run):
-    result = run(*NETWORK, "--eps", 0.4, "--effort", "theory", "--require=samples.attacked<=0", "--json", "-")
+    arguments = *NETWORK, "--eps", 0.4, "--effort", "fast", "--limit", 200, "--json", "-"
+    attacked = report_of(run(*arguments))["samples"]["attacked"]
+    result = run(*arguments, f"--require=samples.attacked<={attacked}")
     check, undecided = check_of(result), report_of(result)["samples"]["undecided"]
     assert check["passed"] and f"leaves out {undecided} undecided" in check["explanation"]
 

@@ -220,4 +220,4 @@ def test_another_normalisation_is_shown_as_a_change_of_the_model():
 
 
 def test_a_baseline_that_nothing_can_fail_is_pointed_out():
-    assert "no model can fail" in " ".join(compare(edited({UPPER: 1.0}), edited()).notes)
+    assert "tighter baseline" in " ".join(compare(edited({UPPER: 1.0}), edited()).notes)
