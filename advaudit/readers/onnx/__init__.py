@@ -100,5 +100,6 @@ def _model(
         named_classes=bool(head.classes or head.declared),
         feature_names=names if len(names) == decision.function.in_size > 1 else None,
         support_vectors=decision.support_vectors,
+        training_digests=tuple(map(str, declared(graph, "training_digests") or ())),
         notes=(*notes, *trace.notes),
     )

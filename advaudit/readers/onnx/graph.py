@@ -90,7 +90,7 @@ class Graph:
         self.inputs = [entry for entry in proto.graph.input if entry.name not in self.constants]
 
     def restate(self, proto: onnx.NodeProto, *, run: bool = False) -> None:
-        """Add a node to be read. A stand-in for the file keeps the file's node for this tensor, unless `run`."""
+        """Add a node to be read. A stand-in keeps the file's own node for the same tensor, unless `run`."""
         node = Node(proto)
         for name in node.outputs:
             self.producer[name] = node

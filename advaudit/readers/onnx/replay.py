@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 
 from advaudit.errors import InputError, Overflow
-from advaudit.model import OneScore
+from advaudit.model import ArgMax
 from advaudit.readers.onnx import rounding
 from advaudit.readers.onnx.decision import Decision
 from advaudit.readers.onnx.graph import Array
@@ -90,9 +90,7 @@ class Replay:
         if not (gap <= allowed).all():
             worst = int((gap - allowed).argmax())
             self._stop(f"a score differs by {gap[worst]:.3g}, where rounding explains {allowed[worst]:.3g}")
-        # The labels may come from another graph than the scores, and so carry a rounding of their own.
-        lead = self._lead(torch.from_numpy(theirs), torch.from_numpy(classes)).numpy()
-        if (lead > 2 * self._allowed(x, lead / 2, 1 + np.abs(theirs).max(1))).any():
+        if not self._explains(x, torch.from_numpy(theirs), torch.from_numpy(classes)):
             self._stop("its label is not the one that the scores give")
 
     @property
@@ -107,13 +105,19 @@ class Replay:
             allowed[doubtful] += rounding.tolerance(self.decision.as_computed, samples, self._error).numpy()
         return allowed
 
-    def _lead(self, scores: torch.Tensor, classes: torch.Tensor) -> torch.Tensor:
-        """How far the runtime's scores are from a tie where they give another class than its label."""
+    def _explains(self, x: Array, scores: torch.Tensor, classes: torch.Tensor) -> bool:
+        """Whether the runtime's labels follow from its own scores, but for ties that rounding makes."""
         rule = self.decision.rule
-        if self.saturates and not isinstance(rule, OneScore):
+        if self.saturates and isinstance(rule, ArgMax):
             scores = scores.sigmoid()
         expected = rule.predict(scores)
-        return rule.margins(scores, expected).abs().amin(1).where(expected != classes, 0)
+        if isinstance(rule, ArgMax):
+            lead = scores.amax(1) - scores.gather(1, classes[:, None])[:, 0]
+        else:
+            lead = rule.margins(scores, expected).abs().amin(1).where(expected != classes, 0)
+        # The labels may come from another run than the scores, so either of two scores may have moved.
+        moved = ((lead - rule.head.gap) / 2).numpy()
+        return bool((moved <= self._allowed(x, moved, 1 + scores.abs().amax(1).numpy())).all())
 
     def _stop(self, cause: str) -> NoReturn:
         raise InputError(

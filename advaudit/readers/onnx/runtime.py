@@ -15,6 +15,7 @@ from onnx import helper, numpy_helper
 from advaudit.errors import InputError
 from advaudit.readers.onnx.graph import Array, Graph, Node
 from advaudit.readers.onnx.head import RESHAPES, Head, stored_classes
+from advaudit.readers.onnx.side_branches import check_side_branches
 from advaudit.readers.onnx.signature import Signature
 from advaudit.readers.onnx.step import ANY_BATCH, Trace
 
@@ -113,6 +114,7 @@ def _one_line(error: Exception) -> str:
 
 def runtime(name: str, trace: Trace, head: Head, signature: Signature) -> Runtime:
     graph = trace.graph
+    check_side_branches(graph, head.output)
     answer, keys = _answer(graph, head)
     batch = None if trace.batch == ANY_BATCH else trace.batch
     file = Program(graph.file.SerializeToString(), signature, batch, keys)
