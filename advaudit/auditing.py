@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from advaudit.cascade.arithmetic import exact_arithmetic
 from advaudit.cascade.decide import decide
 from advaudit.options import Options
 from advaudit.outcome import UNDECIDED, VERDICTS, Control, Counts, Outcome
@@ -25,7 +26,7 @@ from advaudit.report.report import (
     Witnesses,
     document,
 )
-from advaudit.subject import Subject, describe_lipschitz, prepare
+from advaudit.subject import Subject, describe_lipschitz, obstacles, prepare
 from advaudit.theory.confidence import interval, interval_range, shift_risk
 from advaudit.theory.results import Theorem1
 from advaudit.theory.theorem import theorem1
@@ -34,6 +35,11 @@ EXAMPLES_SHOWN = 6
 
 
 def run_audit(model: Any, data: Any, options: Options, control: Control) -> Report:
+    with exact_arithmetic(control.device):
+        return _audit(model, data, options, control)
+
+
+def _audit(model: Any, data: Any, options: Options, control: Control) -> Report:
     conditions = gates.conditions(options)
     subject = prepare(model, data, options, control)
     inputs = subject.model, subject.data, subject.threat, subject.clean
@@ -77,12 +83,14 @@ def run_audit(model: Any, data: Any, options: Options, control: Control) -> Repo
         samples=outcome.counts,
         distinct_samples=distinct,
         adversarial_risk=interval(outcome.counts, options.delta, distinct) if held_out else None,
-        disagreements=subject.disagreements,
+        disagreements=int(np.count_nonzero(~subject.clean.agreed.numpy() & (outcome.verdict == UNDECIDED))),
+        open_by=obstacles(outcome),
+        searched=outcome.searched,
         methods=_by_method(outcome),
         per_class=_by_class(subject, outcome),
         shift_risk=_shift_risk(subject, outcome),
         gate=None,
-        warnings=subject.warnings(),
+        warnings=subject.warnings(outcome),
         assumptions=subject.assumptions(f"ε = {number(options.eps)}") + _theorem_assumptions(theorem),
         evidence=_evidence(subject, outcome),
         run=subject.run_info(outcome),

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from advaudit.cascade.arithmetic import exact_arithmetic
 from advaudit.cascade.radii import bracket
 from advaudit.options import Options
 from advaudit.outcome import Control, Counts, Radii
@@ -24,6 +25,11 @@ from advaudit.theory.confidence import Rows, band_width, interval, risk_band, sh
 
 
 def run_curve(model: Any, data: Any, points: list[float] | None, options: Options, control: Control) -> Curve:
+    with exact_arithmetic(control.device):
+        return _curve(model, data, points, options, control)
+
+
+def _curve(model: Any, data: Any, points: list[float] | None, options: Options, control: Control) -> Curve:
     subject = prepare(model, data, options, control)
     samples, delta = subject.data, options.delta if subject.data.held_out else None
     with subject.stopwatch.stage("radii"):
@@ -41,7 +47,7 @@ def run_curve(model: Any, data: Any, points: list[float] | None, options: Option
         band_width=None if delta is None else band_width(samples.independent, delta),
         claim=None if limit is None else _claim(radii, limit, delta, distinct),
         gate=None,
-        warnings=subject.warnings(),
+        warnings=subject.warnings(radii),
         assumptions=subject.assumptions("ε"),
         radii=SampleRadii(samples.rows, samples.y.numpy(), predictions, radii.lower, radii.upper, distinct),
         run=subject.run_info(radii),

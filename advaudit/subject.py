@@ -24,11 +24,12 @@ from advaudit.dataset import Dataset
 from advaudit.errors import InputError
 from advaudit.model import Label, Model
 from advaudit.options import Options
-from advaudit.outcome import Clean, Control, Counts, Outcome, Radii
+from advaudit.outcome import Clean, Control, Counts, Obstacle, Outcome, Radii
+from advaudit.probing import probe
 from advaudit.readers.inputs import load, make_threat
-from advaudit.report.formatting import count, number
-from advaudit.report.report import DataInfo, LipschitzBounds, ModelInfo, Run, ThreatInfo
-from advaudit.report.sentences import near_chance
+from advaudit.report.formatting import number
+from advaudit.report.report import DataInfo, LipschitzBounds, ModelInfo, Obstacles, Run, ThreatInfo
+from advaudit.report.sentences import left_open, near_chance, rounded_class
 from advaudit.theory.confidence import ALL, Rows
 from advaudit.theory.lipschitz import analyse
 from advaudit.theory.results import Lipschitz
@@ -69,10 +70,6 @@ class Subject:
     lipschitz: Lipschitz
     clean: Clean
     stopwatch: Stopwatch
-
-    @property
-    def disagreements(self) -> int:
-        return int((~self.clean.agreed).sum())
 
     @cached_property
     def distinct(self) -> Rows:
@@ -130,18 +127,14 @@ class Subject:
             skipped=result.skipped,
         )
 
-    def warnings(self) -> tuple[str, ...]:
+    def warnings(self, result: Outcome | Radii) -> tuple[str, ...]:
         y, classes = self.data.y, len(self.model.rule.classes)
         sizes, errors = (
             part.bincount(minlength=classes).tolist() for part in (y, y[self.clean.prediction != y])
         )
-        found = [warning] if (warning := near_chance(sizes, errors)) else []
-        if self.disagreements:
-            found.append(
-                f"On {count(self.disagreements)} the model's own runtime and exact arithmetic predict "
-                "different classes, because of rounding. They count as undecided."
-            )
-        return tuple(found)
+        disagreements = int((~self.clean.agreed).sum())
+        found = near_chance(sizes, errors), rounded_class(disagreements), left_open(obstacles(result))
+        return tuple(filter(None, found))
 
     def assumptions(self, eps: str) -> tuple[str, ...]:
         """`eps` names the budget in words, such as "ε = 0.1"."""
@@ -169,6 +162,7 @@ def prepare(model: Any, data: Any, options: Options, control: Control) -> Subjec
         lipschitz = analyse(classifier)
     with stopwatch.stage("screen"):
         clean = screen(classifier, samples, threat, lipschitz)
+        probe(classifier, samples, threat)
     return Subject(options, control, classifier, samples, threat, lipschitz, clean, stopwatch)
 
 
@@ -177,6 +171,10 @@ def control_for(options: Options, started: float) -> Control:
     _check_device(options.device)
     deadline = None if options.timeout is None else started + options.timeout
     return Control(options.effort, options.data.seed, options.device, options.cluster, deadline)
+
+
+def obstacles(result: Outcome | Radii) -> Obstacles:
+    return Obstacles(result.open_by(Obstacle.ROUNDING), result.open_by(Obstacle.SATURATION))
 
 
 def describe_model(

@@ -12,7 +12,13 @@ from advaudit.outcome import Counts
 from advaudit.report.formatting import count, exact_percent, number, percent
 from advaudit.report.gates import BOUND, RISK, Condition, all_decided
 from advaudit.report.report import Check, ClassCounts, Gate, Report, document
-from advaudit.report.sentences import better_model, independent_samples, more_data, more_effort
+from advaudit.report.sentences import (
+    better_arithmetic,
+    better_model,
+    independent_samples,
+    more_data,
+    more_effort,
+)
 from advaudit.theory.confidence import band_width, interval, samples_needed
 
 _Failure = tuple[str, str]  # its kind, and the explanation
@@ -38,9 +44,9 @@ def _check(condition: Condition, report: Report) -> Check:
             if report.run.stopped:  # or else a slow machine would pass where a fast one fails
                 failure = "unproven"
                 explanation += f", and the search for attacks was cut short. {more_effort(report)}"
-            elif report.run.effort == "theory":
+            elif not report.searched:
                 failure = "unproven"
-                explanation += f", on which --effort theory tries no attack. {more_effort(report)}"
+                explanation += f", on which no attack was tried. {more_effort(report)}"
             else:
                 explanation += "."
     else:
@@ -59,6 +65,8 @@ def _attacks_could_break(condition: Condition, report: Report) -> bool:
         return False
     if condition.path.startswith("methods."):  # more work adds to these counts, and moves them in the list
         return condition.limit < max(one.count for one in report.methods) + report.samples.undecided
+    if condition.path.startswith("open_by."):  # an obstacle shows only once a proof has been tried
+        return condition.limit < report.samples.undecided
     return not condition.holds(_if_all(report, "attacked"))
 
 
@@ -107,12 +115,16 @@ def _risk(condition: Condition, report: Report) -> _Failure:
         better, better_distinct = with_certified(more)
         return interval(better, report.delta, better_distinct).upper
 
-    provable = counts.undecided - report.disagreements
+    provable = counts.undecided - report.open_by.total
     if upper_with(provable) <= limit:
         enough = bisect_left(range(provable), True, key=lambda more: upper_with(more) <= limit)
         some = f"{'about ' if draws < n else ''}{number(enough)}"
         cause = f"With {count(counts.undecided)} undecided, certifying {some} of them would pass."
         return "unproven", f"{cause} {more_effort(report)}"
+
+    if upper_with(counts.undecided) <= limit:
+        cause = f"Rounding or saturation keeps {count(report.open_by.total)} from the proofs that it takes."
+        return "unproven", f"{cause} {better_arithmetic(report.open_by)}"
 
     best = min(with_certified(provable), key=lambda view: view.certified / sum(view))
     proviso = f", even if all {number(provable)} undecided were certified" if provable else ""
@@ -154,7 +166,7 @@ def _other(condition: Condition, report: Report) -> _Failure:
     if (section, condition.relation) == ("shift_risk", "<=") and least < condition.limit:
         return "unproven", "It rests on each sample's proven radius, which `advaudit curve` tightens."
     ends = (_if_all(report, verdict) for verdict in ("attacked", "certified"))
-    if counts.undecided and (section == "methods" or any(map(condition.holds, ends))):
+    if counts.undecided and (section in ("methods", "disagreements") or any(map(condition.holds, ends))):
         cause = f"With {count(counts.undecided)} undecided, more effort could change it."
         return "unproven", f"{cause} {more_effort(report)}"
     return "refuted", "More effort will not bring it there. Change what is audited, or the limit."

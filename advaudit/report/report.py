@@ -90,6 +90,18 @@ class ClassCounts:
 
 
 @dataclass(frozen=True)
+class Obstacles:
+    """Undecided samples that only the runtime's arithmetic keeps from a certificate."""
+
+    rounding: int
+    saturation: int
+
+    @property
+    def total(self) -> int:
+        return self.rounding + self.saturation
+
+
+@dataclass(frozen=True)
 class ShiftRisk:
     upper: float
 
@@ -178,7 +190,11 @@ class Report:
     theorem1: Theorem1
     samples: Counts
     distinct_samples: Counts | None  # with each row counted once. None unless the rows are copies
-    disagreements: int  # undecided because the original file predicts another class than its weights define
+    disagreements: (
+        int  # undecided samples on which the runtime and exact arithmetic predict different classes
+    )
+    open_by: Obstacles
+    searched: bool  # an attack was tried on every undecided sample
     methods: tuple[MethodCount, ...]
     per_class: tuple[ClassCounts, ...]
     adversarial_risk: Interval | None  # None unless the data is held out

@@ -10,7 +10,17 @@ from collections.abc import Sequence
 from advaudit.options import CHOICES
 from advaudit.report.formatting import NORM_NAMES, confidence, count, number, percent
 from advaudit.report.gates import RISK
-from advaudit.report.report import Check, DataInfo, Gate, LipschitzBounds, ModelInfo, Report, Run, ThreatInfo
+from advaudit.report.report import (
+    Check,
+    DataInfo,
+    Gate,
+    LipschitzBounds,
+    ModelInfo,
+    Obstacles,
+    Report,
+    Run,
+    ThreatInfo,
+)
 
 MEANINGS = {
     "certified": "proven correct under every allowed change",
@@ -19,6 +29,8 @@ MEANINGS = {
     "undecided": "neither a proof nor an attack was found",
 }
 RETRAIN = "Use a more robust model (`advaudit train` fits one), or see which ε holds with `advaudit curve`."
+LESS_ROUNDING = "Scale the features to similar sizes, and run the model in float32 or wider."
+NO_SATURATION = "Export the scores (logits), and take the class from them and not from the probabilities."
 FEWEST_ERRORS = 5  # fewer are no sign of a wrong set-up, however few the samples
 _KINDS = {
     "linear": "linear model",
@@ -154,6 +166,8 @@ def check_outcome(check: Check) -> str:
 def more_effort(report: Report) -> str:
     """How to decide more samples."""
     run, efforts = report.run, CHOICES["effort"]
+    if report.searched and 2 * report.open_by.total > report.samples.undecided:
+        return f"Most are open because of the runtime's arithmetic. {better_arithmetic(report.open_by)}"
     if run.stopped == "timeout":
         return "Raise --timeout."
     if run.stopped == "settled":
@@ -162,6 +176,32 @@ def more_effort(report: Report) -> str:
         return "No method decides them at this ε: see which ε holds with `advaudit curve`."
     following = efforts[max(efforts.index(run.effort) + 1, efforts.index("standard"))]
     return f"Run with --effort {following}{' and a --timeout' if following == efforts[-1] else ''}."
+
+
+def better_arithmetic(open_by: Obstacles) -> str:
+    """The remedy for each obstacle that occurs."""
+    remedies = ((open_by.saturation, NO_SATURATION), (open_by.rounding, LESS_ROUNDING))
+    return " ".join(remedy for samples, remedy in remedies if samples)
+
+
+def left_open(open_by: Obstacles) -> str | None:
+    """A warning if the runtime's arithmetic is what keeps samples from a certificate."""
+    causes = {
+        "The model's last step saturates, and its outputs may tie. That": open_by.saturation,
+        "The runtime's rounding": open_by.rounding,
+    }
+    found = [f"{cause} leaves {count(samples)} undecided." for cause, samples in causes.items() if samples]
+    return " ".join([*found, better_arithmetic(open_by)]) if found else None
+
+
+def rounded_class(samples: int) -> str | None:
+    """A warning if rounding decides the class of unchanged samples."""
+    if not samples:
+        return None
+    return (
+        f"On {count(samples)}, rounding or saturation makes the model's own runtime predict another class "
+        f"than exact arithmetic would. Verdicts follow the runtime. {NO_SATURATION} {LESS_ROUNDING}"
+    )
 
 
 def more_data(data: DataInfo) -> str:
@@ -184,7 +224,7 @@ def next_step(report: Report) -> str:
         return "Find out why the model is wrong on unchanged data. Until then these figures say little."
     if risk is None:
         return "Audit on data that the model has not seen: that gives a risk interval to gate on."
-    width, open_share = risk.upper - risk.lower, (counts.undecided - report.disagreements) / n
+    width, open_share = risk.upper - risk.lower, counts.undecided / n
     checks = report.gate.checks if report.gate else ()
     failed = {c.failure: c.limit for c in checks if (c.path, c.relation) == (RISK, "<=") and not c.passed}
     real = "The errors found are real, so no tighter proof can remove them."
@@ -196,8 +236,6 @@ def next_step(report: Report) -> str:
         return f"{real} {RETRAIN}"
     if open_share > width / 2:
         return f"Undecided samples make up most of the interval's width. {more_effort(report)}"
-    if report.disagreements / n > width / 2:
-        return "Rounding decides the class of many samples. Find out why their scores are so nearly tied."
     return (
         f"Sampling error makes up most of the interval's width. {more_data(report.data)}: "
         f"{independent_samples(4 * report.data.independent, report.data)} would about halve that error."
