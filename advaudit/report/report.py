@@ -191,7 +191,7 @@ class Report:
     samples: Counts
     distinct_samples: Counts | None  # with each row counted once. None unless the rows are copies
     disagreements: (
-        int  # undecided samples on which the runtime and exact arithmetic predict different classes
+        int  # undecided, and the runtime and exact arithmetic predict different classes
     )
     open_by: Obstacles
     searched: bool  # an attack was tried on every undecided sample

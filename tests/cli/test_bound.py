@@ -253,3 +253,16 @@ def test_progress_gives_a_risk_interval_for_held_out_data_only(run, monkeypatch,
     assert report_of(result)["data"]["held_out"] is held_out
     lines = [line for line in result.stderr.splitlines() if line.endswith(" open")]
     assert {"risk" in line for line in lines} == {held_out}
+
+
+def test_a_draw_of_the_first_rows_is_a_subsample_too(workspace):
+    model, x, y = svm.load()
+    reports = [advaudit.audit(model, (x[:3], y[:3]), 0.1, limit=2, seed=seed) for seed in range(8)]
+    assert [0, 1] in [report.evidence.verdicts.row.tolist() for report in reports]
+    assert all(report.data.subsampled for report in reports)
+
+
+def test_the_report_lists_the_feature_scales_of_the_whole_file(workspace):
+    _, x, _ = svm.load()
+    threat = advaudit.audit(MODEL, DATA, 0.1, feature_scale="std", limit=20).to_dict()["threat"]
+    assert threat["feature_scale_factors"] == pytest.approx(x.astype(float).std(0).ravel().tolist())

@@ -76,3 +76,48 @@ def test_a_bad_setting_is_an_error_that_names_the_file(run, settings, complaint)
     configure(settings)
     result = run(*BOUND, "--eps", 0.1)
     assert result.exit_code == 2 and "pyproject.toml" in result.stderr and complaint in result.stderr
+
+
+@pytest.mark.parametrize("nearer", ["", "[project]\nname = 'part'", "[tool.ruff]\nline-length = 99"])
+def test_a_nearer_file_without_the_table_does_not_hide_the_gate(run, workspace, monkeypatch, nearer):
+    configure("eps = 0.1\nmax-risk = 0")
+    Path("a/b").mkdir(parents=True)
+    for folder in ("a", "a/b"):
+        Path(folder, "pyproject.toml").write_text(nearer)
+    monkeypatch.chdir("a/b")
+    arguments = "bound", workspace / MODEL, workspace / DATA, "--eps", 0.1
+    assert run(*arguments).exit_code == 1
+    Path("../.git").touch()  # a repository of its own, as a submodule is
+    assert run(*arguments).exit_code == 0
+
+
+@pytest.fixture
+def inner(workspace, monkeypatch):
+    """A repository inside the workspace, with links to a file outside it. Gives the audit to run there."""
+    Path("kept.txt").write_text("kept")
+    Path("repo/.git").mkdir(parents=True)
+    monkeypatch.chdir("repo")
+    for link, target in {"link": "../kept.txt", "std": "../kept.txt", "up": "..", "new": "../new"}.items():
+        Path(link).symlink_to(target)
+    return "bound", workspace / MODEL, workspace / DATA, "--eps", 0.1
+
+
+@pytest.mark.parametrize("key", ["json", "markdown", "samples"])
+@pytest.mark.parametrize(
+    "name",
+    ["../kept.txt", "{}/kept.txt", "link", "std", "up/kept.txt", "up/repo/../kept.txt", "new", ".git/config"],
+)
+def test_a_found_file_writes_nothing_outside_its_working_tree(run, workspace, inner, key, name):
+    configure(f"{key} = '{name.format(workspace)}'")
+    result = run(*inner)
+    assert result.exit_code == 2 and "outside the working tree" in result.stderr
+    assert (workspace / "kept.txt").read_text() == "kept" and not (workspace / "new").exists()
+
+
+def test_a_found_file_writes_anywhere_inside_and_a_named_one_anywhere(run, workspace, inner, monkeypatch):
+    Path("part").mkdir()
+    monkeypatch.chdir("part")
+    configure("json = '../audit.json'\nmarkdown = '-'\njunit = '/dev/null'")
+    assert run(*inner).exit_code == 0 and Path("../audit.json").exists()
+    configure("json = '../../audit.json'")
+    assert run(*inner, "--config", "pyproject.toml").exit_code == 0 and (workspace / "audit.json").exists()

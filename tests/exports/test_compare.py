@@ -221,3 +221,45 @@ def test_another_normalisation_is_shown_as_a_change_of_the_model():
 
 def test_a_baseline_that_nothing_can_fail_is_pointed_out():
     assert "tighter baseline" in " ".join(compare(edited({UPPER: 1.0}), edited()).notes)
+
+
+def loose(clean, attacked, effort="fast", stopped=None):
+    """A report that certifies nothing, so that its upper limit cannot rise."""
+    counts = {
+        "misclassified": clean,
+        "attacked": attacked,
+        "certified": 0,
+        "undecided": 600 - clean - attacked,
+    }
+    return edited({UPPER: 1.0, "samples": counts, "run.effort": effort, "run.stopped": stopped})
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "failure"),
+    [
+        ((2, 0), (600, 0), "regressed"),
+        ((2, 10), (2, 17), "regressed"),
+        ((2, 10), (2, 16), None),  # exactly the tolerance
+        ((2, 100), (50, 10), None),  # more clean errors, but fewer errors
+        ((2, 0, "theory"), (2, 500), None),
+        ((2, 10, "fast", "timeout"), (2, 500), None),
+        ((2, 10, "fast", "settled"), (2, 500), None),
+        ((2, 0, "theory"), (30, 0, "thorough"), "regressed"),  # effort finds no clean errors
+        ((2, 0, "theory"), (30, 0, "theory"), "regressed"),
+        ((2, 10, "standard"), (2, 50), "regressed"),
+        ((2, 10), (2, 0, "theory"), "unproven"),
+        ((2, 10), (2, 5, "fast", "timeout"), "unproven"),
+        ((2, 0, "theory"), (2, 0, "theory"), None),
+    ],
+)
+def test_errors_that_were_found_may_not_rise_unless_effort_explains_it(run, old, new, failure):
+    result = run("compare", *save(loose(*old), loose(*new)), "--tolerance", 0.01, "--json", "-")
+    (check,) = json.loads(result.stdout)["gate"]["checks"]
+    assert (result.exit_code, check["failure"]) == (int(failure is not None), failure)
+
+
+def test_a_report_of_the_first_release_still_compares():
+    stored = Path(__file__).parent.parent / "report/report_v1.json"
+    found = compare(stored, digits_report(eps=0.1, clip=(0, 1)), 1e-9)
+    assert found.gate.passed and "Audit that model again" in found.notes[-1]
+    assert compare(stored, stored).gate.passed

@@ -36,3 +36,15 @@ def test_names_leave_it_well_formed(name):
     suite = suite_of(renamed(digits_report(), name))
     assert [node.tag for node in suite.iter()] == [node.tag for node in suite_of(digits_report()).iter()]
     assert suite.find("testcase").get("classname").startswith(name[:4])
+
+
+def test_each_audit_of_a_model_has_a_name_of_its_own_which_a_rerun_keeps():
+    def name(report):
+        return suite_of(report).find("testcase").get("name")
+
+    settings = [{}, {"eps": 0.300001}, {"clip": (0, 1)}, {"limit": 50}, {"limit": 60}, {"delta": 0.1}]
+    settings += [{"effort": "theory"}, {"scale": 2}, {"mean": 0.1}, {"training_data": True}, {"timeout": 99}]
+    assert len({name(digits_report(**options)) for options in settings}) == len(settings)
+    report = digits_report()
+    later = replace(report, model=replace(report.model, sha256="0"), run=replace(report.run, date="2030"))
+    assert name(later) == name(report)

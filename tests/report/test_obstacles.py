@@ -1,0 +1,39 @@
+"""When the runtime's arithmetic leaves samples open, the advice is not to try harder."""
+
+from dataclasses import replace
+
+import pytest
+
+from advaudit.outcome import Counts
+from advaudit.report import gates, sentences
+from advaudit.report.judging import judge
+from advaudit.report.report import Obstacles
+from advaudit.theory.confidence import interval
+from tests.exports.cases import digits_report
+
+
+@pytest.mark.parametrize(
+    "open_by, remedy, other",
+    [
+        (Obstacles(200, 0), "float32", "Export the scores"),
+        (Obstacles(0, 200), "Export the scores", "float32"),
+    ],
+)
+def test_the_warning_the_gate_and_the_next_step_name_the_remedy(open_by, remedy, other):
+    counts = Counts(5, 5, 390, 200)
+    report = replace(
+        digits_report(), samples=counts, adversarial_risk=interval(counts, 0.05), open_by=open_by
+    )
+    gate = judge([gates.parse("adversarial_risk.upper<=0.1"), gates.parse("samples.undecided<=0")], report)
+    assert [check.failure for check in gate.checks] == ["unproven"] * 2
+    advice = [
+        sentences.left_open(open_by),
+        sentences.next_step(report),
+        *(c.explanation for c in gate.checks),
+    ]
+    assert all(remedy in words and other not in words and "--effort" not in words for words in advice)
+
+
+def test_no_obstacle_is_no_warning():
+    report = digits_report()
+    assert (report.open_by, report.warnings) == (Obstacles(0, 0), ())
