@@ -44,10 +44,10 @@ def _statuses() -> Iterator[None]:
     except click.exceptions.Exit:
         raise
     except click.ClickException as error:
-        if not isinstance(error, click.exceptions.NoArgsIsHelpError):  # whose message is the help page
-            error.message = plain(error.message)
+        is_help_page = isinstance(error, click.exceptions.NoArgsIsHelpError)
+        escaped = click.UsageError(plain(error.format_message()), getattr(error, "ctx", None))
         with suppress(OSError):
-            error.show()
+            (error if is_help_page else escaped).show()
         raise click.exceptions.Exit(ERROR) from error
     except (KeyboardInterrupt, click.Abort) as error:
         _say("Interrupted.")
