@@ -2,7 +2,8 @@
 
 With s_j the squared distance to support vector j, each term a_j·exp(−γ s_j) lies above a tangent or a
 chord on the range of s_j. A step v changes every s_j by a linear term and the same ‖v‖², so the sum
-of those lines is p·v + κ‖v‖² plus a constant.
+of those lines is p·v + κ‖v‖² plus a constant. The runtime's rounding of the features lengthens the step,
+and its rounding of the terms is subtracted.
 """
 
 from __future__ import annotations
@@ -26,17 +27,19 @@ class KernelProver:
     machine: KernelMachine
     front: Linear  # from a step to the change of the kernel's features
     stretch: float  # its spectral norm
+    scale: Tensor | None  # from a step to the change of the input
 
     @staticmethod
     def of(machine: KernelMachine, scale: Tensor | None, device: str) -> KernelProver:
         front = machine.front.layers[0].terms[0].op
         front = front if scale is None else compose(diagonal(scale), front)
         moved = front.map(lambda weight: weight.to(device))
-        return KernelProver(machine.to(torch.float64, device), moved, norms(front).spectral)
+        scale = None if scale is None else scale.to(device)
+        return KernelProver(machine.to(torch.float64, device), moved, norms(front).spectral, scale)
 
     def minimise(self, x: Tensor, region: Region, rows: Tensor, passes: int = 1) -> tuple[Tensor, Tensor]:
-        """Lower bounds on rows·scores, and the slopes in the step that gave them. Further passes move
-        the tangents towards the worst step."""
+        """Lower bounds on the runtime's rows·scores, and the slopes in the step that gave them. Further
+        passes move the tangents towards the worst step."""
         machine, gamma = self.machine, self.machine.gamma
         error = 8 * rounding(machine.width + machine.in_size, torch.float64)
         half = (region.high - region.low) / 2
@@ -47,7 +50,9 @@ class KernelProver:
         features = machine.front.forward(x)[:, None] + self.front.forward(origin)
         scaler = machine.front.layers[0]
         summed = scaler.terms[0].op.map(torch.abs).forward(x.abs()) + scaler.bias.abs()
-        drift = error * length(summed)[:, None]  # the features' own rounding
+        drift = error * length(summed)[:, None]  # our own rounding of the features
+        extent = torch.maximum(region.high, -region.low)[:, 0]
+        drift += machine.feature_error(x, extent if self.scale is None else extent * self.scale)[:, None]
         radius = torch.minimum(radius, length(sizes)) * (1 + error) + drift
 
         def along(slopes: Tensor) -> tuple[Tensor, Tensor]:
@@ -81,8 +86,8 @@ class KernelProver:
         base = (negative * (top + chord * (squares - near))).sum(-1, keepdim=True) + rows @ machine.intercept[
             :, None
         ]
-        size = rows.abs() @ machine.coefficients.abs() * top
-        slack = (size * (error * (1 + gamma * far) + gamma * blur)).sum(-1, keepdim=True)
+        off = top * (error * (1 + gamma * far) + gamma * blur) + machine.term_error(near)
+        slack = (rows.abs() @ machine.coefficients.abs() * off).sum(-1, keepdim=True)
         base -= slack + error * (rows.abs() @ machine.intercept.abs()[:, None])
 
         best = torch.full_like(base, -torch.inf)

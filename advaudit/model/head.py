@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 # "sigmoid" is an approximation with an absolute error, as in onnxruntime. "logistic" is 1 / (1 + exp(−s))
-# as written, which keeps its relative accuracy until exp overflows. "round" is a cast, or the 1 − p of a pair.
+# as written, which keeps its relative accuracy until exp overflows. "round" is a cast, or a pair's 1 − p.
 Operation = Literal["sigmoid", "logistic", "softmax", "log_softmax", "log", "normalise", "round"]
 
 # Errors in unit roundoffs of the arithmetic. onnxruntime's sigmoid was measured at 3, and its softmax at 4.

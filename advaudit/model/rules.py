@@ -32,6 +32,10 @@ class Rule(ABC):
     def row(self, y: Tensor, which: Tensor) -> Tensor:
         """Margin row number `which` of class y, as float64 coefficients on the scores. Broadcasts."""
 
+    @abstractmethod
+    def loses(self, lower: Tensor, upper: Tensor, y: Tensor) -> Tensor:
+        """Whether the prediction is sure not to be y, for all scores between the bounds."""
+
     def answer(self, scores: Tensor) -> Tensor:
         """Class numbers after an emulation of the head. An estimate of what the runtime answers."""
         return self.predict(scores)
@@ -108,6 +112,12 @@ class ArgMax(Rule):
     def row(self, y: Tensor, which: Tensor) -> Tensor:
         return _unit(y, len(self.classes)) - _unit(self.rival(y, which), len(self.classes))
 
+    def loses(self, lower: Tensor, upper: Tensor, y: Tensor) -> Tensor:
+        own = y[:, None]
+        leads = lower.gather(1, self.rival(own, self._numbers(y))) - upper.gather(1, own)
+        # Behind a saturating head, y can still tie with a rival that leads it.
+        return (leads > self.head.gap).any(1) & (not self.saturates)
+
     def answer(self, scores: Tensor) -> Tensor:
         return self.predict(self.head.apply(scores))
 
@@ -176,6 +186,9 @@ class OneScore(Rule):
     def predict(self, scores: Tensor) -> Tensor:
         return (scores[:, 0] >= 0 if self.at_zero else scores[:, 0] > 0).long()
 
+    def loses(self, lower: Tensor, upper: Tensor, y: Tensor) -> Tensor:
+        return torch.where(y == 1, -upper[:, 0], lower[:, 0]) > self.head.gap
+
     def answer(self, scores: Tensor) -> Tensor:
         if not self.head.saturates:
             return self.predict(scores)
@@ -213,6 +226,11 @@ class Votes(Rule):
         first, second = lower > 0, upper < 0
         sure, possible = self.tally(first, second), self.tally(~second, ~first)
         return possible.scatter_(1, y[:, None], sure.gather(1, y[:, None])).argmax(-1) == y
+
+    def loses(self, lower: Tensor, upper: Tensor, y: Tensor) -> Tensor:
+        first, second = lower > 0, upper < 0
+        sure, possible = self.tally(first, second), self.tally(~second, ~first)
+        return sure.scatter_(1, y[:, None], possible.gather(1, y[:, None])).argmax(-1) != y
 
     def proves(self, lowest: Callable[[Tensor, Tensor], Tensor], margins: Tensor, y: Tensor) -> Tensor:
         # A lost duel is not yet an error, though with under half of its duels y is below the average.

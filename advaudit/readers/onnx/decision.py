@@ -111,11 +111,11 @@ def _classes(head: Head, count: int) -> tuple[Label, ...]:
 
 
 def _svm(step: Step, classes: tuple[Label, ...]) -> Decision:
-    kernel, features = step.get("kernel_type", "LINEAR"), step.value(step.traced())
+    kernel = step.get("kernel_type", "LINEAR")
+    features = step.value(step.cast(step.traced(), np.dtype(np.float32)))
     if kernel not in ("LINEAR", "RBF"):
         step.refuse(f"has the {kernel} kernel", "Fit the SVM with a linear or an RBF kernel.")
     step.axis(-1, step.traced())
-    step.trace.round_to(np.dtype(np.float32))
     front = step.builder.finish(features)
     counts = step.get("vectors_per_class")
     vectors = step.weights("support_vectors").view(sum(counts), features.size)
@@ -134,9 +134,11 @@ def _svm(step: Step, classes: tuple[Label, ...]) -> Decision:
         gamma = step.weights("kernel_params")[0].item()
         if not plain_front or gamma < 0:
             step.refuse("has a negative gamma or follows steps that are not affine")
-        machine = KernelMachine(front, vectors, coefficients, intercept, gamma)
+        machine = KernelMachine(front, vectors, coefficients, intercept, gamma, torch.float32)
         return Decision(machine, rule, columns, machine, support)
-    scores = step.builder.linear(features, Dense(coefficients @ vectors), intercept, step.layer_name())
+    # onnxruntime takes the products with the support vectors in float32, and adds them up in float64.
+    dots = step.builder.cast(step.builder.linear(features, Dense(vectors)), torch.float64)
+    scores = step.builder.linear(dots, Dense(coefficients), intercept, step.layer_name())
     depth = len(front.layers)
     products = Layer("products", (Term(depth, Dense(vectors)),), vectors.new_zeros(len(vectors)))
     duels = Layer("duels", (Term(depth + 1, Dense(coefficients)),), intercept)

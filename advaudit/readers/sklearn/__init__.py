@@ -14,6 +14,7 @@ import numpy as np
 
 from advaudit.errors import InputError
 from advaudit.model import KernelMachine, Model, Network
+from advaudit.model.estimator import Estimator
 from advaudit.model.linear import factors
 from advaudit.readers.sklearn import arrays, skops, unpickle
 from advaudit.readers.sklearn.compression import pickled_bytes
@@ -114,7 +115,9 @@ def _from_tree(tree: object, file_format: str) -> Model:
         raise root.damaged("feature_names_in_")
     if not _is_finite(function):
         raise Refusal("its steps multiply out to NaN or infinite weights. Fit the model again.")
-    return Model(
+    if reading.versions and file_format != "sklearn":
+        root.note(f"Saved by scikit-learn {' and '.join(reading.versions)}, whose predict the audit follows.")
+    return Estimator(
         function,
         classifier.rule,
         (function.in_size,),

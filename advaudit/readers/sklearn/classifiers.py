@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from torch import Tensor
 
@@ -17,6 +17,7 @@ from advaudit.model import (
     Votes,
     activation,
 )
+from advaudit.model.head import Head, HeadStep, Operation
 from advaudit.readers.libsvm import unpack_duels
 from advaudit.readers.sklearn.networks import affine, in_series, unchanged
 from advaudit.readers.sklearn.part import Part
@@ -60,12 +61,13 @@ def _linear(part: Part, binarizer: str | None = None) -> Classifier:
     weight, bias = part.weights("coef_", count, None), part.weights("intercept_", None)
     if len(bias) not in (1, count):  # without an intercept it is the number 0
         raise part.damaged("intercept_")
-    return Classifier(affine(part.title, Dense(weight), bias), rule)
+    return Classifier(affine(part.title, Dense(weight), bias, dtype=part.precision("coef_")), rule)
 
 
 def _mlp(part: Part) -> Classifier:
     rule, count = _by_scores(classes_of(part, "_label_binarizer"))
-    name, last = part.setting("activation"), "logistic" if count == 1 else "softmax"
+    name = part.setting("activation")
+    last: Operation = "logistic" if count == 1 else "softmax"
     if name not in _ACTIVATIONS or part.setting("out_activation_") != last:
         raise Unsupported(f"{part.title} with a custom activation")
     hidden = activation(known) if (known := _ACTIVATIONS[str(name)]) else None
@@ -77,10 +79,11 @@ def _mlp(part: Part) -> Classifier:
         is_last = at == len(pairs)
         weight = part.weights("coefs_", None, count if is_last else None, node=coefs).T.contiguous()
         bias = part.weights("intercepts_", len(weight), node=intercepts)
-        layers.append(
-            affine("output" if is_last else f"hidden {at}", Dense(weight), bias, None if is_last else hidden)
-        )
-    part.note(f"The final {last} function is stripped: it does not change the predicted class.")
+        title, after = ("output", None) if is_last else (f"hidden {at}", hidden)
+        dtype = part.precision("coefs_", coefs)
+        layers.append(affine(title, Dense(weight), bias, after, dtype=dtype))
+    rule = replace(rule, head=Head((HeadStep(last, dtype),), len(rule.classes)))
+    part.note(f"The final {last} function is stripped: margins are taken on the scores before it.")
     return Classifier(in_series(layers), rule, has_decision_function=False)
 
 
@@ -101,9 +104,9 @@ def _svc(part: Part) -> Classifier:
     front = unchanged(vectors.shape[1])
     if kernel == "linear":
         part.reserve(len(coefficients), front.in_size)
-        return Classifier(
-            affine(part.title, Dense(coefficients @ vectors), intercept), rule, (front, vectors)
-        )
+        through = Dense(vectors), Dense(coefficients)  # libsvm never forms their product
+        function = affine(part.title, Dense(coefficients @ vectors), intercept, through=through)
+        return Classifier(function, rule, (front, vectors))
     if (gamma := part.weights("_gamma").item()) < 0:
         raise part.damaged("gamma")
     return Classifier(KernelMachine(front, vectors, coefficients, intercept, gamma), rule, (front, vectors))

@@ -1,17 +1,30 @@
 """Small networks, one for each step of a model, and the two ways to combine them."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import reduce
 
 import torch
 from torch import Tensor
 
-from advaudit.model import Activation, Builder, Dense, Gather, Layer, Linear, Network, Term, identity
+from advaudit.model import Activation, Builder, Dense, Gather, Layer, Linear, Network, identity
+from advaudit.model.rounding import coarser
 from advaudit.readers.sklearn.part import Part
 
 
-def affine(name: str, op: Linear, bias: Tensor | None = None, then: Activation | None = None) -> Network:
-    builder = Builder(op.in_size)
-    value = builder.linear(builder.input, op, bias, name)
+def affine(
+    name: str,
+    op: Linear,
+    bias: Tensor | None = None,
+    then: Activation | None = None,
+    *,
+    dtype: torch.dtype = torch.float64,
+    through: Sequence[Linear] = (),
+    bias_size: Tensor | None = None,
+) -> Network:
+    """One step, which scikit-learn takes in `dtype` if its input is float32. See `Builder.linear`."""
+    builder = Builder(op.in_size, dtype)
+    value = builder.linear(builder.input, op, bias, name, through=through, bias_size=bias_size)
     return builder.finish(value if then is None else builder.apply(value, then))
 
 
@@ -38,6 +51,19 @@ def side_by_side(part: Part, networks: Sequence[Network]) -> Network:
     size = networks[0].in_size
     part.reserve(sum(network.out_size for network in networks), size)
     layers = [network.layers[0] for network in networks]
-    weight = torch.cat([layer.terms[0].op.matrix() for layer in layers])
-    bias = torch.cat([layer.bias for layer in layers])
-    return Network(size, (Layer(part.title, (Term(0, Dense(weight)),), bias),))
+    if all(map(_is_one_product, layers)):
+        weight = torch.cat([layer.terms[0].op.matrix() for layer in layers])
+        dtype = reduce(coarser, (layer.dtype or torch.float64 for layer in layers))
+        return affine(part.title, Dense(weight), torch.cat([layer.bias for layer in layers]), dtype=dtype)
+    builder = Builder(size)
+    values = [builder.network(builder.input, network) for network in networks]
+    while len(values) > 1:  # in pairs, as the cost of joining grows with the square of their number
+        values = [builder.concatenate(values[at : at + 2]) for at in range(0, len(values), 2)]
+    return builder.finish(replace(values[0], name=part.title))
+
+
+def _is_one_product(layer: Layer) -> bool:
+    """Whether the layer was merged from no more than a matrix product and its bias."""
+    operations = layer.rounding.operations if layer.rounding else ()
+    steps = [one for one in operations if one.op is not None or one.bias is not None]
+    return len(steps) == 1 and isinstance(steps[0].op, Dense) and steps[0].bias_size is None

@@ -23,6 +23,7 @@ MAX_NUMBERS = 2**27  # 1 GiB in float64
 
 T = TypeVar("T")
 _METHOD = re.compile(r"_?(predict|decision_function|transform|inverse_transform|forward_pass_fast)")
+_VERSION = re.compile(r"(\d{1,4})\.(\d{1,4})(?:\.(\d{1,4}))?")
 _SPARSE_ROWS = ("scipy.sparse._csr.csr_matrix", "scipy.sparse._csr.csr_array", "scipy.sparse.csr.csr_matrix")
 
 
@@ -33,6 +34,7 @@ class Reading:
     parts: int = 0
     numbers: int = 0
     notes: dict[str, None] = field(default_factory=dict)
+    versions: dict[str, None] = field(default_factory=dict)  # of scikit-learn, as the parts state them
 
 
 class Part:
@@ -44,6 +46,9 @@ class Part:
         if reading.parts > MAX_PARTS:
             raise Refusal(f"the model has more than {MAX_PARTS:,} parts, the limit. Audit a smaller model.")
         self.reserve(len(self._state) * 100)
+        self._version = _VERSION.match(str(self.setting("_sklearn_version")))
+        if self._version:
+            reading.versions[self._version[0]] = None
         if patched := [key for key in self._state if _METHOD.fullmatch(key)]:
             raise Unsupported(f"{self.title}, whose {patched[0]} method was replaced")
 
@@ -121,6 +126,15 @@ class Part:
             raise Refusal(f"{self.title}'s {key} holds NaN or infinite weights. Fit the model again.")
         return torch.from_numpy(np.array(array, dtype=np.float64, order="C"))
 
+    def precision(self, key: str, node: object = None) -> torch.dtype:
+        """The type of a product of float32 input with these weights."""
+        node = self.node(key) if node is None else node
+        if isinstance(node, list | tuple | int | float):
+            return torch.float64
+        array = arrays.as_array(node)
+        dtype = (self.child(node).array("data") if array is None else array).dtype
+        return torch.float32 if np.promote_types(dtype, np.float32) == np.float32 else torch.float64
+
     def labels(self, key: str) -> tuple[Label, ...]:
         array = self.array(key)
         if array.ndim != 1:
@@ -135,8 +149,7 @@ class Part:
 
     def saved_before(self, *version: int) -> bool:
         """Whether an earlier scikit-learn than this version wrote the part."""
-        saved = re.match(r"(\d{1,4})\.(\d{1,4})(?:\.(\d{1,4}))?", str(self.setting("_sklearn_version")))
-        return saved is not None and tuple(map(int, saved.groups("0"))) < version
+        return self._version is not None and tuple(map(int, self._version.groups("0"))) < version
 
     def damaged(self, key: str) -> Refusal:
         return Refusal(

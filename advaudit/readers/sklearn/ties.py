@@ -18,11 +18,22 @@ class VotesThenScores(Votes):
     at_zero: int = 0  # a duel's score of exactly zero is a vote for its first class (0) or its second (1)
 
     def predict(self, scores: Tensor) -> Tensor:
-        first, second = self._pairs.to(scores.device)
-        sums = scores.new_zeros(len(scores), len(self.classes))
-        sums.index_add_(1, first, scores).index_add_(1, second, -scores)
         for_first = scores > 0 if self.at_zero else scores >= 0
-        return (self.tally(for_first, ~for_first) + sums / (3 * (sums.abs() + 1))).argmax(-1)
+        return (self.tally(for_first, ~for_first) + self._tie_break(scores, scores)).argmax(-1)
+
+    def loses(self, lower: Tensor, upper: Tensor, y: Tensor) -> Tensor:
+        first, second = lower > 0, upper < 0
+        slack = len(self.classes) * torch.finfo(lower.dtype).eps * (1 + torch.maximum(upper, -lower))
+        least = self.tally(first, second) + self._tie_break(lower - slack, upper + slack)
+        most = self.tally(~second, ~first) + self._tie_break(upper + slack, lower - slack)
+        return least.amax(1) > most.gather(1, y[:, None])[:, 0]
+
+    def _tie_break(self, as_first: Tensor, as_second: Tensor) -> Tensor:
+        """A third of a vote at most, from each class's duel scores: those it gains and those it gives up."""
+        first, second = self._pairs.to(as_first.device)
+        sums = as_first.new_zeros(len(as_first), len(self.classes))
+        sums.index_add_(1, first, as_first).index_add_(1, second, -as_second)
+        return sums / (3 * (sums.abs() + 1))
 
     def wins(self, lower: Tensor, upper: Tensor, y: Tensor) -> Tensor:
         """Only an outright lead in votes counts, since a tie could go either way."""

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from advaudit.model import Dense, Network, activation, diagonal
+from advaudit.model.rounding import coarser
 from advaudit.readers.sklearn.networks import affine, in_series, selection, side_by_side
 from advaudit.readers.sklearn.part import Part, each
 from advaudit.readers.sklearn.tree import Unsupported
@@ -43,7 +44,7 @@ def _standardise(part: Part, centre: str | None, scale: str | None) -> list[Netw
     factor = 1 / part.weights(scale, size) if scale else torch.ones(size, dtype=torch.float64)
     bias = -part.weights(centre, size) * factor if centre else None
     clip = activation("clip", -1.0, 1.0) if part.setting("clip") else None  # MaxAbsScaler's
-    return _folded(part, affine(part.title, diagonal(factor), bias, clip))
+    return _folded(part, affine(part.title, diagonal(factor), bias, clip, dtype=torch.float32))
 
 
 def _standard_scaler(part: Part) -> list[Network]:
@@ -64,25 +65,36 @@ def _min_max_scaler(part: Part) -> list[Network]:
         if not low < high:
             raise part.damaged("feature_range")
         clip = activation("clip", low, high)
-    return _folded(part, affine(part.title, diagonal(factor), part.weights("min_", len(factor)), clip))
+    bias = part.weights("min_", len(factor))
+    return _folded(part, affine(part.title, diagonal(factor), bias, clip, dtype=torch.float32))
 
 
 def _projection(part: Part) -> list[Network]:
-    return _folded(part, affine(part.title, Dense(part.weights("components_", None, None))))
+    return _projected(part, part.weights("components_", None, None), "components_", None)
+
+
+def _projected(part: Part, weight: Tensor, key: str, centre: str | None) -> list[Network]:
+    """weight · (x − centre), where `key` names the stored weights. Versions subtract first or last."""
+    mean = part.weights(centre, weight.shape[1]) if centre else None
+    bias, size = (None, None) if mean is None else (-weight @ mean, weight.abs() @ mean.abs())
+    dtype = torch.float64
+    for name in filter(None, (key, centre)):
+        dtype = coarser(dtype, part.precision(name))
+    return _folded(part, affine(part.title, Dense(weight), bias, dtype=dtype, bias_size=size))
 
 
 def _pca(part: Part) -> list[Network]:
     weight = part.weights("components_", None, None)
     if part.setting("whiten"):
-        least = float(np.finfo(part.array("explained_variance_").dtype).eps)
+        # Only since version 1.5 is a component without variance kept from growing without limit.
+        least = 0 if part.saved_before(1, 5) else float(np.finfo(part.array("explained_variance_").dtype).eps)
         weight /= part.weights("explained_variance_", len(weight)).sqrt().clamp(min=least)[:, None]
-    return _folded(part, affine(part.title, Dense(weight), -weight @ part.weights("mean_", weight.shape[1])))
+    return _projected(part, weight, "components_", "mean_")
 
 
 def _discriminant_axes(part: Part) -> list[Network]:
     weight = part.weights("scalings_", None, None).T[: part.integer("_max_components")].contiguous()
-    bias = -weight @ part.weights("xbar_", weight.shape[1]) if part.setting("solver") == "svd" else None
-    return _folded(part, affine(part.title, Dense(weight), bias))
+    return _projected(part, weight, "scalings_", "xbar_" if part.setting("solver") == "svd" else None)
 
 
 def _keep(part: Part, mask: object) -> list[Network]:
@@ -113,7 +125,8 @@ def _imputer(part: Part) -> list[Network]:
     if not (isinstance(missing, float) and math.isnan(missing)) or part.setting("add_indicator"):
         raise Unsupported("SimpleImputer with add_indicator, or with missing_values other than NaN")
     empty = np.isnan(part.array("statistics_").astype(float))
-    return _keep(part, ~empty | bool(part.setting("keep_empty_features")))
+    always_kept = part.setting("strategy") == "constant" and part.saved_before(1, 8)
+    return _keep(part, ~empty | always_kept | bool(part.setting("keep_empty_features")))
 
 
 def _function(part: Part) -> list[Network]:
