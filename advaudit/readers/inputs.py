@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from advaudit.dataset import Dataset
 from advaudit.errors import InputError
 from advaudit.model import Label, Model
+from advaudit.model.estimator import Estimator
 from advaudit.readers.data.columns import sample_shape, split_table
 from advaudit.readers.data.copies import judge_copies
 from advaudit.readers.data.feature_scale import feature_scales
@@ -45,6 +46,8 @@ def load(model: Any, data: Any, options: DataOptions, trust_pickle: bool = False
     )
     read = with_classes(read_model(model, trust_pickle=trust_pickle, sample_shape=shape), options.classes)
     samples, y, origin = _labelled(source, labels, options, read)
+    if isinstance(read, Estimator):
+        read = read.given(samples.x.dtype)
     fit = _fit(samples, read, options)
     fitted = normalised(read, fit, options.mean, options.std)
     whole = _dataset(data, samples, fit, match_labels(y, fitted.rule.classes, origin), options, fitted)
