@@ -13,8 +13,8 @@ import torch
 from onnx import helper, numpy_helper
 
 from advaudit.errors import InputError
-from advaudit.readers.onnx.graph import Array, Graph, Node
-from advaudit.readers.onnx.head import RESHAPES, Head, stored_classes
+from advaudit.readers.onnx.graph import Array, Graph
+from advaudit.readers.onnx.head import Head, stored_classes
 from advaudit.readers.onnx.side_branches import check_side_branches
 from advaudit.readers.onnx.signature import Signature
 from advaudit.readers.onnx.step import ANY_BATCH, Trace
@@ -119,7 +119,7 @@ def runtime(name: str, trace: Trace, head: Head, signature: Signature) -> Runtim
     batch = None if trace.batch == ANY_BATCH else trace.batch
     file = Program(graph.file.SerializeToString(), signature, batch, keys)
     if failure := file.failure():
-        stand_in = _stand_in(trace, head, signature)
+        stand_in = _stand_in(graph, head, file)
         if signature.dtype == np.float64 and stand_in.failure():  # no float64 convolution, among others
             single = replace(signature, dtype=np.dtype(np.float32))
             stand_in = replace(stand_in, model=_in_float32(stand_in.model), signature=single)
@@ -127,12 +127,12 @@ def runtime(name: str, trace: Trace, head: Head, signature: Signature) -> Runtim
     # A classifier node's second output may have passed a transform.
     if not head.classifier and any(entry.name == head.scores for entry in graph.file.graph.output):
         return Runtime(name, file, answer, head.scores)
-    visible = not head.classifier and any(head.scores in node.output for node in graph.file.graph.node)
-    if visible and graph.file.functions:  # onnxruntime is to expand them itself, as a check on our reading
+    # One more output can change the optimisations and so the rounding. It is therefore a second session.
+    if not head.classifier and any(head.scores in node.output for node in graph.file.graph.node):
         more = onnx.GraphProto(output=[helper.make_empty_tensor_value_info(head.scores)])
         exposed = replace(file, model=file.model + onnx.ModelProto(graph=more).SerializeToString())
     else:
-        exposed = _stand_in(trace, head, signature)
+        exposed = _stand_in(graph, head, file)
     return Runtime(name, file, answer, head.scores, exposed)
 
 
@@ -146,57 +146,27 @@ def _answer(graph: Graph, head: Head) -> tuple[str, tuple[object, ...]]:
     return head.output, ()
 
 
-def _stand_in(trace: Trace, head: Head, signature: Signature) -> Program:
-    """The nodes that lead to the answer and the scores. A fixed batch size is freed where that is safe."""
-    graph, outputs = trace.graph, (head.output, head.scores)
-    batched = trace.separable and signature.batch_axis
-    freed = batched and trace.batch != ANY_BATCH
-    nodes = []
-    for node in graph.ancestors(outputs, as_stored=True):
-        if node is head.classifier:
-            nodes.append(node.plain_copy({}))
-        else:
-            nodes += _for_any_batch(node, trace) if freed else [node.proto]
+def _stand_in(graph: Graph, head: Head, file: Program) -> Program:
+    """The nodes that lead to the answer and the scores, with both as outputs."""
+    outputs = dict.fromkeys((head.output, head.scores))
+    nodes = [
+        node.plain_copy({}) if node is head.classifier else node.proto
+        for node in graph.ancestors(outputs, as_stored=True)
+    ]
     used = {name for node in nodes for name in node.input}
-    model = onnx.ModelProto(ir_version=min(max(graph.proto.ir_version, 4), 10))
-    model.opset_import.extend(graph.proto.opset_import)
-    model.graph.name = "replay"
-    model.graph.node.extend(nodes)
-    kind = helper.np_dtype_to_tensor_dtype(signature.dtype)
-    for entry, sample in signature.feed(np.empty(signature.shape, signature.dtype).reshape(1, -1)).items():
-        shape = ["batch", *sample.shape[1:]] if batched else sample.shape
-        model.graph.input.append(helper.make_tensor_value_info(entry, kind, shape))
-    model.graph.output.extend(map(helper.make_empty_tensor_value_info, dict.fromkeys(outputs)))
+    results = list(map(helper.make_empty_tensor_value_info, outputs))
+    model = onnx.ModelProto(
+        ir_version=min(max(graph.proto.ir_version, 4), 10),
+        opset_import=graph.proto.opset_import,
+        graph=helper.make_graph(nodes, "stand-in", graph.inputs, results),
+    )
     # Serialised messages merge when they are joined, which takes far less memory than one large message.
     weights = (_holding(one, graph.constants[one]) for one in sorted(used.intersection(graph.constants)))
-    serialised = b"".join(part.SerializeToString() for part in chain([model], weights))
-    return Program(serialised, signature, None if batched else 1)
+    return replace(file, model=b"".join(part.SerializeToString() for part in chain([model], weights)))
 
 
 def _holding(name: str, constant: Array) -> onnx.ModelProto:
     return onnx.ModelProto(graph=onnx.GraphProto(initializer=[numpy_helper.from_array(constant, name)]))
-
-
-def _for_any_batch(node: Node, trace: Trace) -> list[onnx.NodeProto]:
-    output = node.outputs[0]
-    stand_in = f"{output}/any batch"
-    if output in trace.shapes:
-        return [_constant(output, trace.shapes[output])]
-    if output in trace.rows:
-        repeated, row = trace.rows[output]
-        return [_constant(stand_in, row), node.plain_copy({repeated: stand_in})]
-    if output in trace.reshapes:
-        shape = [-1, *trace.reshapes[output][1:]]
-    elif node.op in RESHAPES and node.op != "Identity" and output in trace.graph.varying:
-        shape = [-1]  # of the labels, past the trace's end
-    else:
-        return [node.proto]
-    reshape = helper.make_node("Reshape", [trace.graph.producer[output].inputs[0], stand_in], [output])
-    return [_constant(stand_in, np.array(shape, np.int64)), reshape]
-
-
-def _constant(name: str, value: Array) -> onnx.NodeProto:
-    return helper.make_node("Constant", [], [name], value=numpy_helper.from_array(value))
 
 
 def _in_float32(serialised: bytes) -> bytes:

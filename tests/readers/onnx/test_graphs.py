@@ -29,11 +29,10 @@ def batch_length(g, x):
         lambda g, batch: g.Reshape("x", [1 if batch == "N" else batch, 6]),
     ],
 )
-def test_any_way_to_flatten_shows_the_scores_of_whole_batches(flatten, batch):
+def test_any_way_to_flatten_replays_any_number_of_samples(flatten, batch):
     g = Sketch(2, 3, batch=batch)
     proto = g.model(g.Softmax(g.MatMul(flatten(g, batch), g.weights(6, 3))))
     model = assert_reads(proto, 4 if batch == 4 else 1, lambda scores: scores.softmax(1))
-    assert model.original.runtime.exposed.batch is None
     x = samples(model, 7)
     assert model.original.predict(x, None).tolist() == scores_of(model, x).argmax(1).tolist()
 
