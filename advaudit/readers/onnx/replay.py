@@ -44,6 +44,7 @@ class Replay:
     labels: tuple[object, ...] | None  # what the file answers for each class, if it answers with labels
     threshold: float  # above which a single number means the second class
     saturates: bool  # the scores pass a sigmoid before they are ranked
+    unit: float = 0  # the relative error of a layer, if the runtime is coarser than any numpy type
 
     def predict(self, x: NDArray[np.float64], scores: NDArray[np.float64] | None) -> NDArray[np.int64]:
         if not len(x):
@@ -95,7 +96,7 @@ class Replay:
 
     @property
     def _error(self) -> float:
-        return max(rounding.unit(self.precision), rounding.unit(self.runtime.dtype))
+        return max(self.unit, rounding.unit(self.precision), rounding.unit(self.runtime.dtype))
 
     def _allowed(self, x: Array, gap: Array, size: Array) -> Array:
         """The gap that rounding explains. Only results made small by cancellation need the costly part."""
