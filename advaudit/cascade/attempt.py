@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -9,12 +10,15 @@ from torch import Tensor
 
 from advaudit.cascade.attacks import follow
 from advaudit.cascade.bench import Batch
-from advaudit.certify.ascent import Schedule, Tuned, tune
+from advaudit.certify.ascent import Schedule, Tuned, raised, tune
 from advaudit.certify.backward import finite
 from advaudit.certify.branch import Brancher, Goals
 from advaudit.certify.enclosure import Enclosure, Selector, everything
-from advaudit.outcome import Method
+from advaudit.certify.graph import Graph
+from advaudit.outcome import Method, Obstacle
 from advaudit.region import rounding
+
+_AMPLIFICATION = 16  # how much more than its share of the neurons' ranges rounding may cost a bound
 
 
 @dataclass(eq=False)
@@ -24,25 +28,36 @@ class Attempt:
     batch: Batch
     samples: Tensor
     enclosure: Enclosure
-    margins: Tensor  # lower bounds, (samples, rivals)
+    bounds: Tensor  # (samples, rivals), float64: lower bounds on the margins
+    gaps: Tensor  # what each margin has to exceed to survive the head
 
     @staticmethod
     def on(batch: Batch, samples: Tensor, dtype: torch.dtype) -> Attempt:
-        enclosure = Enclosure.around(batch.bench.graph(dtype), batch.x[samples], batch.region(samples, dtype))
-        rivals = len(batch.bench.model.rule.classes) - 1
-        return Attempt(
-            batch, samples, enclosure, enclosure.region.low.new_full((len(samples), rivals), -torch.inf)
-        )
+        return Attempt._through(batch.bench.graph(dtype), batch, samples)
+
+    @staticmethod
+    def _through(graph: Graph, batch: Batch, samples: Tensor) -> Attempt:
+        enclosure = Enclosure.around(graph, batch.x[samples], batch.region(samples, graph.dtype))
+        gaps = batch.x.new_full((len(samples), len(batch.bench.model.rule.classes) - 1), torch.inf)
+        return Attempt(batch, samples, enclosure, -gaps, gaps)
 
     def __len__(self) -> int:
         return len(self.samples)
 
     def __getitem__(self, index: Tensor) -> Attempt:
-        return Attempt(self.batch, self.samples[index], self.enclosure[index], self.margins[index])
+        return Attempt(
+            self.batch, self.samples[index], self.enclosure[index], self.bounds[index], self.gaps[index]
+        )
+
+    @property
+    def margins(self) -> Tensor:
+        """Lower bounds on what the margins have to spare. All are positive for a certified sample."""
+        return (self.bounds - self.gaps).masked_fill_(self.gaps == -torch.inf, torch.inf)
 
     def remaining(self, method: Method) -> Attempt:
         self.batch.certify(self.samples[(self.margins > 0).all(1)], method)
         left = self.batch.still_open(self.samples)
+        self.batch.obstruct(self.samples[left & (self.bounds > 0).all(1)], Obstacle.SATURATION)
         return self if left.all() else self[left.nonzero()[:, 0]]
 
     @property
@@ -64,27 +79,65 @@ class Attempt:
         return self[(self.fall < fall).nonzero()[:, 0]]
 
     def goals(self) -> tuple[Goals, Tensor]:
-        """The rows that are still unproven, and their numbers."""
+        """The rows that are still unproven, less their gaps where those are finite, and their numbers."""
         sample, which = (self.margins <= 0).nonzero().T
         rows = self.batch.bench.model.rule.row(self.batch.y[self.samples[sample]], which)
-        return Goals(sample, *self.enclosure.objective(rows[:, None], sample)), which
+        form, offset = self.enclosure.objective(rows[:, None], sample)
+        gaps = self.gaps[sample, which, None].nan_to_num(posinf=0) * (1 + rounding(0, offset.dtype))
+        return Goals(sample, form, (offset - gaps).to(offset.dtype)), which
 
     def bound(self, select: Selector | None) -> Attempt:
         """One pass of CROWN."""
         if not len(self):
             return self
-        self.enclosure.propagate(select)
-        relaxed, y = self.enclosure.relaxed, self.batch.y[self.samples]
-        size = self.enclosure.graph.batch_rows(len(self.enclosure.graph.layers) - 1)
-        step = max(1, size // self.margins.shape[1])
-        for part in (slice(first, first + step) for first in range(0, len(self), step)):
-            for which in torch.arange(self.margins.shape[1], device=y.device).split(size):
-                form, offset = self.enclosure.objective(
-                    self.batch.bench.model.rule.row(y[part, None], which), part
-                )
-                bounds = finite(relaxed[part].lowest(form) + offset)
-                self.margins[part, which] = torch.maximum(self.margins[part, which], bounds)
+        self._relax(select)
+        self._narrow_gaps(None)
         return self.remaining(Method.RELAXATION)
+
+    def blame_rounding(self) -> None:
+        """Note the samples that CROWN would prove for the real-valued function. Only near misses can be."""
+        if not len(self):
+            return
+        shares = (span.noise.sum(-1) / (span.upper - span.lower).sum(-1) for span in self.enclosure.spans)
+        share = torch.cat([*shares], 1).sum(1).nan_to_num(torch.inf)
+        samples = self.samples[self.fall < _AMPLIFICATION * share]
+        if len(samples):
+            real = Attempt._through(self.enclosure.graph.real_valued, self.batch, samples)
+            real._relax(everything)
+            self.batch.obstruct(samples[(real.bounds > 0).all(1)], Obstacle.ROUNDING)
+
+    def _relax(self, select: Selector | None) -> None:
+        self.enclosure.propagate(select)
+        rule, y = self.batch.bench.model.rule, self.batch.y[self.samples]
+        found = self._lowest(lambda part, which: rule.row(y[part, None], which), self.bounds.shape[1], None)
+        self.bounds = torch.maximum(self.bounds, found)
+
+    def _narrow_gaps(self, schedule: Schedule | None) -> None:
+        """Tighter bounds on the scores keep them further from where the head saturates."""
+
+        def lowest(rows: Tensor) -> Tensor:
+            return self._lowest(lambda part, which: rows[part, which], rows.shape[1], schedule)
+
+        self.gaps = torch.minimum(
+            self.gaps, self.batch.bench.model.rule.gaps(lowest, self.batch.y[self.samples])
+        )
+
+    def _lowest(
+        self, rows: Callable[[slice, Tensor], Tensor], count: int, schedule: Schedule | None
+    ) -> Tensor:
+        """Lower bounds on `count` rows a sample, which `rows(samples, numbers)` gives a batch at a time."""
+        graph, relaxed = self.enclosure.graph, self.enclosure.relaxed
+        found = self.bounds.new_empty(len(self), count)
+        size = graph.batch_rows(len(graph.layers) - 1, tuned=schedule is not None)
+        step = max(1, size // count)
+        for part in (slice(first, first + step) for first in range(0, len(self), step)):
+            for which in torch.arange(count, device=found.device).split(size):
+                form, offset = self.enclosure.objective(rows(part, which), part)
+                change = (
+                    relaxed[part].lowest(form) if schedule is None else raised(relaxed[part], form, schedule)
+                )
+                found[part, which] = finite(change + offset).double()
+        return found
 
     def tuned(self, goals: Goals, schedule: Schedule) -> Tuned:
         size = self.enclosure.graph.batch_rows(len(self.enclosure.graph.layers) - 1, tuned=True)
@@ -105,9 +158,12 @@ class Attempt:
         """Tune the slopes of the unproven rows."""
         if not len(self):
             return self
+        self._narrow_gaps(Schedule(steps))
         goals, which = self.goals()
-        bound = self.tuned(goals, Schedule(steps)).bound
-        self.margins[goals.sample, which] = torch.maximum(self.margins[goals.sample, which], bound)
+        if len(which):
+            at = goals.sample, which
+            bound = self.tuned(goals, Schedule(steps)).bound + self.gaps[at].nan_to_num(posinf=0)
+            self.bounds[at] = torch.maximum(self.bounds[at], bound)
         return self.remaining(Method.OPTIMISED_RELAXATION)
 
     def attack(self, steps: int) -> Attempt:
@@ -122,8 +178,18 @@ class Attempt:
         return self.remaining(Method.RELAXATION)
 
     def branch(self, budget: float) -> None:
+        """Branching raises the margins, which is no use to a sample whose head may saturate."""
         if not len(self):
             return
+        self._narrow_gaps(Schedule(steps=12))
+        left = self.remaining(Method.OPTIMISED_RELAXATION)
+        if (saturated := (left.gaps == torch.inf).any(1)).any():
+            self.batch.stuck[left.samples[saturated]] = True
+            left = left[(~saturated).nonzero()[:, 0]]
+        if len(left):
+            left._branch(budget)
+
+    def _branch(self, budget: float) -> None:
         goals, _ = self.goals()
         root = self.tuned(goals, Schedule(steps=12))
         if (root.bound <= 0).sum() < len(root.bound):

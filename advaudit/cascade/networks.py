@@ -41,6 +41,7 @@ def relax_once(batch: Batch, attack_steps: int) -> None:
         near = attempt.within(_NEAR_FOR_SMOOTH).bound(everything) if any(graph.smooth) else attempt
         near.within(_NEAR).optimise(steps=3).within(_NEAR / 4).tighten(steps=1).optimise(steps=3)
         attempt = attempt.remaining(Method.RELAXATION).attack(attack_steps)
+        attempt.blame_rounding()
         if batch.dtype != torch.float64:
             for again in _chunks(batch, attempt.close_calls):
                 Attempt.on(batch, again, torch.float64).bound(everything)
@@ -53,9 +54,9 @@ def intervals(batch: Batch) -> None:
         batch.bench.check()
         # With no large products to feed, batches that fit the nearest cache are faster.
         for part in _chunks(batch, samples, copies=6):
-            rows = batch.bench.model.rule.rows(batch.y[part])
-            margins = Attempt.on(batch, part, batch.dtype).enclosure.by_intervals(rows)
-            batch.certify(part[(margins > 0).all(1)], Method.INTERVALS)
+            rule, y = batch.bench.model.rule, batch.y[part]
+            lowest = Attempt.on(batch, part, batch.dtype).enclosure.by_intervals()
+            batch.certify(part[(lowest(rule.rows(y)) > rule.gaps(lowest, y)).all(1)], Method.INTERVALS)
 
     work = batch.bench.work
     _while_it_pays(

@@ -1,16 +1,20 @@
 """The stages that bound a model's margins in one go: closed forms, kernels, and boxes of the input."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 
-from advaudit.cascade.attacks import follow
+from advaudit.cascade.attacks import follow, linear_edges
 from advaudit.cascade.bench import Batch
 from advaudit.certify.backward import finite
 from advaudit.certify.enclosure import Enclosure
+from advaudit.certify.graph import Graph
 from advaudit.certify.inputs import Judged, split_inputs
 from advaudit.certify.votes import hold_election
 from advaudit.model import KernelMachine, Votes
-from advaudit.outcome import Method
+from advaudit.model.head import Head
+from advaudit.outcome import Method, Obstacle
 from advaudit.region import Region
 from advaudit.work import batch_size
 
@@ -23,7 +27,13 @@ def _minimise(batch: Batch, x: Tensor, region: Region, rows: Tensor, passes: int
     if isinstance(bench.model.function, KernelMachine):
         bench.check()
         return bench.kernel.minimise(x, region, rows, passes)
-    enclosure = Enclosure.around(bench.graph(region.low.dtype), x, region)
+    return _relaxed_minimum(bench.graph(region.low.dtype), x, region, rows, passes)
+
+
+def _relaxed_minimum(
+    graph: Graph, x: Tensor, region: Region, rows: Tensor, passes: int
+) -> tuple[Tensor, Tensor]:
+    enclosure = Enclosure.around(graph, x, region)
     enclosure.propagate()
     form, offset = enclosure.objective(rows)
     slopes, constant = enclosure.relaxed.substitute(form)
@@ -53,6 +63,23 @@ def closed_form(batch: Batch) -> None:
             batch.certify(samples[proven], Method.CLOSED_FORM)
             steps = region[~proven].minimise(slopes[~proven], exact=passes > 1)[1]
             batch.offer(samples[~proven], steps, Method.CLOSED_FORM_ATTACK)
+    if not isinstance(batch.bench.model.rule, Votes):
+        linear_edges(batch)
+    graph = batch.bench.graph(torch.float64)
+    for samples in batch.open.split(_size(batch)) if len(batch.open) else ():
+        batch.obstruct(samples[_holds_without_head(batch, graph.real_valued, samples)], Obstacle.ROUNDING)
+        batch.obstruct(samples[_holds_without_head(batch, graph, samples)], Obstacle.SATURATION)
+
+
+def _holds_without_head(batch: Batch, graph: Graph, samples: Tensor) -> Tensor:
+    """Whether an affine model's scores are sure to give the right class."""
+    rule, x, y = replace(batch.bench.model.rule, head=Head()), batch.x[samples], batch.y[samples]
+    region = batch.region(samples, torch.float64)
+
+    def lowest(at: Tensor | slice, rows: Tensor) -> Tensor:
+        return _relaxed_minimum(graph, x[at], region[at], rows, 2)[0]
+
+    return rule.proves(lowest, lowest(slice(None), rule.rows(y)), y)
 
 
 def bound_kernel(batch: Batch) -> None:

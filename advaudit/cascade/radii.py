@@ -31,7 +31,9 @@ def bracket(
             if stopped := scheduler.stopped:
                 break
     skipped, seconds = tuple(scheduler.plan.skipped), dict(scheduler.seconds)
-    return Radii(tuple(grid.tolist()), brackets.lower, brackets.upper, wrong, stopped, skipped, seconds)
+    undecided = (brackets.lower <= grid[-1]) & (brackets.upper > grid[-1])
+    points, obstacle = grid.tolist(), brackets.obstacle * undecided
+    return Radii(tuple(points), brackets.lower, brackets.upper, wrong, stopped, skipped, seconds, obstacle)
 
 
 class _Brackets:
@@ -39,6 +41,7 @@ class _Brackets:
         self, grid: NDArray[np.float64], lower: NDArray[np.float64], upper: NDArray[np.float64]
     ) -> None:
         self.grid, self.lower, self.upper = grid, lower, upper
+        self.obstacle = np.zeros(len(lower), np.int8)  # the worst met at any point that is still undecided
 
     @property
     def _range(self) -> tuple[Samples, Samples]:
@@ -61,6 +64,9 @@ class _Brackets:
                 verdict = findings.verdict
                 proven, broken = part[verdict == CERTIFIED], part[verdict == ATTACKED]
                 self.lower[proven], self.upper[broken] = np.nextafter(eps[proven], np.inf), eps[broken]
+                self.obstacle[part] = np.maximum(self.obstacle[part], findings.obstacle) * (
+                    verdict != CERTIFIED
+                )
                 done += len(part)
                 if control.progress is not None:
                     control.progress(stage.name, done / len(samples), self._counts)

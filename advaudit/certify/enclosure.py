@@ -13,6 +13,7 @@ from advaudit.certify.backward import Form, Relaxed, finite, pass_back
 from advaudit.certify.graph import Graph, fan
 from advaudit.certify.relaxation import Relaxation, Span, bend, image, relax
 from advaudit.model import Activation, Dense, Layer
+from advaudit.model.rounding import Bounds
 from advaudit.region import Region, dot, lowest_in_box, rounding
 
 # Given a layer and how much each of its relaxations gives away, the neurons to tighten.
@@ -27,6 +28,7 @@ def everything(index: int, bends: Tensor) -> Tensor:
 class Enclosure:
     graph: Graph
     region: Region
+    samples: Tensor  # (samples, 1, features), in the working precision
     centres: list[Tensor]  # every layer's pre-activations at the samples
     floors: list[Tensor]  # the float64 rounding in each of those
     spans: list[Span] = field(default_factory=list)
@@ -47,7 +49,7 @@ class Enclosure:
                 size = sizes.forward(values[source].abs().to(graph.dtype))
                 floor = floor + 2 * rounding(fan(op)[0] + len(layer.terms), torch.float64) * size
             floors.append(floor)
-        return Enclosure(graph, region, [z.to(graph.dtype) for z in trace], floors)
+        return Enclosure(graph, region, values[0].to(graph.dtype), [z.to(graph.dtype) for z in trace], floors)
 
     def __len__(self) -> int:
         return len(self.region)
@@ -56,6 +58,7 @@ class Enclosure:
         return Enclosure(
             self.graph,
             self.region[index],
+            self.samples[index],
             [centre[index] for centre in self.centres],
             [floor[index] for floor in self.floors],
             [span.pick(index) for span in self.spans],
@@ -86,14 +89,18 @@ class Enclosure:
             self.relaxations[index] = relax(layer.nonlinearity, span)
             ranges.append(image(layer.nonlinearity, span))
 
-    def by_intervals(self, rows: Tensor) -> Tensor:
-        """Lower bounds on rows·scores from interval arithmetic alone, which needs no relaxation."""
+    def by_intervals(self) -> Callable[[Tensor], Tensor]:
+        """Gives lower bounds on rows·scores from interval arithmetic alone, which needs no relaxation."""
         self.spans, ranges = [], [(self.region.low, self.region.high)]
         for index, layer in enumerate(self.graph.layers):
             self.spans.append(self._interval(index, ranges))
             ranges.append(image(layer.nonlinearity, self.spans[-1]))
-        form, offset = self.objective(rows)
-        return finite(sum((lowest_in_box(part, *ranges[source]) for source, part in form.items()), offset))
+
+        def lowest(rows: Tensor) -> Tensor:
+            form, offset = self.objective(rows)
+            return finite(sum((lowest_in_box(part, *ranges[at]) for at, part in form.items()), offset))
+
+        return lowest
 
     def objective(self, rows: Tensor, samples: Tensor | slice = slice(None)) -> tuple[Form, Tensor]:
         """rows·scores as a form in the changes, and a lower bound on its value at the sample."""
@@ -117,10 +124,28 @@ class Enclosure:
                 down, up = torch.fmax(down, reach[0]), torch.fmin(up, reach[1])
             low, high = low + down, high + up
             noise += rounding(fan_out + self.graph.steps.readers[source], dtype) * size
+        if layer.rounding is not None:  # the runtime's rounding disturbs the pre-activations as ours does
+            noise += layer.rounding.error(
+                {at: self._bounds(at, *ranges[at]) for at in layer.rounding.sources}
+            )
         noise *= 1 + 2 * rounding(self.graph.steps.width, dtype)
         # A range so wide that sums of its ends could overflow proves nothing.
         noise += 0 * (4 * (high - low + centre.abs()))
         return Span(centre, centre + (low - noise), centre + (high + noise), noise)
+
+    def _bounds(self, source: int, down: Tensor, up: Tensor) -> Bounds:
+        """The values of the input or of a layer's output, given the range of their change."""
+        if source:
+            layer, span = self.graph.layers[source - 1], self.spans[source - 1]
+            centre = layer.activate(span.centre)
+        else:
+            centre, scale = self.samples, self.graph.scale
+            down, up = (down, up) if scale is None else (down * scale, up * scale)
+        middle = centre + (up + down) / 2
+        radius = (up - down) / 2 + rounding(0, centre.dtype) * (centre.abs() + torch.maximum(up, -down))
+        if not source:
+            return Bounds.exact(middle, radius)
+        return layer.output(middle, radius, torch.maximum(span.upper, -span.lower))
 
     def _tighten(self, index: int, wanted: Tensor, schedule: Schedule | None) -> None:
         """First the side that could settle each neuron, then the other for those still bent."""

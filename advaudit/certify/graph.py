@@ -21,6 +21,7 @@ class Graph:
     exact: Network  # float64, on the samples themselves
     steps: Network  # the same layers in the working precision, on steps in units of the features' budgets
     check: Callable[[], None]  # called between batches; raises to end the work
+    scale: Tensor | None = None  # the features' budgets, in the working precision
 
     @staticmethod
     def of(
@@ -28,7 +29,15 @@ class Graph:
     ) -> Graph:
         exact = _unchain(_pool_first(network))
         steps = exact if scale is None else _scaled(exact, scale)
-        return Graph(exact.to(torch.float64, device), steps.to(dtype, device), check)
+        scale = None if scale is None else scale.to(device, dtype)
+        return Graph(
+            exact.without_rounding().to(torch.float64, device), steps.to(dtype, device), check, scale
+        )
+
+    @cached_property
+    def real_valued(self) -> Graph:
+        """Without the runtime's rounding. Its bounds explain why a sample is open, and certify nothing."""
+        return replace(self, steps=self.steps.without_rounding())
 
     @property
     def layers(self) -> tuple[Layer, ...]:
@@ -131,6 +140,7 @@ def _pool_first(network: Network) -> Network:
         if (
             isinstance(layer.nonlinearity, MaxPool)
             and layer.passes_through
+            and (layer.rounding is None or len(layer.rounding.operations) == 1)
             and network.readers[source] == 1
             and source > 0
             and isinstance(before.nonlinearity, Activation)
@@ -138,9 +148,8 @@ def _pool_first(network: Network) -> Network:
         ):
             zeros = layer.bias.new_zeros(layer.out_size)
             layers[source - 1] = replace(before, nonlinearity=layer.nonlinearity)
-            layers[index] = Layer(
-                layer.name, (Term(source, diagonal(zeros + 1)),), zeros, before.nonlinearity
-            )
+            terms = (Term(source, diagonal(zeros + 1)),)
+            layers[index] = Layer(layer.name, terms, zeros, before.nonlinearity, dtype=before.dtype)
     return replace(network, layers=tuple(layers))
 
 
@@ -156,7 +165,8 @@ def _unchain(network: Network) -> Network:
                 layers.append(Layer(layer.name, (Term(source, step),), layer.bias.new_zeros(step.out_size)))
                 source = len(layers)
             terms.append(Term(source, last))
-        layers.append(replace(layer, terms=tuple(terms)))
+        rounding = layer.rounding and layer.rounding.renumbered(moved)
+        layers.append(replace(layer, terms=tuple(terms), rounding=rounding))
         moved.append(len(layers))
     return replace(network, layers=tuple(layers))
 

@@ -147,10 +147,7 @@ class Builder:
         used = {0, len(layers)}
         for index in range(len(layers), 0, -1):
             if index in used:
-                layer = layers[index - 1]
-                used.update(
-                    (source for source, _ in layer.terms), layer.rounding.sources if layer.rounding else ()
-                )
+                used.update(source for source, _ in layers[index - 1].terms)
         number = {old: new for new, old in enumerate(sorted(used))}
         kept = (
             replace(

@@ -3,8 +3,7 @@
 import torch
 from torch import Tensor
 
-from advaudit.model.linear import gathered
-from advaudit.model.network import MaxPool, Network
+from advaudit.model.network import Network
 from advaudit.model.rounding import Bounds
 
 
@@ -18,10 +17,5 @@ def score_error(network: Network, x: Tensor) -> Tensor:
         error = torch.zeros_like(z) if layer.rounding is None else layer.rounding.error(sources)
         for source, op in layer.terms:
             error = error + op.map(torch.abs).forward(sources[source].radius)
-        function, radius = layer.nonlinearity, error
-        if isinstance(function, MaxPool):
-            radius = gathered(error, function.columns).amax(-2)
-        elif function is not None:
-            radius = function.lipschitz * error
-        sources[number] = layer.output(layer.activate(z), radius, z.abs() + error)
+        sources[number] = layer.output(layer.activate(z), layer.spread(error), z.abs() + error)
     return error.nan_to_num(torch.inf, torch.inf)

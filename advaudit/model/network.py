@@ -6,7 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from functools import cache, cached_property, reduce
 from typing import NamedTuple
 
 import torch
@@ -81,6 +81,17 @@ class Layer:
     def activate(self, z: Tensor) -> Tensor:
         return z if self.nonlinearity is None else self.nonlinearity.forward(z)
 
+    @property
+    def lipschitz(self) -> float:
+        """Of the nonlinearity, in ℓ2."""
+        return 1.0 if self.nonlinearity is None else self.nonlinearity.lipschitz
+
+    def spread(self, moves: Tensor) -> Tensor:
+        """The most that each output moves, if each pre-activation moves so far at most."""
+        if isinstance(self.nonlinearity, MaxPool):
+            return gathered(moves, self.nonlinearity.columns).amax(-2)
+        return self.lipschitz * moves
+
     def output(self, middle: Tensor, radius: Tensor, before: Tensor) -> Bounds:
         """Bounds on the output, with the nonlinearity's error. `before` bounds the pre-activation's size."""
         function = self.nonlinearity
@@ -151,6 +162,7 @@ class Network:
         return trace[-1], pullback
 
     def to(self, dtype: torch.dtype, device: torch.device | str = "cpu") -> Network:
+        @cache  # a layer and the record of its rounding mostly share their weights
         def move(tensor: Tensor) -> Tensor:
             return tensor.to(device, dtype)
 

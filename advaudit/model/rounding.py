@@ -138,11 +138,7 @@ class Rounding:
             tuple(replace(one, operands=tuple(number[at] for at in one.operands)) for one in kept)
         )
 
-    @property
-    def is_exact(self) -> bool:
-        return all(operation.exact for operation in self.operations)
-
-    @property
+    @cached_property
     def sources(self) -> set[int]:
         return {operation.source for operation in self.operations if not operation.operands}
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
+from functools import cache
 
 import numpy as np
 import torch
@@ -16,6 +17,7 @@ from advaudit.theory import lipsdp
 from advaudit.theory.norms import Norms, norms
 from advaudit.theory.results import LayerNorms, Lipschitz
 from advaudit.theory.rounding import ULP, exp_up, finite, log, log_sum, normalise
+from advaudit.theory.sensitivity import KernelSensitivity, Sensitivity
 from advaudit.theory.stages import Stage, stages
 
 __all__ = ["LayerNorms", "Lipschitz", "analyse"]
@@ -31,7 +33,9 @@ def analyse(model: Model) -> Lipschitz:
     if isinstance(model.function, KernelMachine):
         return _kernel_machine(model.function, model.rule)
     chain = stages(model.function)
-    term_norms = [[norms(op) for _, op in stage.terms] for stage in chain]
+    # Stages and layers share most of their maps.
+    norms_of, folded = cache(norms), cache(lambda op: _folded(model.rule, op))
+    term_norms = [[norms_of(op) for _, op in stage.terms] for stage in chain]
     layers = tuple(map(_describe, chain, term_norms))
 
     growth = [0.0]  # ln of the Lipschitz constant of the input, and of each stage's output
@@ -39,13 +43,21 @@ def analyse(model: Model) -> Lipschitz:
         branches = zip(stage.terms, parts, strict=True)
         growth.append(log(stage.rho) + log_sum(growth[t.source] + log(n.spectral) for t, n in branches))
 
-    branch_rows = [_folded(model.rule, op).log() + growth[source] for source, op in chain[-1].terms]
+    branch_rows = [folded(op).log() + growth[source] for source, op in chain[-1].terms]
     log_rows = torch.stack(branch_rows).logsumexp(0)
     method = "exact" if model.function.is_affine else "product"
     if (tighter := _lipsdp(model.rule, chain, layers, growth)) is not None:
         method = "lipsdp" if tighter.max() < log_rows.max() else method
         log_rows = torch.minimum(log_rows, tighter)
-    return _result(layers, growth[-1], log_rows, method, _doubt(model.function, chain, term_norms))
+    sensitivity = Sensitivity(
+        model.function,
+        model.rule,
+        [[norms_of(op).spectral for _, op in layer.terms] for layer in model.function.layers],
+        [folded(op) for _, op in model.function.layers[-1].terms],
+    )
+    return _result(
+        layers, growth[-1], log_rows, method, _doubt(model.function, chain, term_norms), sensitivity
+    )
 
 
 def _doubt(network: Network, chain: list[Stage], term_norms: list[list[Norms]]) -> tuple[float, float]:
@@ -70,11 +82,14 @@ def _result(
     log_rows: Tensor,
     method: str,
     doubt: tuple[float, float],
+    sensitivity: Sensitivity | KernelSensitivity,
 ) -> Lipschitz:
     raised = (log_rows + 64 * ULP * (len(layers) + log_rows.abs())).exp().clamp(min=sys.float_info.min)
     rows = torch.where(log_rows == -math.inf, 0, raised)
     product = None if log_product is None else finite(exp_up(log_product))
-    return Lipschitz(layers, product, finite(float(rows.max())), method, rows, float(log_rows.max()), doubt)
+    return Lipschitz(
+        layers, product, finite(float(rows.max())), method, rows, float(log_rows.max()), doubt, sensitivity
+    )
 
 
 def _describe(stage: Stage, parts: list[Norms]) -> LayerNorms:
@@ -197,4 +212,10 @@ def _kernel_machine(machine: KernelMachine, rule: Rule) -> Lipschitz:
         + 4 * ULP * float(machine.intercept.abs().max()) * len(vectors)
     )
     fixed += 8 * ULP * (vectors.shape[1] + 4) * total
-    return _result((scaler, dual), None, log_rows, "kernel", (fixed, slope * growing))
+    sensitivity = KernelSensitivity(machine, rule, scaler.spectral_norm, _score_slopes(machine))
+    return _result((scaler, dual), None, log_rows, "kernel", (fixed, slope * growing), sensitivity)
+
+
+def _score_slopes(machine: KernelMachine) -> Tensor:
+    """A plain bound on each score's Lipschitz constant in the features: no kernel is steeper than √g."""
+    return machine.coefficients.abs().sum(1) * math.sqrt(machine.gamma)

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 
 from torch import Tensor
 
+from advaudit.theory.sensitivity import KernelSensitivity, Sensitivity
+
 
 @dataclass(frozen=True)
 class LayerNorms:
@@ -33,6 +35,9 @@ class Lipschitz:
     log_upper: float = field(repr=False, compare=False)  # ln L_m, −inf for 0: not for the report
     # A margin computed in float64 is off by at most doubt[0] + doubt[1]·‖x‖₂.
     doubt: tuple[float, float] = field(repr=False, compare=False)
+    sensitivity: Sensitivity | KernelSensitivity = field(
+        repr=False, compare=False
+    )  # to the runtime's rounding
 
 
 @dataclass(frozen=True)

@@ -75,7 +75,7 @@ def theorem1(
 ) -> Theorem1:
     """Every term for this model and sample. `radius` is a declared bound on the clean inputs' length."""
     n, eps_b = len(data), threat.eps_b
-    setting = Setting(n, eps_b, find_domain(data, threat, clean.length, radius))
+    setting = Setting(data.independent, eps_b, find_domain(data, threat, clean.length, radius))
     found = class_of(model, lipschitz, setting.domain.radius, gamma)
     family, reason = (None, found) if isinstance(found, str) else (found, None)
     loss = _loss(model, family, lipschitz, gamma)
@@ -120,7 +120,7 @@ def theorem1(
         reason=reason or (None if math.isfinite(total) else OVERFLOW),
         log10_total=None if family is None else log_sum(logs) / math.log(10),
         largest_term=fields(Terms)[logs.index(max(logs))].name,
-        samples_needed=_samples_needed(n, remainder, 1 - empirical - adversary),
+        samples_needed=_samples_needed(setting.n, remainder, 1 - empirical - adversary),
         lambda_plus=LambdaPlus(
             _below(slopes.loss, lambda_plus, "λ⁺"), *map(finite, (lambda_plus, psi.lambda_plus, corollary))
         ),

@@ -57,7 +57,7 @@ def test_random_graphs(seed):
     for span, z in zip(enclosure.spans, enclosure.graph.exact.trace(points), strict=True):
         assert (span.lower <= z).all() and (z <= span.upper).all()
     seen = (rows @ network.forward(points).mT).amin(-1)
-    assert (enclosure[:].by_intervals(rows) <= seen).all()
+    assert (enclosure[:].by_intervals()(rows) <= seen).all()
     assert plain.isfinite().all() and (plain <= seen).all() and (tuned <= seen).all()
 
 

@@ -23,7 +23,8 @@ class Span(NamedTuple):
     """A layer's pre-activations: their value at the sample, proven bounds, and an allowance.
 
     Passing coefficients back through the layer rounds them. That does no more harm than a
-    disturbance of each pre-activation by `noise`, so every line is moved outwards by that much.
+    disturbance of each pre-activation, and the runtime's own rounding is another. `noise` bounds their
+    sum, and every line is moved outwards by that much.
     """
 
     centre: Tensor
