@@ -65,15 +65,6 @@ class Replay:
             "are not finite. Check --scale, --mean and --std."
         )
 
-    def answers(self, x: Array, expected: Array) -> bool:
-        """Whether the file's output is `expected` but for rounding, wherever that is finite."""
-        answer = self.runtime.answers(x).astype(np.float64)
-        if answer.shape != expected.shape:
-            return False
-        answer, expected = (np.where(np.isfinite(expected), one, 0) for one in (answer, expected))
-        gap = np.abs(answer - expected).max(1)
-        return bool((gap <= self._allowed(x, gap, np.abs(expected).max(1))).all())
-
     def _classes(self, answer: Array) -> NDArray[np.int64]:
         if self.labels is None:
             answer = answer.astype(np.float64)

@@ -1,4 +1,4 @@
-"""Read PyTorch models. They are exported to ONNX in memory, and the export is checked against PyTorch."""
+"""Read PyTorch models. The operators that a module runs become an ONNX graph; the module stays the runtime."""
 
 from pathlib import Path
 

@@ -1,20 +1,22 @@
-"""Turn a module into a Model by way of ONNX, and make sure that nothing is lost on the way."""
+"""Turn a module into a Model: its operators are the function, and the module itself is the runtime."""
 
 import warnings
-from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import replace
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from advaudit.errors import InputError
-from advaudit.model import Model
+from advaudit.errors import InputError, Overflow
+from advaudit.model import Model, Network
+from advaudit.model.head import HeadStep
 from advaudit.readers.onnx import read_onnx
 from advaudit.readers.onnx.graph import Shape
+from advaudit.readers.onnx.refusal import Refusal
 from advaudit.readers.onnx.replay import Replay
-from advaudit.readers.pytorch.export import export
+from advaudit.readers.pytorch.export import check_straight_line
+from advaudit.readers.pytorch.portable import Portable
+from advaudit.readers.pytorch.record import Recording, record
+from advaudit.readers.pytorch.runtime import ModuleRuntime, inference
 from advaudit.readers.pytorch.shape import find_example
 from advaudit.readers.pytorch.source import Source, failing_as, working_copy
 
@@ -26,15 +28,15 @@ def convert(source: Source, sample_shape: Shape | None) -> Model:
     with (
         failing_as(name, "cannot be converted", _REMEDY),
         warnings.catch_warnings(action="ignore"),
-        torch.no_grad(),
+        inference(),
     ):
         module = working_copy(source)
         example = find_example(source, module, sample_shape)
-        if not isinstance(module, torch.jit.ScriptModule) and source.example is None:
-            _check_straight_line(name, module, example.batch)
-        _output(name, module, example.batch)
-        model = read_onnx(export(module, example.batch), name=name)
-        _check_export(name, module, model, example.batch)
+        batch = example.batch
+        runtime = ModuleRuntime(
+            name, Portable.of(name, module, source.saved), tuple(batch.shape), batch.dtype
+        )
+        model = _read(source, runtime, batch)
     notes = list(model.notes)
     if source.example is None and any(getattr(layer, "training", False) for layer in source.module.modules()):
         notes.append("The module was in training mode; it is audited as it behaves after eval().")
@@ -43,65 +45,67 @@ def convert(source: Source, sample_shape: Shape | None) -> Model:
     return replace(model, format=source.format, notes=tuple(notes))
 
 
-class _Escape(Exception):
-    pass
+def _read(source: Source, runtime: ModuleRuntime, batch: Tensor) -> Model:
+    module = runtime.module.get()
+    recording = _record_twice(module, batch)
+    model = read_onnx(
+        recording.graph,
+        name=source.name,
+        runner=lambda head: replace(runtime, head=recording.heads.get(head.scores)),
+    )
+    check_straight_line(source, module, batch)
+    model = _rounded_as_pytorch(model, torch.bfloat16 in recording.types)
+    _check_batch_sizes(model, len(batch))
+    return model
 
 
-class _Watched(Tensor):
-    """Everything computed from a watched tensor is watched too, and may not become a Python value."""
-
-    @classmethod
-    def __torch_function__(
-        cls, func: Callable[..., Any], types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
-    ) -> Any:
-        if getattr(func, "__name__", "") in _ESCAPES:
-            raise _Escape(func.__name__)
-        return super().__torch_function__(func, types, args, kwargs)  # type: ignore[no-untyped-call]
-
-
-_ESCAPES = {
-    *("__array__", "__bool__", "__contains__", "__dlpack__", "__float__", "__index__", "__int__"),
-    *("allclose", "equal", "is_nonzero", "item", "numpy", "tolist"),
-}
-
-
-def _check_straight_line(name: str, module: nn.Module, batch: Tensor) -> None:
-    """An export records the branch that one input takes, and would pass it off as the whole model."""
-    try:
-        module(batch.clone().as_subclass(_Watched))
-    except _Escape as escape:
-        raise InputError(
-            f"{name} reads its input's values in Python (Tensor.{escape}), so its layers may differ from "
-            "sample to sample. Remove that test or conversion from forward()."
-        ) from None
+def _rounded_as_pytorch(model: Model, bfloat16: bool) -> Model:
+    """The graph says float32 for bfloat16, and its reader expects onnxruntime's approximate sigmoid."""
+    function, replay = model.function, model.original
+    assert isinstance(function, Network) and isinstance(replay, Replay)
+    steps = tuple(
+        HeadStep("logistic" if operation == "sigmoid" else operation, torch.bfloat16 if bfloat16 else dtype)
+        for operation, dtype in model.rule.head.steps
+    )
+    # A head that may or may not be in bfloat16 cannot be relied on to round its output to that type.
+    head = replace(model.rule.head, steps=steps, stored=model.rule.head.stored and not bfloat16)
+    rule = replace(model.rule, head=head)
+    replay = replace(replay, decision=replace(replay.decision, rule=rule))
+    if bfloat16:
+        function = function.computed_in(torch.bfloat16)
+        replay = replace(replay, unit=torch.finfo(torch.bfloat16).eps)
+    return replace(model, function=function, rule=rule, original=replay)
 
 
-def _output(name: str, module: nn.Module, batch: Tensor) -> Tensor:
-    """One row for each sample."""
-    output = module(batch.clone())
-    parts = list(output.values()) if isinstance(output, Mapping) else output
-    if isinstance(parts, list | tuple) and len(parts) == 1:
-        output = parts[0]
-    if not isinstance(output, Tensor):
-        raise InputError(
-            f"{name} returns a {type(output).__name__}. Make forward() return only the class scores."
-        )
-    return output.reshape(len(batch), -1)
-
-
-def _check_export(name: str, module: nn.Module, model: Model, example: Tensor) -> None:
-    """The export must answer as PyTorch does: on signed and on pixel-like inputs, and on a lone sample."""
-    assert isinstance(model.original, Replay)
+def _record_twice(module: nn.Module, batch: Tensor) -> Recording:
+    """Whatever is random or left over from the last call enters a recording as a constant that changes."""
     generator = torch.Generator().manual_seed(0)
-    batches = [
-        draw(example.shape, generator=generator).to(example.dtype) for draw in (torch.randn, torch.rand)
-    ]
-    trials = [(batch, _output(name, module, batch)) for batch in batches]
-    with suppress(Exception):  # some modules only take the batch size that they were traced with
-        trials.append((batches[0][:1], _output(name, module, batches[0][:1])))
-    for batch, output in trials:
-        if not model.original.answers(batch.flatten(1).double().numpy(), output.double().numpy()):
-            raise InputError(
-                f"{name} changes its answers when it is traced: it is random, keeps state between calls, "
-                f"depends on the batch size, or has a layer that exports wrongly. {_REMEDY}"
-            )
+    first, second = (
+        record(module, draw(batch.shape, generator=generator, dtype=batch.dtype))
+        for draw in (torch.rand, torch.randn)
+    )
+    if first.graph.SerializeToString() != second.graph.SerializeToString():
+        raise Refusal(
+            "does not compute the same function in every call: it is random, keeps state between calls, or "
+            "reads its input's values in Python. Remove that from forward()."
+        )
+    return first
+
+
+def _check_batch_sizes(model: Model, recorded: int) -> None:
+    """A recording holds the batch size as a constant, so the module must not compute with it."""
+    assert model.original is not None
+    generator = torch.Generator().manual_seed(0)
+    for size in dict.fromkeys((recorded, 1, 3)):
+        x = torch.rand(size, model.function.in_size, generator=generator, dtype=torch.float64)
+        x = torch.from_numpy(x.numpy().astype(model.dtype)).double()
+        try:
+            model.original.predict(x.numpy(), model.function.forward(x).numpy())
+        except Overflow:  # the data may well be smaller than these inputs
+            continue
+        except InputError as error:
+            if size == recorded:
+                raise
+            raise Refusal(
+                "gives a sample an answer that depends on the batch size. Remove that from forward()."
+            ) from error

@@ -1,55 +1,76 @@
-"""Export a module to ONNX in memory, by the tracing exporter, which needs no other package."""
+"""Make sure that a module runs the same operators on every input, so that one recording is all of it."""
 
-import io
+import threading
+from functools import partial
 from typing import Any
-from unittest import mock
 
-import onnx
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
+from torch._subclasses import FakeTensor
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import _disable_current_modes
 
-_OPSET = 20
+from advaudit.readers.onnx.refusal import Refusal
+from advaudit.readers.pytorch.record import reads_values, tensors_in
+from advaudit.readers.pytorch.runtime import call
+from advaudit.readers.pytorch.source import Source, summary, working_copy
 
-
-def export(module: nn.Module, batch: Tensor) -> onnx.ModelProto:
-    """The module must be a private copy. Constants are not folded, since that would round the weights."""
-    file: Any = io.BytesIO()
-    pools = [layer for layer in module.modules() if type(layer) is nn.AdaptiveAvgPool2d]
-    for pool in pools:
-        pool.__class__ = _AnyAdaptivePool
-    try:
-        # When it fails, the exporter logs the whole graph on standard output, whatever `verbose` says.
-        with mock.patch.object(torch._C, "_jit_onnx_log", create=True):
-            torch.onnx.export(
-                module,
-                (batch.clone(),),
-                file,
-                dynamo=False,
-                opset_version=_OPSET,
-                do_constant_folding=False,
-                training=torch.onnx.TrainingMode.PRESERVE,
-            )
-    finally:
-        for pool in pools:
-            pool.__class__ = nn.AdaptiveAvgPool2d
-    return onnx.load_from_string(file.getvalue())
+_exporting = threading.Lock()  # torch.export keeps its state in globals
+# A recording sees every other way by which TorchScript can look at a tensor.
+_UNSEEN = ("prim::tolist", "prim::PythonOp")
 
 
-class _AnyAdaptivePool(nn.AdaptiveAvgPool2d):
-    """The exporter only knows windows of one size. Uneven ones become two matrix products."""
+def check_straight_line(source: Source, module: nn.Module, batch: Tensor) -> None:
+    """Code can reach a tensor's values in ways that no recording sees. torch.export gives it none to reach.
 
-    def forward(self, input: Tensor) -> Tensor:
-        old = [int(length) for length in input.shape[-2:]]
-        new = [int(length) for length in super().forward(input).shape[-2:]]
-        if old[0] % new[0] == old[1] % new[1] == 0:
-            return functional.avg_pool2d(input, (old[0] // new[0], old[1] // new[1]))
-        down, across = (_averages(*lengths).to(input.dtype) for lengths in zip(old, new, strict=True))
-        return down @ input @ across.T
+    It takes over a second to import, so it is spared for modules that have no Python code of their own.
+    """
+    for layer in module.modules():
+        if isinstance(layer, torch.jit.ScriptModule) and hasattr(layer, "forward"):
+            graph = str(getattr(layer.forward, "inlined_graph", ""))
+            if found := [op for op in _UNSEEN if op in graph]:
+                raise reads_values(f"in {found[0]}")
+    if source.example or isinstance(module, torch.jit.ScriptModule) or all(map(_is_stock, module.modules())):
+        return
+    _export(working_copy(source), batch)
 
 
-def _averages(old: int, new: int) -> Tensor:
-    """(new, old). Output i averages the inputs from ⌊i · old / new⌋ up to ⌈(i + 1) · old / new⌉."""
-    windows = [range(i * old // new, -(-(i + 1) * old // new)) for i in range(new)]
-    rows = [[(at in window) / len(window) for at in range(old)] for window in windows]
-    return torch.tensor(rows, dtype=torch.float64)
+def _is_stock(layer: nn.Module) -> bool:
+    customised = layer._forward_hooks or layer._forward_pre_hooks or "forward" in vars(layer)
+    everywhere = nn.modules.module._global_forward_hooks or nn.modules.module._global_forward_pre_hooks
+    return type(layer).__module__.startswith("torch.nn.modules.") and not customised and not everywhere
+
+
+class _Function(nn.Module):
+    """A module as a function of its input alone, so that its weights and settings keep their values."""
+
+    def __init__(self, module: nn.Module) -> None:
+        super().__init__()
+        self.function = partial(call, module)
+
+    def forward(self, x: Tensor) -> Tensor:
+        with _Constants():
+            return self.function(x)
+
+
+class _Constants(TorchFunctionMode):
+    """Computes at once what does not involve the input. Also stands in for `.data`, which export loses."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        tensors = tensors_in([*args, *kwargs.values()])
+        if tensors and not any(isinstance(tensor, FakeTensor) for tensor in tensors):
+            with _disable_current_modes(), torch._C.DisableTorchFunction():
+                return func(*args, **kwargs)
+        return args[0].detach() if func == Tensor.data.__get__ else func(*args, **kwargs)
+
+
+def _export(module: nn.Module, batch: Tensor) -> None:
+    with _exporting:
+        try:
+            torch.export.export(_Function(module), (batch.clone(),), strict=False)
+        except Exception as error:  # the user's code may raise anything
+            raise Refusal(
+                f"is refused by torch.export ({summary(error)}), so its layers may differ from sample to "
+                "sample. Make forward() compute with tensors only, and branch on none of their values."
+            ) from error

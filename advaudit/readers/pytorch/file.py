@@ -33,9 +33,8 @@ LAYERS = (
 )
 
 _EXPORT = (
-    "Build the model in Python and export it:\n"
-    "    model.load_state_dict(torch.load({path!r}){key})\n"
-    '    torch.onnx.export(model.eval(), (example_input,), "model.onnx")'
+    "Build the model in Python and export it: model.load_state_dict(torch.load({path!r}){key}); "
+    'torch.onnx.export(model.eval(), (example_input,), "model.onnx")'
 )
 _UNUSUAL = "is damaged, or is saved in an old format or with another pickle protocol"
 _TRUST = "If you trust the file, add --trust-pickle"
@@ -62,7 +61,7 @@ def load(path: Path, trust: bool) -> Source:
             if kind == "torchscript":
                 return Source(name, kind, torch.jit.load(file, map_location="cpu"))
             with failing_as(name, *_OTHER_VERSION):
-                return _exported(name, _load_quietly(file))
+                return _exported(name, _load_quietly(file), path.read_bytes())
 
 
 def _format(path: Path) -> str:
@@ -85,12 +84,12 @@ def _load_quietly(file: BinaryIO) -> torch.export.ExportedProgram:
         log.disabled = disabled
 
 
-def _exported(name: str, program: torch.export.ExportedProgram) -> Source:
+def _exported(name: str, program: torch.export.ExportedProgram, saved: bytes) -> Source:
     inputs = [node for node in program.graph.nodes if node.name in program.graph_signature.user_inputs]
     if len(inputs) != 1:
         raise InputError(f"{name} takes {len(inputs)} inputs. Export it with one input tensor.")
     example = program.example_inputs[0][0] if program.example_inputs else inputs[0].meta["val"]
-    return Source(name, "pt2", program.module(), tuple(map(int, example.shape)))
+    return Source(name, "pt2", program.module(), tuple(map(int, example.shape)), saved)
 
 
 def _unpickle(path: Path, trust: bool) -> object:

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from advaudit.errors import InputError
-from advaudit.readers.onnx.graph import Shape
-from advaudit.readers.onnx.refusal import MAX_NODES, MAX_WEIGHTS
+from advaudit.readers.onnx.graph import Array, Shape
+from advaudit.readers.onnx.refusal import MAX_NODES, MAX_WEIGHTS, Refusal
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,6 +20,7 @@ class Source:
     format: str
     module: nn.Module
     example: Shape | None = None  # a torch.export program's input shape, with the batch
+    saved: bytes | None = None  # that program's file
 
 
 @contextmanager
@@ -29,6 +30,8 @@ def failing_as(name: str, cause: str, remedy: str) -> Iterator[None]:
         yield
     except InputError:
         raise
+    except Refusal as refusal:
+        raise InputError(f"{name} {refusal}") from refusal
     except Exception as error:
         raise InputError(f"{name} {cause} ({summary(error)}). {remedy}") from error
 
@@ -37,6 +40,11 @@ def summary(error: Exception) -> str:
     """The line that gives the cause, which TorchScript puts after a traceback of its own."""
     lines = str(error).strip().splitlines() or [type(error).__name__]
     return lines[-1 if "TorchScript interpreter" in lines[0] else 0].split(" Please ")[0][:300].rstrip(". ")
+
+
+def as_array(tensor: Tensor) -> Array:
+    """numpy has no bfloat16, and float32 holds every such number."""
+    return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy(force=True)
 
 
 def tensors(module: nn.Module) -> list[Tensor]:
@@ -58,8 +66,7 @@ def working_copy(source: Source) -> nn.Module:
         layer.training = False
     if source.example is None:
         module.eval()
-    # ONNX's runtime has no bfloat16, and float32 holds every such number exactly.
-    return module.float() if any(one.dtype == torch.bfloat16 for one in tensors(module)) else module
+    return module
 
 
 def _unwrapped(module: nn.Module) -> nn.Module:

@@ -117,7 +117,7 @@ def test_the_lines_for_a_state_dict_load_it(key, module, path):
     torch.save({"epoch": 1, key: module.state_dict()} if key else module.state_dict(), path)
     with pytest.raises(InputError, match="only weights") as caught:
         read_torch(path, None, False)
-    _, loading, exporting = str(caught.value).splitlines()
+    loading, exporting = str(caught.value).partition("export it: ")[2].split("; ")
     fresh = cnn(nn.BatchNorm2d(4), nn.ReLU(), nn.Dropout(), nn.MaxPool2d(2))
     exec(loading.strip(), {"model": fresh, "torch": torch})
     assert torch.equal(fresh[0].weight, module[0].weight)

@@ -146,8 +146,8 @@ def test_normalisation_by_constants_repeated_for_each_sample():
     assert_matches(from_module(module, (3, 10, 10)), module)
 
 
-def test_a_failed_export_prints_nothing(capfd):
-    with pytest.raises(InputError, match=r"cannot be converted.*cummax"):
+def test_a_refusal_prints_nothing(capfd):
+    with pytest.raises(InputError, match=r"cannot bound: aten.cummax"):
         from_module(Lambda(lambda x, net: net(x.cummax(1).values), mlp()), None)
     assert capfd.readouterr() == ("", "")
 
@@ -194,8 +194,8 @@ def test_input_shapes(build, stored, shape):
         (lambda x, net: net(x - x.mean(0)), "across the samples"),
         (lambda x, net: net(x) / len(x), "depends on the batch size"),
         (lambda x, net: net(functional.dropout(x)), "training mode"),
-        (lambda x, net: net(x + torch.randn_like(x)), "RandomNormalLike"),
-        (lambda x, net: net(functional.mish(functional.layer_norm(x, (6,)))), "LayerNormalization"),
+        (lambda x, net: net(x + torch.randn_like(x)), "randn_like"),
+        (lambda x, net: net(functional.mish(functional.layer_norm(x, (6,)))), "mish, aten.native_layer_norm"),
         (lambda x, net: (net(x), x), "returns a tuple"),
         (lambda x, net: net(x[..., :2]), "no row of class scores"),
     ],
