@@ -57,9 +57,6 @@ class Obstacle(IntEnum):
     SATURATION = 2  # of the head, whose rounded outputs may tie
 
 
-VERDICT_OF = np.array([UNDECIDED, MISCLASSIFIED] + [CERTIFIED] * 7 + [ATTACKED] * 5, np.int8)
-
-
 class Counts(NamedTuple):
     misclassified: int
     attacked: int

@@ -7,6 +7,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from advaudit.attack.certain import surely_wrong
 from advaudit.model import Model
 from advaudit.region import Region, rounding
 from advaudit.threat import Threat
@@ -51,11 +52,6 @@ def _predict(model: Model, x: Tensor, y: Tensor) -> Tensor:
         return torch.from_numpy(model.original.predict(x.numpy(), None))
     scores = model.function.forward(x)
     return model.rule.predict(scores).where(surely_wrong(model, x, scores, y), y)
-
-
-def surely_wrong(model: Model, x: Tensor, scores: Tensor, y: Tensor) -> Tensor:
-    """For a model without a runtime: where the real-valued `scores` err by more than rounding."""
-    return scores.isfinite().all(1) & (model.rule.predict(scores) != y)
 
 
 def example_dtype(model: Model, threat: Threat) -> np.dtype[Any]:

@@ -52,7 +52,9 @@ def full_attack(batch: Batch, passes: int) -> None:
     for part in batch.still_open(samples).nonzero()[:, 0].split(_size(batch)):
         if len(part):
             lead, clean = (target.lead(x[part], y[part], steps) for steps in (best[part], 0 * best[part]))
-            near = part[lead <= _NEAR * clean.abs() + target.rule.head.gap]
+            near = part[
+                (lead <= _NEAR * clean.abs() + target.rule.head.gap) | batch.obstructed[samples[part]]
+            ]
             _press(batch, samples[near], best[near], Method.FULL_ATTACK)
 
 

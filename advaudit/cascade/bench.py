@@ -80,6 +80,7 @@ class Task(NamedTuple):
     eps: Tensor
     seed: int
     precise: bool = False  # work in float64 throughout
+    obstructed: Tensor | None = None  # the samples whose proof has failed on rounding or saturation alone
 
 
 class Findings(NamedTuple):
@@ -104,6 +105,7 @@ class Batch:
         self.generator = torch.Generator().manual_seed(task.seed)
         self.forecast = torch.full_like(self.eps, torch.nan)
         self.stuck = torch.zeros_like(self.eps, dtype=torch.bool)
+        self.obstructed = self.stuck.clone() if task.obstructed is None else task.obstructed.to(device)
         self._method = torch.zeros_like(self.y, dtype=torch.int8)
         self._methods = MethodTable()
         self._verdict = torch.full_like(self._method, UNDECIDED)

@@ -48,7 +48,7 @@ def decide(
         attacked[order],
         examples[order],
         predictions[order],
-        tally.obstacles(clean),
+        np.where(verdict == UNDECIDED, scheduler.obstacle, Obstacle.NONE).astype(np.int8),
         tally.searched or not len(tally.open),
         stopped,
         tuple(scheduler.plan.skipped),
@@ -63,7 +63,6 @@ class _Tally:
         self.verdict = np.select([wrong, proven], [MISCLASSIFIED, CERTIFIED], UNDECIDED).astype(np.int8)
         self.method = np.select([wrong, proven], numbers).astype(np.int8)
         self.searched = False
-        self._obstacle = np.zeros_like(self.verdict)
         self._counts = np.bincount(self.verdict, minlength=4)
         self.witnesses: list[tuple[Samples, NDArray[Any], NDArray[np.int64]]] = []
 
@@ -75,17 +74,11 @@ class _Tally:
     def counts(self) -> Counts:
         return Counts(*self._counts.tolist())
 
-    def obstacles(self, clean: Clean) -> NDArray[np.int8]:
-        """Where rounding decides the class of the sample itself, it is the obstacle too."""
-        obstacle = np.maximum(self._obstacle, np.where(clean.agreed, Obstacle.NONE, Obstacle.ROUNDING))
-        return np.where(self.verdict == UNDECIDED, obstacle, Obstacle.NONE).astype(np.int8)
-
     def record(self, samples: Samples, findings: Findings) -> None:
         verdict = findings.verdict
         self._counts += np.bincount(verdict, minlength=4) - np.bincount(self.verdict[samples], minlength=4)
         numbers = np.array([self.methods.number(name) for name in findings.methods], np.int8)
         self.verdict[samples], self.method[samples] = verdict, numbers[findings.method]
-        self._obstacle[samples] = np.maximum(self._obstacle[samples], findings.obstacle)
         attacked = samples[verdict == ATTACKED][: self._room]
         if count := len(attacked):
             self.witnesses.append((attacked, findings.examples[:count], findings.predictions[:count]))

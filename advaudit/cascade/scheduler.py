@@ -19,7 +19,7 @@ from advaudit.cascade.plan import Plan, Stage
 from advaudit.cascade.workers import Workers, thread_workers
 from advaudit.dataset import Dataset
 from advaudit.model import Model, Votes
-from advaudit.outcome import Clean, Control
+from advaudit.outcome import Clean, Control, Obstacle
 from advaudit.threat import Threat
 
 Samples = NDArray[np.int64]
@@ -31,6 +31,9 @@ class Scheduler:
         self.plan = Plan(bench, thrift)
         self.seconds: defaultdict[str, float] = defaultdict(float)
         self.given_up = np.zeros(len(data), np.int8)  # 1: stuck in float32; 2: in float64 too
+        # Where rounding decides the class of the sample itself, it is the obstacle too.
+        by_rounding = (~clean.agreed | (clean.prediction != data.y)).numpy()
+        self.obstacle = np.where(by_rounding, Obstacle.ROUNDING, Obstacle.NONE).astype(np.int8)
         self._forecast = np.zeros(len(data), np.float32)
         self._rounds, self._cores = 0, torch.get_num_threads()
         # No bound can be positive on a sample that is correct only by the rule for ties.
@@ -64,7 +67,8 @@ class Scheduler:
             key = self.bench.control.seed % 2**64, self._rounds, number
             seed = int(np.random.SeedSequence(key).generate_state(1)[0])
             precise = bool(self.given_up[part[0]])
-            return Task(self.data.take(index), self.data.y[index], torch.from_numpy(eps(part)), seed, precise)
+            x, y, obstructed = self.data.take(index), self.data.y[index], self.obstacle[part] != Obstacle.NONE
+            return Task(x, y, torch.from_numpy(eps(part)), seed, precise, torch.from_numpy(obstructed))
 
         if not parts:
             return
@@ -77,6 +81,7 @@ class Scheduler:
                 known = ~np.isnan(findings.forecast)
                 self._forecast[part[known]] = findings.forecast[known]
                 self.given_up[part] += findings.stuck & stage.last_resort
+                self.obstacle[part] = np.maximum(self.obstacle[part], findings.obstacle)
                 yield part, findings
         finally:
             self.seconds[stage.name] += time.perf_counter() - start
