@@ -1,6 +1,6 @@
 """Turn a proposed step into a witness, or reject it."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -16,10 +16,17 @@ from advaudit.threat import Threat
 _SHARES = (1 - 2**-15, 1 - 2**-40, 1 - 2**-10, 1 - 2**-5)
 
 
-def confirm(
-    model: Model, threat: Threat, x: Tensor, y: Tensor, eps: Tensor, steps: Tensor
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Which samples have a witness near x + step, the witnesses, and the class predicted for each.
+class Confirmed(NamedTuple):
+    """One entry a sample."""
+
+    found: Tensor
+    examples: Tensor
+    predictions: Tensor
+    unprovable: Tensor  # it has no witness, but other rounding would have made one, so no proof exists
+
+
+def confirm(model: Model, threat: Threat, x: Tensor, y: Tensor, eps: Tensor, steps: Tensor) -> Confirmed:
+    """Look for a witness near each x + step.
 
     A witness is a vector of the model's dtype, inside the allowed set, on which the model's own runtime
     errs, whatever the real-valued function says. All tensors are on the CPU, and x and eps are float64.
@@ -28,7 +35,7 @@ def confirm(
     steps = steps.double()
     steps = steps * (eps[:, None] / shape.norm(steps)).nan_to_num_(1).clamp_(max=1) * scale
     examples, predictions = x.clone(), y.clone()
-    left = torch.arange(len(x))
+    left, unprovable = torch.arange(len(x)), torch.zeros_like(y, dtype=torch.bool)
     for share in _SHARES:
         start = x[left]
         point = _representable(start, start + share * steps[left], threat, model.dtype)
@@ -40,10 +47,14 @@ def confirm(
         if inside.any():
             predicted[inside] = _predict(model, point[inside], predicted[inside])
         wrong = predicted != y[left]
+        if share == _SHARES[1] and (missed := inside & ~wrong).any():  # the longest step
+            answers = model.rule.answer(model.function.forward(point[missed]))
+            unprovable[left[missed]] = answers != y[left[missed]]
         examples[left[wrong]], predictions[left[wrong]] = point[wrong], predicted[wrong]
         if not len(left := left[~wrong]):
             break
-    return predictions != y, examples, predictions
+    found = predictions != y
+    return Confirmed(found, examples, predictions, unprovable & ~found)
 
 
 def _predict(model: Model, x: Tensor, y: Tensor) -> Tensor:

@@ -91,6 +91,7 @@ class Findings(NamedTuple):
     predictions: NDArray[np.int64]
     forecast: NDArray[np.float64]  # subproblems that a proof would take; NaN if the stage has no view
     stuck: NDArray[np.bool_]  # more work at this precision will not help
+    unprovable: NDArray[np.bool_]  # at an allowed point it errs under some rounding, though not as it runs
     obstacle: NDArray[np.int8]  # an Obstacle for each sample
     finished: bool  # False if the stage was cut short, so that an open sample may not have been tried
 
@@ -110,6 +111,7 @@ class Batch:
         self._methods = MethodTable()
         self._verdict = torch.full_like(self._method, UNDECIDED)
         self._obstacle = torch.zeros_like(self._method)
+        self._unprovable = torch.zeros_like(self.stuck)
         self._witnesses: list[tuple[Tensor, Tensor, Tensor]] = []
 
     def still_open(self, samples: Tensor) -> Tensor:
@@ -157,14 +159,15 @@ class Batch:
         if not len(samples):
             return
         index, (x, y, eps) = samples.cpu(), self._task[:3]
-        found, *witness = confirm(
+        found, examples, predictions, unprovable = confirm(
             self.bench.model, self.bench.threat, x[index], y[index], eps[index], steps[:, 0].cpu()
         )
+        self._unprovable[samples[unprovable.to(samples.device)]] = True
         found &= ~self._attacked(samples).cpu()
         samples = samples[found.to(samples.device)]
         if not self.still_open(samples).all():
             raise contradiction()
-        self._witnesses.append((index[found], witness[0][found], witness[1][found]))
+        self._witnesses.append((index[found], examples[found], predictions[found]))
         self._record(samples, ATTACKED, method)
 
     def probe(self, samples: Tensor, steps: Tensor, method: str) -> Tensor:
@@ -186,6 +189,8 @@ class Batch:
         index, examples, predictions = map(torch.cat, zip(none, *self._witnesses, strict=True))
         order = index.argsort()
         points = examples[order].numpy().astype(example_dtype(self.bench.model, self.bench.threat))
+        cause = Obstacle.SATURATION if self.bench.model.rule.saturates else Obstacle.ROUNDING
+        self._obstacle[self._unprovable & (self._obstacle == Obstacle.NONE)] = cause
         return Findings(
             verdict=self._verdict.cpu().numpy(),
             method=self._method.cpu().numpy(),
@@ -194,6 +199,7 @@ class Batch:
             predictions=predictions[order].numpy(),
             forecast=self.forecast.cpu().numpy(),
             stuck=self.stuck.cpu().numpy(),
+            unprovable=self._unprovable.cpu().numpy(),
             obstacle=self._obstacle.cpu().numpy(),
             finished=finished,
         )

@@ -34,6 +34,7 @@ class Scheduler:
         # Where rounding decides the class of the sample itself, it is the obstacle too.
         by_rounding = (~clean.agreed | (clean.prediction != data.y)).numpy()
         self.obstacle = np.where(by_rounding, Obstacle.ROUNDING, Obstacle.NONE).astype(np.int8)
+        self._unprovable_from = np.full(len(data), np.inf)  # no proof exists at this ε or above
         self._forecast = np.zeros(len(data), np.float32)
         self._rounds, self._cores = 0, torch.get_num_threads()
         # No bound can be positive on a sample that is correct only by the rule for ties.
@@ -80,7 +81,11 @@ class Scheduler:
             ):
                 known = ~np.isnan(findings.forecast)
                 self._forecast[part[known]] = findings.forecast[known]
-                self.given_up[part] += findings.stuck & stage.last_resort
+                at, limit = eps(part), self._unprovable_from[part]
+                self._unprovable_from[part] = limit = np.where(
+                    findings.unprovable, np.minimum(at, limit), limit
+                )
+                self.given_up[part] += (findings.stuck | (at >= limit)) & stage.last_resort
                 self.obstacle[part] = np.maximum(self.obstacle[part], findings.obstacle)
                 yield part, findings
         finally:

@@ -46,6 +46,16 @@ ACTIVATIONS = [
 ]
 
 
+class Runtime:
+    """A runtime that answers with a function of the inputs."""
+
+    def __init__(self, answer):
+        self.answer = answer
+
+    def predict(self, x, scores):
+        return self.answer(torch.from_numpy(x)).long().numpy()
+
+
 def normal(rng, *shape):
     return torch.from_numpy(rng.normal(size=shape))
 

@@ -23,6 +23,7 @@ from advaudit.outcome import ATTACKED, CERTIFIED, UNDECIDED, Control, Method
 from advaudit.threat import Threat
 from tests.verdicts.cases import (
     ORDER,
+    Runtime,
     allowed_points,
     check_witnesses,
     classifier,
@@ -41,16 +42,6 @@ def case():
     rng = np.random.default_rng(0)
     model = classifier(mlp(rng, [20, 16, 16, 3]))
     return model, samples(rng, model, 80), Threat("inf", 0.07, 20, (0.0, 1.0))
-
-
-class Pretend:
-    """An original file that answers with a function of the inputs."""
-
-    def __init__(self, answer):
-        self.answer = answer
-
-    def predict(self, x, scores):
-        return self.answer(torch.from_numpy(x)).numpy()
 
 
 def test_more_effort_keeps_every_verdict(case):
@@ -165,7 +156,7 @@ def test_a_close_call_is_settled_in_float64():
 def test_an_example_counts_only_if_the_original_errs_too(case):
     model, data, threat = case
     x = data.take(slice(None))
-    stubborn = replace(model, original=Pretend(lambda points: data.y[torch.cdist(points, x).argmin(1)]))
+    stubborn = replace(model, original=Runtime(lambda points: data.y[torch.cdist(points, x).argmin(1)]))
     assert verdicts(model, data, threat, "fast").counts.attacked > 0
     assert verdicts(stubborn, data, threat, "fast").counts.attacked == 0
 
@@ -173,7 +164,7 @@ def test_an_example_counts_only_if_the_original_errs_too(case):
 def test_what_the_runtime_misclassifies_is_misclassified(case):
     model, data, threat = case
     contrary = replace(
-        model, original=Pretend(lambda x: (model.rule.predict(model.function.forward(x)) + 1) % 3)
+        model, original=Runtime(lambda x: (model.rule.predict(model.function.forward(x)) + 1) % 3)
     )
     assert verdicts(contrary, data, threat, "standard").counts.misclassified == 80
 
@@ -186,7 +177,7 @@ def test_a_step_that_is_too_long_is_brought_inside_before_it_counts(norm, dtype)
     x = torch.from_numpy(rng.uniform(0.1, 0.9, (100, 30)))
     y, threat = model.rule.predict(model.function.forward(x)), Threat(norm, 0.3, 30, (0.1, 0.9))
     steps = -100 * (2 * y[:, None] - 1) * model.function.layers[0].terms[0].op.weight
-    found, examples, _ = confirm(model, threat, x, y, torch.full((100,), 0.3, dtype=torch.float64), steps)
+    found, examples, *_ = confirm(model, threat, x, y, torch.full((100,), 0.3, dtype=torch.float64), steps)
     points = examples[found].numpy()
     assert 0 < len(points) < 100 and np.array_equal(points, points.astype(dtype))
     assert np.linalg.norm(points - x[found].numpy(), ORDER[norm], 1).max() <= 0.3

@@ -1,5 +1,7 @@
 """Verdicts against exact answers, sample by sample."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -12,6 +14,7 @@ from advaudit.outcome import ATTACKED, CERTIFIED, UNDECIDED, Method
 from advaudit.threat import Threat
 from tests.verdicts.cases import (
     ORDER,
+    Runtime,
     allowed_points,
     check_witnesses,
     classifier,
@@ -62,6 +65,7 @@ def test_two_features_agree_with_brute_force(kind, norm):
     function = kernel_machine(rng, 2, 6 if "votes" in kind else 1) if "kernel" in kind else None
     function = function or (mlp(rng, [2, 6]) if "linear" in kind else mlp(rng, [2, 8, 8, 3], (kind,)))
     model = classifier(function, votes=4 * ("votes" in kind))
+    model = replace(model, original=Runtime(lambda x: model.rule.predict(function.forward(x))))
     data, threat = samples(rng, model, 25), Threat(norm, 0.25, 2, (0.0, 1.0))
     outcome = verdicts(model, data, threat, "thorough")
     x, grid = (

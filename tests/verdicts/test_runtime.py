@@ -15,15 +15,7 @@ from advaudit.model import ArgMax, Builder, Dense, activation
 from advaudit.model.head import Head, HeadStep
 from advaudit.outcome import ATTACKED, CERTIFIED, MISCLASSIFIED, UNDECIDED, Control, Obstacle
 from advaudit.threat import Threat
-from tests.verdicts.cases import ORDER, classifier, distance, kernel_machine, mlp, samples, verdicts
-
-
-class Runtime:
-    def __init__(self, answer):
-        self.answer = answer
-
-    def predict(self, x, scores):
-        return self.answer(torch.from_numpy(x)).long().numpy()
+from tests.verdicts.cases import ORDER, Runtime, classifier, distance, kernel_machine, mlp, samples, verdicts
 
 
 def affine(weight, bias, hidden=False, dtype=np.float64):
@@ -164,3 +156,18 @@ def test_without_a_runtime_a_kernel_machines_error_counts_only_beyond_rounding()
         shifted = replace(machine, intercept=machine.intercept - machine.forward(x)[0] - depth)
         scores = shifted.forward(x)
         assert scores < 0 and surely_wrong(classifier(shifted), x, scores, torch.tensor([1])) == certain
+
+
+def test_no_effort_is_spent_on_a_proof_that_an_unconfirmed_error_rules_out(case):
+    model, data, threat = case
+    x = data.take(slice(None))
+    stubborn = replace(model, original=Runtime(lambda points: data.y[torch.cdist(points, x).argmin(1)]))
+    rounds = []
+
+    def progress(stage, share, counts):
+        rounds.extend([stage] * (stage == "branching" and not share))
+
+    outcome = verdicts(stubborn, data, threat, "thorough", progress=progress)
+    broken = verdicts(*case, "thorough").verdict == ATTACKED
+    assert broken.any() and (outcome.obstacle[broken] == Obstacle.ROUNDING).all()
+    assert len(rounds) <= 3
