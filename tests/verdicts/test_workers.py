@@ -105,8 +105,8 @@ def choose(undo, habit):
         torch.set_default_dtype(getattr(torch, habit))
 
 
-@pytest.fixture(scope="module")
-def audit():
+@pytest.fixture(scope="module", params=["scikit-learn", "torch"])
+def audit(request):
     """An audit and a curve of a small network, cut down to their results."""
     from sklearn.neural_network import MLPClassifier
 
@@ -114,6 +114,12 @@ def audit():
     x = rng.uniform(0, 1, (160, 6))
     y = x[:, :3].argmax(1)
     model = MLPClassifier((12, 12), solver="lbfgs", tol=1e-2, random_state=0).fit(x[:100], y[:100])
+    if request.param == "torch":
+        layers = []
+        for weight, bias in zip(model.coefs_, model.intercepts_, strict=True):
+            layers += [torch.nn.Linear(*weight.shape), torch.nn.ReLU()]
+            layers[-2].load_state_dict({"weight": torch.tensor(weight.T), "bias": torch.tensor(bias)})
+        model = torch.nn.Sequential(*layers[:-1]).eval()
 
     def run():
         report = advaudit.audit(model, (x[100:], y[100:]), 0.1)
