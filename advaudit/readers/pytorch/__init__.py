@@ -1,4 +1,4 @@
-"""Read PyTorch models. The operators that a module runs become an ONNX graph; the module stays the runtime."""
+"""Read PyTorch models. The operators that a module runs become an ONNX graph, and it stays the runtime."""
 
 from pathlib import Path
 

@@ -84,7 +84,7 @@ def _record_twice(module: nn.Module, batch: Tensor) -> Recording:
         record(module, draw(batch.shape, generator=generator, dtype=batch.dtype))
         for draw in (torch.rand, torch.randn)
     )
-    if first.graph.SerializeToString() != second.graph.SerializeToString():
+    if first.graph != second.graph:
         raise Refusal(
             "does not compute the same function in every call: it is random, keeps state between calls, or "
             "reads its input's values in Python. Remove that from forward()."

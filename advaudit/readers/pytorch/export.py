@@ -16,6 +16,7 @@ from advaudit.readers.pytorch.runtime import call
 from advaudit.readers.pytorch.source import Source, summary, working_copy
 
 _exporting = threading.Lock()  # torch.export keeps its state in globals
+_GET_DATA = Tensor.data.__get__  # type: ignore[attr-defined]
 # A recording sees every other way by which TorchScript can look at a tensor.
 _UNSEEN = ("prim::tolist", "prim::PythonOp")
 
@@ -62,7 +63,7 @@ class _Constants(TorchFunctionMode):
         if tensors and not any(isinstance(tensor, FakeTensor) for tensor in tensors):
             with _disable_current_modes(), torch._C.DisableTorchFunction():
                 return func(*args, **kwargs)
-        return args[0].detach() if func == Tensor.data.__get__ else func(*args, **kwargs)
+        return args[0].detach() if func == _GET_DATA else func(*args, **kwargs)
 
 
 def _export(module: nn.Module, batch: Tensor) -> None:

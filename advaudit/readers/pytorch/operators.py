@@ -20,7 +20,7 @@ Rule = Callable[[Tape, Arguments], str | None]
 COPYING = {
     *("cat", "channel_shuffle", "clone", "flip", "gather", "index", "index_select", "pixel_shuffle"),
     *("pixel_unshuffle", "repeat", "roll", "stack", "reflection_pad1d", "reflection_pad2d"),
-    *("replication_pad1d", "replication_pad2d"),
+    *("replication_pad1d", "replication_pad2d", "select_scatter", "slice_scatter"),
 }
 # The operators that may begin a head.
 HEADS = {"_log_softmax": "LogSoftmax", "_softmax": "Softmax", "argmax": "ArgMax", "sigmoid": "Sigmoid"}
@@ -49,6 +49,10 @@ def _sum(op: str, *, swapped: bool = False) -> Rule:
         return tape.node(op, first, second if a.alpha == 1 else _times(tape, second, a.alpha, a.self))
 
     return rule
+
+
+def _addcmul(tape: Tape, a: Arguments) -> str:
+    return tape.node("Add", a.self, _times(tape, tape.node("Mul", a.tensor1, a.tensor2), a.value, a.self))
 
 
 def _divide(tape: Tape, a: Arguments) -> str | None:
@@ -227,6 +231,7 @@ def _adaptive_average_pool(tape: Tape, a: Arguments) -> str:
 
 RULES: dict[str, Rule] = {
     "_adaptive_avg_pool2d": _adaptive_average_pool,
+    "_batch_norm_no_update": _batch_norm,
     "_convolution": _convolution,
     "_log_softmax": lambda tape, a: tape.node("LogSoftmax", a.self, axis=a.dim),
     "_native_batch_norm_legit": _batch_norm,
@@ -235,6 +240,7 @@ RULES: dict[str, Rule] = {
     "_softmax": lambda tape, a: tape.node("Softmax", a.self, axis=a.dim),
     "adaptive_max_pool2d": _even_pool("MaxPool"),
     "add": _sum("Add"),
+    "addcmul": _addcmul,
     "addmm": _addmm,
     "amax": _reduce("ReduceMax"),
     "argmax": _argmax,
@@ -265,6 +271,7 @@ RULES: dict[str, Rule] = {
     "mul": _plain("Mul", "other"),
     "mv": _plain("MatMul", "vec"),
     "native_batch_norm": _batch_norm,
+    "native_dropout": _plain("Identity"),  # the recorder refuses it in training mode
     "neg": _plain("Neg"),
     "pow": lambda tape, a: _plain("Pow", "exponent")(tape, a) if isinstance(a.self, Tensor) else None,
     "relu": _plain("Relu"),
@@ -276,4 +283,5 @@ RULES: dict[str, Rule] = {
     "sub": _sum("Sub"),
     "sum": _reduce("ReduceSum"),
     "tanh": _plain("Tanh"),
+    "threshold": lambda tape, a: _plain("Max", "value")(tape, a) if a.threshold == a.value else None,
 }

@@ -53,7 +53,7 @@ def reads_values(how: str) -> Refusal:
 
 class _Recorder(Observer):
     def __init__(self, tape: Tape) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.tape = tape
         self.heads: dict[str, Call] = {}
         self.refusal: Refusal | None = None
@@ -70,6 +70,9 @@ class _Recorder(Observer):
         tape, name = self.tape, operator_name(op)
         self._calls[name] += 1
         arguments = _by_name(op, args, kwargs)
+        if isinstance(arguments.get("self"), int | float) and isinstance(arguments.get("other"), Tensor):
+            dtype = torch.promote_types(arguments["other"].dtype, torch.float32)
+            arguments["self"] = torch.tensor(arguments["self"], dtype=dtype)  # as in torch.sub(1, x)
         if name == "bernoulli" or (name == "native_dropout" and arguments["train"] is not False):
             raise Refusal(
                 "applies dropout as in training mode, so its answers are random. Pass training=self.training "

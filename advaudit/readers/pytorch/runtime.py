@@ -27,7 +27,7 @@ def inference() -> Iterator[None]:
         torch.inference_mode(False),
         torch.no_grad(),
         torch.autocast("cpu", enabled=False),
-        torch.jit.optimized_execution(False),
+        torch.jit.optimized_execution(False),  # type: ignore[attr-defined]
     ):
         yield
 
@@ -77,7 +77,7 @@ class _Tap(Observer):
     """Keeps the first argument of one call."""
 
     def __init__(self, wanted: Call) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.wanted, self.calls = wanted, 0
         self.seen: Tensor | None = None
 

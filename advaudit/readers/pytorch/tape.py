@@ -29,6 +29,7 @@ _ONNX_TYPES = {
     torch.float64: onnx.TensorProto.DOUBLE,
 }
 _OPSET = 20
+_INPUT = "the input"
 
 
 @dataclass(frozen=True)
@@ -57,8 +58,8 @@ class Tape:
         self._reshapes: dict[tuple[str, Shape], str] = {}
         self.types: set[torch.dtype] = set()  # of the tensors that depend on the input
         kind = _ONNX_TYPES[batch.dtype]
-        self._graph.input.append(helper.make_tensor_value_info("input", kind, batch.shape))
-        self.bind(batch, "input")
+        self._graph.input.append(helper.make_tensor_value_info(_INPUT, kind, batch.shape))
+        self.bind(batch, _INPUT)
 
     def finish(self, output: Tensor) -> onnx.ModelProto:
         kind = _ONNX_TYPES.get(output.dtype, onnx.TensorProto.INT64)
@@ -150,14 +151,14 @@ class Tape:
                 return ""
             columns[owners == owner] = width + column
             width += part.size // rows
-        columns, fill = columns.reshape(rows, -1), fill.reshape(rows, -1)
-        if (columns != columns[0]).any() or (fill != fill[0]).any():
+        by_row, fill = columns.reshape(rows, -1), fill.reshape(rows, -1)
+        if (by_row != by_row[0]).any() or (fill != fill[0]).any():
             return ""
         flat = [self._reshape(part.name, (rows, -1)) for part in parts.values()]
         joined = self.node("Concat", *flat, axis=1) if len(flat) > 1 else flat[0]
         if columns.min() == CONSTANT:  # such entries take a zero from a new last column
             joined = self.node("Pad", joined, np.array([0, 0, 0, 1]))
-        chosen = self.node("Gather", joined, columns[0], axis=1)
+        chosen = self.node("Gather", joined, by_row[0], axis=1)
         return self.node("Add", chosen, fill[0]) if fill.any() else chosen
 
     def _reshape(self, name: str, shape: Shape) -> str:

@@ -33,6 +33,13 @@ class Marker:
         return Path.touch, (self.path,)
 
 
+def save_decomposed(module, path):
+    program = torch.export.export(
+        module, (EXAMPLE.repeat(3, 1, 1, 1),), dynamic_shapes=[{0: torch.export.Dim("n")}]
+    )
+    torch.export.save(program.run_decompositions(), path)
+
+
 @pytest.fixture
 def module():
     torch.manual_seed(0)
@@ -68,8 +75,9 @@ def test_plain_layers_need_no_trust(save, module, path):
         ("torchscript", lambda module, path: torch.jit.trace(module, EXAMPLE).save(path)),
         ("torchscript", lambda module, path: torch.jit.freeze(torch.jit.script(module)).save(path)),
         ("pt2", lambda module, path: torch.export.save(torch.export.export(module, (EXAMPLE,)), path)),
+        ("pt2", save_decomposed),
     ],
-    ids=["custom class", "old format", "script", "trace", "frozen", "export"],
+    ids=["custom class", "old format", "script", "trace", "frozen", "export", "core ATen"],
 )
 def test_formats_that_need_trust(kind, save, module, path):
     save(module, path)

@@ -109,6 +109,7 @@ def test_a_custom_residual_network_without_onnxscript(monkeypatch):
     model = from_module(module, (9, 9, 3))
     assert_matches(model, module)
     assert layer_types(model) == ["Conv", "Gather", "Conv", "Gather", "Dense"]
+    assert model.function.layers[0].name == "layers.0"
 
 
 @pytest.mark.parametrize("opset", [9, 11, 13, 17])
