@@ -5,7 +5,7 @@ import pytest
 import torch
 from skl2onnx import to_onnx
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import MinMaxScaler
 from sklearn.svm import SVC
 
 import advaudit
@@ -37,7 +37,7 @@ def exported(kernel, scaled, offset):
     """A three-class SVC on noisy labels, so that its terms cancel, and points to run it on."""
     rng = np.random.default_rng(0)
     x = (rng.normal(size=(500, 6)) + offset).astype(np.float32)
-    steps = [StandardScaler()] * scaled + [SVC(kernel=kernel, C=30, decision_function_shape="ovo")]
+    steps = [MinMaxScaler()] * scaled + [SVC(kernel=kernel, C=30, decision_function_shape="ovo")]
     fitted = make_pipeline(*steps).fit(x[:100], rng.integers(3, size=100))
     return to_onnx(fitted, x[:1], options={"zipmap": False}), x[100:]
 

@@ -1,4 +1,4 @@
-"""A pickle is never run, so its verdicts have to hold for the arithmetic and the version that would run it."""
+"""A pickle is never run, so its verdicts must hold for the arithmetic and the version that would run it."""
 
 import pickle
 
