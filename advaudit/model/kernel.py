@@ -65,7 +65,7 @@ class KernelMachine:
         if (rounding := self.front.layers[0].rounding) is None:
             return x.new_zeros(len(x), 1)
         error = rounding.error({0: Bounds.exact(x, half_width)}).nan_to_num(math.inf, math.inf)
-        return error.norm(dim=-1, keepdim=True) * (1 + self._own_error)
+        return error.square().sum(-1, keepdim=True).sqrt() * (1 + self._own_error)
 
     def term_error(self, nearest: Tensor) -> Tensor:
         """The runtime's error in a term of the sum, for a coefficient of 1 and given features.
@@ -97,7 +97,7 @@ class KernelMachine:
         peak = (self.gamma * nearest).clamp(0.5, 1e4)
         slope = 2 * (self.gamma * peak).sqrt() * (-peak).exp()
         terms = self.term_error(nearest) + slope * drift + self.gamma * blur * (-self.gamma * nearest).exp()
-        error = terms @ self.coefficients.abs().T + self._own_error * self.intercept.abs()
+        error: Tensor = terms @ self.coefficients.abs().T + self._own_error * self.intercept.abs()
         return error.nan_to_num(math.inf, math.inf)
 
     @property

@@ -11,6 +11,7 @@ import torch
 
 from advaudit.model import Label
 from advaudit.model.head import HeadStep, Operation
+from advaudit.model.rounding import float_type
 from advaudit.readers.onnx.graph import Graph, Node, Pattern
 from advaudit.readers.onnx.operators.layout import FLOATS
 from advaudit.readers.onnx.refusal import Refusal
@@ -31,7 +32,7 @@ _OPERATIONS: dict[str, Operation] = {
     "Sigmoid": "sigmoid",
     "Softmax": "softmax",
 }
-_DTYPES = {kind: getattr(torch, dtype.name) for kind, dtype in FLOATS.items()}
+_DTYPES = {kind: float_type(dtype) for kind, dtype in FLOATS.items()}
 _GIVE_FLOAT32 = (*CLASSIFIERS, "Normalizer", "Scaler")
 _REGRESSOR = "is a regressor or a transformer: it predicts no class. Give a classifier."
 
