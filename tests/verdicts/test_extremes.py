@@ -42,7 +42,7 @@ def no_attacks(monkeypatch):
     """The provers alone must hold back."""
     monkeypatch.setattr(Batch, "offer", lambda *_: None)
     monkeypatch.setattr(attempt, "follow", lambda *_: None)
-    monkeypatch.setattr(attacks, "search", lambda *_: ())
+    monkeypatch.setattr(attacks, "full_attack", lambda batch, passes: None)
 
 
 @pytest.mark.parametrize(
