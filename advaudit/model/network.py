@@ -92,6 +92,12 @@ class Layer:
             return gathered(moves, self.nonlinearity.columns).amax(-2)
         return self.lipschitz * moves
 
+    def live(self, upper: Tensor) -> Tensor:
+        """0 for the outputs that stay constant while the pre-activations are at most `upper`, and else 1."""
+        if isinstance(self.nonlinearity, Activation) and self.nonlinearity.name == "relu":
+            return (~(upper <= 0)).to(upper.dtype)
+        return upper.new_ones(())
+
     def output(self, middle: Tensor, radius: Tensor, before: Tensor) -> Bounds:
         """Bounds on the output, with the nonlinearity's error. `before` bounds the pre-activation's size."""
         function = self.nonlinearity

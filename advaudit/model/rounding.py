@@ -167,7 +167,7 @@ class Rounding:
 def _apply(operation: Operation, operands: list[_Partial]) -> _Partial:
     (middle, radius, error), mass, terms = operands[0]
     dtype, op, absolute = operation.dtype, operation.op, operation.absolute
-    each, summing = unit(dtype), unit(_summed_in(dtype))
+    each, summing, own = unit(dtype), unit(_summed_in(dtype)), torch.finfo(middle.dtype)
     for other in operands[1:]:
         middle, radius, error = map(torch.add, (middle, radius, error), other.bounds)
         if not operation.exact:  # either side's sum may start from the other side
@@ -178,9 +178,15 @@ def _apply(operation: Operation, operands: list[_Partial]) -> _Partial:
         if not operation.exact:  # folded into the weights before it, a factor rounds each of their terms
             error = error.add(mass, alpha=_gamma(_SCALING_ROUNDINGS, each))
     elif op is not None and absolute is not None:
-        radius, error, size = absolute.forward(torch.stack([radius, error, middle.abs()]))
-        middle, mass, terms = op.forward(middle), size + radius + error, operation.products + 2
-        error = error.add(mass, alpha=_gamma(terms, summing)) + terms * _underflow(_summed_in(dtype))
+        sizes, terms = torch.stack([radius, error, middle.abs()]), operation.products + 2
+        # Adding an exact zero, such as a dead ReLU gives, rounds nothing.
+        additions = sizes.sum(0).sign_().sum(-1, keepdim=True).clamp_(max=terms)
+        radius, error, size = absolute.forward(sizes)
+        middle, mass = op.forward(middle), size + radius + error
+        # No partial sum exceeds the positive terms' total or the negative ones'.
+        partial = (mass + middle.abs() + radius + error) / 2 + _gamma(terms, own.eps) * mass
+        error = error + (additions * partial + 3 * mass) * (_gamma(terms, summing) / terms)
+        error = error + terms * _underflow(_summed_in(dtype))
     if operation.bias is not None:
         size = operation.bias.abs() if operation.bias_size is None else operation.bias_size
         middle, mass = middle + operation.bias, mass + size
@@ -188,7 +194,6 @@ def _apply(operation: Operation, operands: list[_Partial]) -> _Partial:
     if operation.exact:
         return _Partial(Bounds(middle, radius, error), mass, terms)
 
-    own = torch.finfo(middle.dtype)
     radius = radius.add(mass, alpha=_gamma(operation.products + 4, own.eps))  # `middle` is rounded too
     size = middle.abs() + radius + error
     fits = size <= min(torch.finfo(dtype).max, own.max)

@@ -212,10 +212,5 @@ def _kernel_machine(machine: KernelMachine, rule: Rule) -> Lipschitz:
         + 4 * ULP * float(machine.intercept.abs().max()) * len(vectors)
     )
     fixed += 8 * ULP * (vectors.shape[1] + 4) * total
-    sensitivity = KernelSensitivity(machine, rule, scaler.spectral_norm, _score_slopes(machine))
+    sensitivity = KernelSensitivity(machine, rule)
     return _result((scaler, dual), None, log_rows, "kernel", (fixed, slope * growing), sensitivity)
-
-
-def _score_slopes(machine: KernelMachine) -> Tensor:
-    """A plain bound on each score's Lipschitz constant in the features: no kernel is steeper than √g."""
-    return machine.coefficients.abs().sum(1) * math.sqrt(machine.gamma)

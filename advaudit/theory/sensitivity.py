@@ -17,6 +17,28 @@ from advaudit.model.linear import Chain, Linear
 from advaudit.model.rounding import Bounds
 from advaudit.theory.rounding import ULP
 
+_UNDERFLOW = 1e-150  # a length that lost squares can hide
+
+
+class _Map(NamedTuple):
+    """The sizes of a linear map."""
+
+    absolute: Linear  # bounds its entries
+    rows: Tensor  # their ℓ2 lengths
+    norm: float
+
+    @staticmethod
+    def of(op: Linear, norm: float) -> _Map:
+        rows = torch.full((op.out_size,), norm, dtype=torch.float64)
+        if not isinstance(op, Chain):
+            squares = op.map(torch.square).forward(rows.new_ones(op.in_size))
+            rows = torch.fmin(rows, squares.sqrt() + _UNDERFLOW)
+        return _Map(op.map(torch.abs), rows, norm)
+
+    def moves(self, entries: Tensor, length: Tensor | float) -> Tensor:
+        """The most that each output moves, for a change of the input within both these bounds."""
+        return torch.fmin(self.absolute.forward(entries), self.rows * length)
+
 
 class Allowance(NamedTuple):
     """How far the runtime can be from the real-valued function. It is ∞ where it may overflow."""
@@ -35,10 +57,9 @@ class Sensitivity:
     ]  # (classes, rivals): the margin rows' lengths behind each of the last layer's terms
 
     @cached_property
-    def _row_lengths(self) -> list[list[Tensor]]:
-        """By layer and term, the most that each neuron moves for a step of ℓ2 length 1."""
+    def _terms(self) -> list[list[_Map]]:
         return [
-            [_row_lengths(op, norm) for (_, op), norm in zip(layer.terms, norms, strict=True)]
+            [_Map.of(op, norm) for (_, op), norm in zip(layer.terms, norms, strict=True)]
             for layer, norms in zip(self.network.layers, self.spectral, strict=True)
         ]
 
@@ -49,11 +70,11 @@ class Sensitivity:
     def reach(self, features: Tensor, length: float) -> list[Tensor]:
         """How far the input and each layer's pre-activations move, for a step within both these bounds."""
         found, moves, lengths = [features], [features], [length]
-        for layer, norms, rows in zip(self.network.layers, self.spectral, self._row_lengths, strict=True):
+        for layer, terms in zip(self.network.layers, self._terms, strict=True):
             move, length = torch.zeros_like(layer.bias), 0.0
-            for (source, op), norm, row in zip(layer.terms, norms, rows, strict=True):
-                move += torch.fmin(op.map(torch.abs).forward(moves[source]), row * lengths[source])
-                length += norm * lengths[source]
+            for (source, _), term in zip(layer.terms, terms, strict=True):
+                move += term.moves(moves[source], lengths[source])
+                length += term.norm * lengths[source]
             found.append(move * self._upwards)
             moves.append(layer.spread(found[-1]))
             lengths.append(layer.lipschitz * length)
@@ -62,27 +83,29 @@ class Sensitivity:
     def allowance(self, middles: list[Tensor], radii: list[Tensor], y: Tensor) -> Allowance:
         """Given boxes around the input and each layer's real-valued pre-activations, one or one a sample."""
         sources = {0: Bounds.exact(middles[0], radii[0])}
-        lengths = [middles[0].new_zeros(len(middles[0]), 1)]  # of the error in each layer's output
+        # The error that each layer's output has gathered, entry by entry and as an ℓ2 length.
+        errors, lengths = [torch.zeros_like(middles[0])], [middles[0].new_zeros(len(middles[0]), 1)]
         for index, layer in enumerate(self.network.layers):
             middle = middles[index + 1]
             own = torch.zeros_like(middle) if layer.rounding is None else layer.rounding.error(sources)
-            error, length = own, own.norm(dim=1, keepdim=True)
-            for (source, _), norm, row in zip(
-                layer.terms, self.spectral[index], self._row_lengths[index], strict=True
-            ):
-                error, length = error + row * lengths[source], length + norm * lengths[source]
+            error, inherited = own, torch.zeros_like(lengths[0])
+            for (source, _), term in zip(layer.terms, self._terms[index], strict=True):
+                if source:
+                    error = error + term.moves(errors[source], lengths[source])
+                    inherited = inherited + term.norm * lengths[source]
             radius = radii[index + 1] + error
-            sources[index + 1] = layer.output(
-                layer.activate(middle), layer.spread(radius), middle.abs() + radius
-            )
-            lengths.append(layer.lipschitz * length * self._upwards)
+            live = layer.live(middle + radius * self._upwards)
+            output = layer.activate(middle), layer.spread(radius) * live
+            sources[index + 1] = layer.output(*output, middle.abs() + radius)
+            errors.append(layer.spread(error) * (live * self._upwards))
+            length = layer.lipschitz * (inherited + _length(own * live))
+            lengths.append(torch.fmin(length, _length(errors[-1])) * self._upwards)
 
-        margins = _on_margins(self.rule, own.expand(len(y), -1), y)
+        margins, error = _on_margins(self.rule, own.expand(len(y), -1), y), errors[-1]
         for (source, _), rows in zip(layer.terms, self.last_rows, strict=True):
             margins = margins + rows[y] * lengths[source]
-        return Allowance(
-            *((part * self._upwards).nan_to_num(torch.inf, torch.inf) for part in (margins, error))
-        )
+        margins = torch.fmin(margins * self._upwards, _on_margins(self.rule, error.expand(len(y), -1), y))
+        return Allowance(margins, error.nan_to_num(torch.inf, torch.inf))
 
     @property
     def _upwards(self) -> float:
@@ -92,27 +115,20 @@ class Sensitivity:
 
 @dataclass(frozen=True, eq=False)
 class KernelSensitivity:
-    """The same for a kernel machine, whose values are the input, the features and the scores."""
+    """The same for a kernel machine, whose values are just the input and the scores."""
 
     machine: KernelMachine
     rule: Rule
-    scaler: float  # the norm of the map in front
-    slopes: Tensor  # (scores,): each one's Lipschitz constant in the features
 
     def values(self, x: Tensor) -> list[Tensor]:
-        return [x, self.machine.front.forward(x), self.machine.forward(x)]
+        return [x, self.machine.forward(x)]
 
     def reach(self, features: Tensor, length: float) -> list[Tensor]:
-        ((_, op),) = self.machine.front.layers[0].terms
-        moves = torch.fmin(op.map(torch.abs).forward(features), _row_lengths(op, self.scaler) * length)
-        return [features, moves, self.slopes * (self.scaler * length)]
+        """Only a saturating head needs a bound on the scores, and a kernel machine has none."""
+        return [features, features.new_full((self.machine.out_size,), torch.inf)]
 
     def allowance(self, middles: list[Tensor], radii: list[Tensor], y: Tensor) -> Allowance:
-        rounding, moved = self.machine.front.layers[0].rounding, torch.zeros_like(middles[1])
-        if rounding is not None:
-            moved = rounding.error({0: Bounds.exact(middles[0], radii[0])})
-        error = self.slopes * moved.norm(dim=1, keepdim=True)
-        error = error.nan_to_num(torch.inf, torch.inf)
+        error = self.machine.score_error(middles[0], radii[0])
         return Allowance(_on_margins(self.rule, error.expand(len(y), -1), y), error)
 
 
@@ -124,8 +140,6 @@ def _on_margins(rule: Rule, errors: Tensor, y: Tensor) -> Tensor:
     return (total * (1 + 4 * ULP)).nan_to_num(torch.inf, torch.inf)
 
 
-def _row_lengths(op: Linear, norm: float) -> Tensor:
-    if isinstance(op, Chain):
-        return torch.full((op.out_size,), norm, dtype=torch.float64)
-    squares = op.map(torch.square).forward(torch.ones(op.in_size, dtype=torch.float64))
-    return (squares.sqrt() + 1e-150).clamp(max=norm)  # the added length stands for squares that underflow
+def _length(errors: Tensor) -> Tensor:
+    length: Tensor = errors.norm(dim=1, keepdim=True)
+    return length + _UNDERFLOW

@@ -51,10 +51,6 @@ class Trace:
     batch: int
     precision: np.dtype[Any]  # the coarsest floating type on the way to the scores
     separable: bool = True  # no node so far works across axis 0
-    # What a graph with a fixed batch size needs to run on any other, by the name of a node's output:
-    reshapes: dict[str, Shape] = field(default_factory=dict)
-    shapes: dict[str, Array] = field(default_factory=dict)
-    rows: dict[str, tuple[str, Array]] = field(default_factory=dict)  # an input, and the row it repeats
     notes: list[str] = field(default_factory=list)
 
     def round_to(self, dtype: np.dtype[Any]) -> None:

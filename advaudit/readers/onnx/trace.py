@@ -119,7 +119,6 @@ def _without_repeats(step: Step) -> Step:
         return step
     if len(constant) != step.trace.batch * shape[0] or (constant != constant[:1]).any():
         return step
-    step.trace.rows[step.node.outputs[0]] = step.node.inputs[index], constant[:1]
     return replace(step, operands=[constant[:1] if one is constant else one for one in step.operands])
 
 

@@ -51,7 +51,6 @@ def _whole_shape(step: Step) -> list[int]:
 
 def _shape(step: Step) -> Operand:
     lengths = np.array(_whole_shape(step)[step.get("start") : step.get("end")], dtype=np.int64)
-    step.trace.shapes[step.node.outputs[0]] = lengths
     return sized(lengths) if step.trace.batch == ANY_BATCH else lengths
 
 
@@ -67,7 +66,6 @@ def _reshaped(step: Step, whole: list[int]) -> Traced:
     shape: Shape = (whole[0] // batch, *whole[1:]) if whole else ()
     if checked_size(shape) != math.prod(tensor.shape):
         raise ValueError(f"a sample of shape {list(tensor.shape)} cannot become {list(shape)}")
-    step.trace.reshapes[step.node.outputs[0]] = shape
     return replace(tensor, shape=shape, unpadded=None)
 
 
