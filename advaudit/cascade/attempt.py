@@ -102,7 +102,10 @@ class Attempt:
         share = torch.cat([*shares], 1).sum(1).nan_to_num(torch.inf)
         samples = self.samples[self.fall < _AMPLIFICATION * share]
         if len(samples):
-            real = Attempt._through(self.enclosure.graph.real_valued, self.batch, samples)
+            # Our own rounding has to be well below the runtime's.
+            bench = self.batch.bench
+            graph = self.enclosure.graph if bench.model.dtype.itemsize < 4 else bench.graph(torch.float64)
+            real = Attempt._through(graph.real_valued, self.batch, samples)
             real._relax(everything)
             self.batch.obstruct(samples[(real.bounds > 0).all(1)], Obstacle.ROUNDING)
 

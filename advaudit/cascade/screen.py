@@ -1,9 +1,8 @@
 """The pass over the unperturbed data."""
 
-
 import torch
 
-from advaudit.attack.confirm import surely_wrong
+from advaudit.attack.certain import surely_wrong
 from advaudit.certify.lipschitz import RadiusProver
 from advaudit.dataset import Dataset
 from advaudit.errors import InputError

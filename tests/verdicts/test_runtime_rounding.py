@@ -1,4 +1,4 @@
-"""Certificates hold for the file as onnxruntime runs it, and the allowance for rounding is what makes them."""
+"""Certificates hold for the file as onnxruntime runs it."""
 
 from dataclasses import replace
 
