@@ -32,7 +32,7 @@ def bracket(
                 break
     skipped, seconds = tuple(scheduler.plan.skipped), dict(scheduler.seconds)
     undecided = (brackets.lower <= grid[-1]) & (brackets.upper > grid[-1])
-    points, obstacle = grid.tolist(), brackets.obstacle * undecided
+    points, obstacle = grid.tolist(), scheduler.obstacle * undecided
     return Radii(tuple(points), brackets.lower, brackets.upper, wrong, stopped, skipped, seconds, obstacle)
 
 
@@ -41,7 +41,6 @@ class _Brackets:
         self, grid: NDArray[np.float64], lower: NDArray[np.float64], upper: NDArray[np.float64]
     ) -> None:
         self.grid, self.lower, self.upper = grid, lower, upper
-        self.obstacle = np.zeros(len(lower), np.int8)  # the worst met at any point that is still undecided
 
     @property
     def _range(self) -> tuple[Samples, Samples]:
@@ -64,9 +63,6 @@ class _Brackets:
                 verdict = findings.verdict
                 proven, broken = part[verdict == CERTIFIED], part[verdict == ATTACKED]
                 self.lower[proven], self.upper[broken] = np.nextafter(eps[proven], np.inf), eps[broken]
-                self.obstacle[part] = np.maximum(self.obstacle[part], findings.obstacle) * (
-                    verdict != CERTIFIED
-                )
                 done += len(part)
                 if control.progress is not None:
                     control.progress(stage.name, done / len(samples), self._counts)

@@ -40,7 +40,7 @@ class Builder:
     Call the methods for the steps that the runtime takes, in its order. It rounds the input to `dtype`.
     """
 
-    def __init__(self, in_size: int, dtype: torch.dtype = torch.float64) -> None:
+    def __init__(self, in_size: int, dtype: Float = torch.float64) -> None:
         self._layers: list[Layer] = []
         self._operations: list[Operation] = []
         given = self._output_of(0, in_size, float_type(dtype))
@@ -217,7 +217,7 @@ class Builder:
         self._layers.append(self._layer(value, nonlinearity))
         return self._output_of(len(self._layers), self._layers[-1].out_size, value.dtype)
 
-    def _output_of(self, source: int, size: int, dtype: Float) -> Value:
+    def _output_of(self, source: int, size: int, dtype: torch.dtype) -> Value:
         at = self._record(Operation((), dtype, exact=True, source=source))
         return Value((Term(source, identity(size)),), torch.zeros(size, dtype=torch.float64), at, dtype)
 

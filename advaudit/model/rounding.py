@@ -116,6 +116,7 @@ class _Partial(NamedTuple):
     bounds: Bounds
     mass: Tensor  # the sizes of that sum's terms, added up
     terms: int  # their number
+    inputs: Tensor | float = 0.0  # the sizes of the values that its weights multiply, added up
 
 
 @dataclass(frozen=True, eq=False)
@@ -165,22 +166,24 @@ class Rounding:
 
 
 def _apply(operation: Operation, operands: list[_Partial]) -> _Partial:
-    (middle, radius, error), mass, terms = operands[0]
+    (middle, radius, error), mass, terms, inputs = operands[0]
     dtype, op, absolute = operation.dtype, operation.op, operation.absolute
     each, summing, own = unit(dtype), unit(_summed_in(dtype)), torch.finfo(middle.dtype)
     for other in operands[1:]:
         middle, radius, error = map(torch.add, (middle, radius, error), other.bounds)
         if not operation.exact:  # either side's sum may start from the other side
             error = error + _gamma(terms, summing) * other.mass + _gamma(other.terms, summing) * mass
-        mass, terms = mass + other.mass, max(terms, other.terms)
+        mass, terms, inputs = mass + other.mass, max(terms, other.terms), inputs + other.inputs
     if isinstance(op, Gather) and absolute is not None:
         middle, (radius, error, mass) = op.forward(middle), map(absolute.forward, (radius, error, mass))
         if not operation.exact:  # folded into the weights before it, a factor rounds each of their terms
-            error = error.add(mass, alpha=_gamma(_SCALING_ROUNDINGS, each))
+            error = error.add(mass, alpha=_gamma(_SCALING_ROUNDINGS, each)) + _underflow(dtype) * inputs
     elif op is not None and absolute is not None:
         sizes, terms = torch.stack([radius, error, middle.abs()]), operation.products + 2
+        largest = sizes.sum(0)
+        inputs = largest.amax(-1, keepdim=True) * terms
         # Adding an exact zero, such as a dead ReLU gives, rounds nothing.
-        additions = sizes.sum(0).sign_().sum(-1, keepdim=True).clamp_(max=terms)
+        additions = largest.sign_().sum(-1, keepdim=True).clamp_(max=terms)
         radius, error, size = absolute.forward(sizes)
         middle, mass = op.forward(middle), size + radius + error
         # No partial sum exceeds the positive terms' total or the negative ones'.
@@ -192,11 +195,11 @@ def _apply(operation: Operation, operands: list[_Partial]) -> _Partial:
         middle, mass = middle + operation.bias, mass + size
         error = error + (2 * _gamma(terms, summing) + 2 * each) * size
     if operation.exact:
-        return _Partial(Bounds(middle, radius, error), mass, terms)
+        return _Partial(Bounds(middle, radius, error), mass, terms, inputs)
 
     radius = radius.add(mass, alpha=_gamma(operation.products + 4, own.eps))  # `middle` is rounded too
     size = middle.abs() + radius + error
     fits = size <= min(torch.finfo(dtype).max, own.max)
     fits &= mass <= min(torch.finfo(_summed_in(dtype)).max, own.max) / 2
     error = (error.add(size, alpha=each) + _underflow(dtype)).where(fits, torch.inf)
-    return _Partial(Bounds(middle, radius, error), mass, terms)
+    return _Partial(Bounds(middle, radius, error), mass, terms, inputs)

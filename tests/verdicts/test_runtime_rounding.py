@@ -178,3 +178,11 @@ def test_normalising_keeps_the_rounding_of_the_model_and_adds_its_own():
     assert score_error(model.normalised(mean, std).function, x) >= (x.float() - x).abs()
     half = one_feature(np.float16, [1.0], 0.0, False).normalised(0 * mean, 1000 * std)
     assert ((x / 1000).half() - x / 1000).abs() <= score_error(half.function, x) < 2
+
+
+def test_a_factor_folded_into_float16_weights_may_make_them_subnormal():
+    steps = [("Conv", np.full((2, 1, 1, 1), 3e-4)), ("Mul", np.full((2, 1, 1), 1.3e-4)), ("Flatten",)]
+    proto, x = chain(np.float16, [1, 1, 1], steps), torch.tensor([[3e4]], dtype=torch.float64)
+    network = read_onnx(proto, name="model").function
+    theirs = torch.from_numpy(runner(proto, np.float16)(x.view(1, 1, 1, 1).numpy()))
+    assert ((theirs - network.forward(x)).abs() <= score_error(network, x)).all()
