@@ -167,7 +167,7 @@ def _other(condition: Condition, report: Report) -> _Failure:
         return "unproven", "It rests on each sample's proven radius, which `advaudit curve` tightens."
     ends = (_if_all(report, verdict) for verdict in ("attacked", "certified"))
     if counts.undecided and (section in ("methods", "disagreements") or any(map(condition.holds, ends))):
-        cause = f"With {count(counts.undecided)} undecided, more effort could change it."
+        cause = f"With {count(counts.undecided)} undecided, it could still change."
         return "unproven", f"{cause} {more_effort(report)}"
     return "refuted", "More effort will not bring it there. Change what is audited, or the limit."
 

@@ -77,7 +77,7 @@ def constants(report: Report) -> list[tuple[str, str]]:
     """Symbol and value of all that goes into the formulas."""
     known = report.theorem1.constants
     values = {
-        "n": report.data.n,
+        "n": report.data.independent,
         "δ": report.delta,
         "ε_B": report.threat.eps_b,
         "M": known.M,

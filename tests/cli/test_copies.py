@@ -76,3 +76,8 @@ def test_the_range_holds_every_arrangement_of_the_counts():
         (narrow, wide), found = interval_range(counts, 0.1, draws), interval(counts, 0.1, distinct)
         assert wide.lower <= found.lower <= narrow.lower <= narrow.upper <= found.upper <= wide.upper
         assert draws < 12 or narrow == wide
+
+
+def test_copies_do_not_shrink_theorem_1():
+    once, often = (advaudit.audit(MODEL, copied(times), EPS).theorem1 for times in (1, 20))
+    assert often.rigorous_total == approx(once.rigorous_total)

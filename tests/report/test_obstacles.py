@@ -2,8 +2,11 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pytest
+import torch
 
+import advaudit
 from advaudit.outcome import Counts
 from advaudit.report import gates, sentences
 from advaudit.report.judging import judge
@@ -37,3 +40,15 @@ def test_the_warning_the_gate_and_the_next_step_name_the_remedy(open_by, remedy,
 def test_no_obstacle_is_no_warning():
     report = digits_report()
     assert (report.open_by, report.warnings) == (Obstacles(0, 0), ())
+
+
+def test_an_audit_of_a_saturating_head_names_it_and_the_remedy_works():
+    scores = torch.nn.Linear(3, 3, bias=False)
+    scores.weight.data = torch.eye(3)
+    x = np.array([[40, 30, 0], [30, 40, 0], [13.5, 14.5, 0]], np.float32)  # both probabilities are about 1
+    data = x, x.argmax(1)
+    report = advaudit.audit(torch.nn.Sequential(scores, torch.nn.Sigmoid()), data, 0.01)
+    assert report.samples.misclassified == 1 and report.open_by.saturation >= 1
+    assert any("saturates" in warning and "Export the scores" in warning for warning in report.warnings)
+    report = advaudit.audit(scores, data, 0.01)
+    assert (report.samples.certified, report.warnings) == (3, ())
