@@ -23,7 +23,7 @@ from advaudit.model.linear import Conv, Dense, Gather, Linear
 Float = torch.dtype | DTypeLike  # numpy has no bfloat16
 
 # Runtimes approximate curved activations. This share of 1 + |value| is several times their measured error.
-APPROXIMATION = 2.0**-19
+APPROXIMATION = 2.0**-20
 _GATED = ("gelu", "gelu_tanh", "silu")  # z times a curve, so their error grows with |z| and not their value
 _SCALING_ROUNDINGS = 6  # a batch norm's factor alone takes a sum, a root and a quotient
 
@@ -185,11 +185,12 @@ def _apply(operation: Operation, operands: list[_Partial]) -> _Partial:
         # Adding an exact zero, such as a dead ReLU gives, rounds nothing.
         additions = largest.sign_().sum(-1, keepdim=True).clamp_(max=terms)
         radius, error, size = absolute.forward(sizes)
-        middle, mass = op.forward(middle), size + radius + error
-        # No partial sum exceeds the positive terms' total or the negative ones'.
-        partial = (mass + middle.abs() + radius + error) / 2 + _gamma(terms, own.eps) * mass
-        error = error + (additions * partial + 3 * mass) * (_gamma(terms, summing) / terms)
-        error = error + terms * _underflow(_summed_in(dtype))
+        middle, spread = op.forward(middle), radius + error
+        mass, share = size.add_(spread), _gamma(terms, summing) / terms
+        # No partial sum exceeds the positive terms' total or the negative ones': half of mass + |result|.
+        twice = spread.add_(middle.abs()).add_(mass, alpha=1 + 2 * _gamma(terms, own.eps))
+        error.addcmul_(twice, additions, value=share / 2).add_(mass, alpha=3 * share)
+        error.add_(terms * _underflow(_summed_in(dtype)))
     if operation.bias is not None:
         size = operation.bias.abs() if operation.bias_size is None else operation.bias_size
         middle, mass = middle + operation.bias, mass + size
@@ -198,8 +199,9 @@ def _apply(operation: Operation, operands: list[_Partial]) -> _Partial:
         return _Partial(Bounds(middle, radius, error), mass, terms, inputs)
 
     radius = radius.add(mass, alpha=_gamma(operation.products + 4, own.eps))  # `middle` is rounded too
-    size = middle.abs() + radius + error
-    fits = size <= min(torch.finfo(dtype).max, own.max)
-    fits &= mass <= min(torch.finfo(_summed_in(dtype)).max, own.max) / 2
-    error = (error.add(size, alpha=each) + _underflow(dtype)).where(fits, torch.inf)
+    size = middle.abs().add_(radius).add_(error)
+    error = error.add(size, alpha=each).add_(_underflow(dtype))
+    largest, largest_sum = (min(torch.finfo(kind).max, own.max) for kind in (dtype, _summed_in(dtype)))
+    if not (size.max() <= largest and mass.max() <= largest_sum / 2):  # masks are slow, and seldom needed
+        error = error.where((size <= largest) & (mass <= largest_sum / 2), torch.inf)
     return _Partial(Bounds(middle, radius, error), mass, terms, inputs)
