@@ -180,10 +180,10 @@ def _apply(operation: Operation, operands: list[_Partial]) -> _Partial:
             error = error.add(mass, alpha=_gamma(_SCALING_ROUNDINGS, each)) + _underflow(dtype) * inputs
     elif op is not None and absolute is not None:
         sizes, terms = torch.stack([radius, error, middle.abs()]), operation.products + 2
-        largest = sizes.sum(0)
-        inputs = largest.amax(-1, keepdim=True) * terms
+        entries = sizes.sum(0)
+        inputs = entries.amax(-1, keepdim=True) * terms
         # Adding an exact zero, such as a dead ReLU gives, rounds nothing.
-        additions = largest.sign_().sum(-1, keepdim=True).clamp_(max=terms)
+        additions = entries.sign_().sum(-1, keepdim=True).clamp_(max=terms)
         radius, error, size = absolute.forward(sizes)
         middle, spread = op.forward(middle), radius + error
         mass, share = size.add_(spread), _gamma(terms, summing) / terms
