@@ -190,9 +190,7 @@ class Report:
     theorem1: Theorem1
     samples: Counts
     distinct_samples: Counts | None  # with each row counted once. None unless the rows are copies
-    disagreements: (
-        int  # undecided, and the runtime and exact arithmetic predict different classes
-    )
+    disagreements: int  # undecided, and the runtime and exact arithmetic predict different classes
     open_by: Obstacles
     searched: bool  # an attack was tried on every undecided sample
     methods: tuple[MethodCount, ...]
