@@ -10,16 +10,16 @@ from dataclasses import dataclass, replace
 from itertools import zip_longest
 from typing import Any
 
+from advaudit.bounds.minimax.section import TERMS
 from advaudit.errors import InputError
+from advaudit.gates.conditions import RISK
 from advaudit.options import CHOICES
 from advaudit.readers.files import existing_file
-from advaudit.report.comparison import Change, Comparison, LayerChange, Side, points
 from advaudit.report.escaping import shortened
-from advaudit.report.formatting import count, number
-from advaudit.report.gates import RISK
-from advaudit.report.report import SCHEMA_VERSION, Check, Gate, Report
 from advaudit.report.sentences import MEANINGS, RETRAIN
-from advaudit.report.theorem_text import TERMS
+from advaudit.results.comparison import Change, Comparison, LayerChange, Side, points
+from advaudit.results.formatting import count, number
+from advaudit.results.report import SCHEMA_VERSION, Check, Gate, Report
 
 Source = str | os.PathLike[str] | Mapping[str, Any] | Report
 MAX_REPORT_BYTES = 64 * 2**20

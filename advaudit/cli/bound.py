@@ -9,12 +9,12 @@ import click
 
 from advaudit.cli import params
 from advaudit.cli.config import config_option
+from advaudit.cli.files import check_destinations
 from advaudit.cli.output import GATE_FAILED, deliver
 from advaudit.cli.session import session
+from advaudit.gates import conditions as gates
 from advaudit.options import Options
-from advaudit.report import gates
-from advaudit.report.atomic import check_destinations
-from advaudit.report.report import Report, to_json
+from advaudit.results.report import Report, to_json
 
 
 class Export(NamedTuple):
@@ -79,8 +79,8 @@ def bound(model: str, data: str, **keywords: Any) -> None:
     check_destinations({f"--{name}": path for name, path in files.items()}, [model, data, *options.files])
 
     with session() as running:
-        from advaudit.auditing import run_audit
         from advaudit.report.terminal import report_view
+        from advaudit.workflows.audit import run_audit
 
         reserve = REPORT_SECONDS + sum(EXPORTS[name].seconds for name in files)
         with running.working():

@@ -4,9 +4,9 @@ import click
 
 from advaudit.cli import params
 from advaudit.cli.config import config_option
+from advaudit.cli.files import check_destinations
 from advaudit.cli.output import GATE_FAILED, deliver
-from advaudit.report.atomic import check_destinations
-from advaudit.report.report import to_json
+from advaudit.results.report import to_json
 
 
 @click.command(short_help="Show what changed between two reports, and fail if the risk rose.")

@@ -11,10 +11,10 @@ from typing import Any
 
 import click
 
+from advaudit.cli.files import STANDARD_OUTPUT, is_standard_output
 from advaudit.cli.params import Destination, Numbers, Source
 from advaudit.errors import InputError
 from advaudit.options import FEATURE_STATISTICS, suggestion
-from advaudit.report.atomic import STANDARD_OUTPUT, is_standard_output
 
 # Whoever can change a repository's files must not be able to run code, or to send the data elsewhere.
 FLAGS_ONLY = ("trust-pickle", "cluster")

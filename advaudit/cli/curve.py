@@ -10,15 +10,15 @@ import click
 
 from advaudit.cli import params
 from advaudit.cli.config import config_option
+from advaudit.cli.files import check_destinations
 from advaudit.cli.output import GATE_FAILED, deliver
 from advaudit.cli.session import session
 from advaudit.errors import InputError
 from advaudit.options import Options
-from advaudit.report.atomic import check_destinations
-from advaudit.report.report import to_json
+from advaudit.results.report import to_json
 
 if TYPE_CHECKING:
-    from advaudit.report.curve import Curve
+    from advaudit.results.curve import Curve
 
 PLOT_FORMATS = ("png", "svg")
 VIEW_SECONDS, PLOT_SECONDS = 0.1, 1.0  # to set aside under --timeout
@@ -69,9 +69,9 @@ def curve(
     check_destinations(outputs, [model, data, *options.files])
 
     with session() as running:
-        from advaudit.curve import run_curve
         from advaudit.report.curve_view import curve_view
         from advaudit.report.samples import render_radii
+        from advaudit.workflows.curve import run_curve
 
         reserve = VIEW_SECONDS + (PLOT_SECONDS if plot_file else 0)
         with running.working():

@@ -17,7 +17,7 @@ from advaudit.cli.inspect import inspect
 from advaudit.cli.output import ERROR, INTERRUPTED
 from advaudit.cli.train import train
 from advaudit.errors import AuditError
-from advaudit.report.formatting import plain
+from advaudit.results.formatting import plain
 
 _NO_MEMORY = ("allocate memory", "out of memory", "bad_alloc", "failed to map segment", "start new thread")
 

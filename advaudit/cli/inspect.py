@@ -7,10 +7,10 @@ import click
 
 from advaudit.cli import params
 from advaudit.cli.config import config_option
+from advaudit.cli.files import check_destinations
 from advaudit.cli.output import deliver
 from advaudit.cli.session import session
-from advaudit.report.atomic import check_destinations
-from advaudit.report.report import to_json
+from advaudit.results.report import to_json
 
 
 class Shape(click.types.StringParamType):
@@ -44,11 +44,11 @@ def inspect(
     """Show MODEL as advaudit reads it: layers, their norms, Lipschitz bounds, what was folded or stripped."""
     check_destinations({"--json": json_file}, [model, config])
     with session() as running:
+        from advaudit.families.network.lipschitz.constants import analyse
         from advaudit.readers.models import read_model
-        from advaudit.report.report import Inspection
         from advaudit.report.terminal import inspection_view
-        from advaudit.subject import describe_lipschitz, describe_model
-        from advaudit.theory.lipschitz import analyse
+        from advaudit.results.report import Inspection
+        from advaudit.workflows.prepare import describe_lipschitz, describe_model
 
         with running.working():
             classifier = read_model(model, trust_pickle=trust_pickle, sample_shape=input_shape)

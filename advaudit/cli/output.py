@@ -7,8 +7,8 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, TextIO
 
+from advaudit.cli.files import as_bytes, is_standard_output, write_atomically
 from advaudit.errors import AuditError
-from advaudit.report.atomic import as_bytes, is_standard_output, write_atomically
 
 if TYPE_CHECKING:
     from rich.console import RenderableType

@@ -10,8 +10,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
-from advaudit.allocator import keep_freed_memory
 from advaudit.cli.output import ERROR, INTERRUPTED
+from advaudit.engine.executors.allocator import keep_freed_memory
 from advaudit.errors import AuditError
 
 LEAST_ADDRESS_SPACE = 800 * 2**20  # bytes

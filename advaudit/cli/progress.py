@@ -8,12 +8,12 @@ import time
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from advaudit.report.formatting import percent
+from advaudit.results.formatting import percent
 
 if TYPE_CHECKING:
     from rich.progress import Progress
 
-    from advaudit.outcome import Counts
+    from advaudit.core.verdicts import Counts
 
 REFRESH_SECONDS = 0.1
 LOG_SECONDS = 30.0
@@ -33,7 +33,7 @@ class ProgressBar:
             return
         detail = f"{counts.undecided:,} open"
         if delta is not None:
-            from advaudit.theory.confidence import interval
+            from advaudit.bounds.holdout.confidence import interval
 
             lower, upper = interval(counts, delta)
             detail = f"risk {percent(lower, 'down')} to {percent(upper, 'up')}, {detail}"

@@ -14,14 +14,14 @@ from typing import TYPE_CHECKING
 
 import click
 
+from advaudit.cli.files import discard_drafts
 from advaudit.cli.output import INTERRUPTED
 from advaudit.cli.process import check_address_space
 from advaudit.cli.progress import ProgressBar
 from advaudit.options import Options
-from advaudit.report.atomic import discard_drafts
 
 if TYPE_CHECKING:
-    from advaudit.outcome import Control
+    from advaudit.core.verdicts import Control
 
 ECHO_SECONDS = 0.02  # a wrapper that passes Ctrl-C on to its whole process group delivers it twice
 
@@ -40,7 +40,7 @@ class Session:
 
     def control(self, options: Options, reserve: float = 0.0) -> Control:
         """Its deadline is `reserve` seconds before `--timeout` ends, counted from the process's start."""
-        from advaudit.subject import control_for
+        from advaudit.workflows.prepare import control_for
 
         own_start = click.get_current_context().obj  # None inside somebody else's process
         started = own_start or time.monotonic()

@@ -8,13 +8,13 @@ from click.core import ParameterSource
 
 from advaudit.cli import params
 from advaudit.cli.config import config_option
+from advaudit.cli.files import check_destinations, is_standard_output, write_atomically
 from advaudit.cli.output import deliver
 from advaudit.cli.process import check_address_space
 from advaudit.cli.progress import ProgressBar
 from advaudit.options import Options, items
-from advaudit.report.atomic import check_destinations, is_standard_output, write_atomically
-from advaudit.report.formatting import plain
-from advaudit.report.report import to_json
+from advaudit.results.formatting import plain
+from advaudit.results.report import to_json
 from advaudit.train.plan import HIDDEN, KINDS, PENALTIES, Plan
 
 

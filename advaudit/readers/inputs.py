@@ -11,10 +11,11 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from advaudit.dataset import Dataset
+from advaudit.core.classifier import Classifier
+from advaudit.core.dataset import Dataset
+from advaudit.core.rules import Label
 from advaudit.errors import InputError
-from advaudit.model import Label, Model
-from advaudit.model.estimator import Estimator
+from advaudit.families.network.estimator import Estimator
 from advaudit.readers.data.columns import sample_shape, split_table
 from advaudit.readers.data.copies import judge_copies
 from advaudit.readers.data.feature_scale import feature_scales
@@ -30,10 +31,12 @@ from advaudit.readers.data.table import Table
 from advaudit.readers.data.values import checked, covering_clip
 from advaudit.readers.files import sha256
 from advaudit.readers.models import read_model
-from advaudit.threat import Threat
+from advaudit.threats.threat import Threat
 
 
-def load(model: Any, data: Any, options: DataOptions, trust_pickle: bool = False) -> tuple[Model, Dataset]:
+def load(
+    model: Any, data: Any, options: DataOptions, trust_pickle: bool = False
+) -> tuple[Classifier, Dataset]:
     """The model, with --classes, --mean and --std built in, and the samples to audit it on.
 
     `model` is a path, a fitted estimator or an `nn.Module`. `data` is a path, a pair (x, y) or a DataFrame.
@@ -55,7 +58,7 @@ def load(model: Any, data: Any, options: DataOptions, trust_pickle: bool = False
 
 
 def load_training(
-    data: Any, options: DataOptions, model: Model | None = None
+    data: Any, options: DataOptions, model: Classifier | None = None
 ) -> tuple[Dataset, tuple[Label, ...]]:
     """Samples to train on, from the training split if there is one, and their classes.
 
@@ -83,7 +86,7 @@ def make_threat(
 
 
 def _labelled(
-    source: Samples | Table, labels: Any, options: DataOptions, model: Model | None
+    source: Samples | Table, labels: Any, options: DataOptions, model: Classifier | None
 ) -> tuple[Samples, NDArray[Any], str]:
     """Checked features, one label for each row, and the name of the labels' source."""
     table = source if isinstance(source, Table) else None
@@ -99,7 +102,7 @@ def _labelled(
     return samples, one_a_row(samples.y, len(samples.x), origin), origin
 
 
-def _fit(samples: Samples, model: Model, options: DataOptions) -> Fit:
+def _fit(samples: Samples, model: Classifier, options: DataOptions) -> Fit:
     if model.feature_names and samples.columns:
         return fit_columns(model.feature_names, samples.columns, samples.name)
     return fit_shape(samples.sample_shape, model, options.layout, samples.name)
@@ -111,7 +114,7 @@ def _dataset(
     fit: Fit,
     labels: tuple[NDArray[np.int64], tuple[str, ...]],
     options: DataOptions,
-    model: Model | None,
+    model: Classifier | None,
 ) -> Dataset:
     path = Path(data) if isinstance(data, str | PathLike) else None
     y, notes = labels

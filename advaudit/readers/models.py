@@ -9,8 +9,8 @@ from pathlib import Path
 
 import torch
 
+from advaudit.core.classifier import Classifier
 from advaudit.errors import InputError
-from advaudit.model import Model
 from advaudit.readers.files import MAX_MODEL_BYTES, existing_file, open_archive, sha256
 
 # What torch.save wrote first before it used zip files, and still does when asked.
@@ -32,7 +32,7 @@ _NOT_READ = {
 
 def read_model(
     source: object, *, trust_pickle: bool = False, sample_shape: tuple[int, ...] | None = None
-) -> Model:
+) -> Classifier:
     """Read a model file, a fitted scikit-learn estimator or a torch module.
 
     `sample_shape` is a hint for models that do not fix the shape of their input.
@@ -44,7 +44,7 @@ def read_model(
     return replace(model, path=os.fspath(source), sha256=sha256(path))
 
 
-def _from_object(source: object, sample_shape: tuple[int, ...] | None) -> Model:
+def _from_object(source: object, sample_shape: tuple[int, ...] | None) -> Classifier:
     if isinstance(source, torch.nn.Module):
         from advaudit.readers.pytorch import from_module
 
@@ -54,7 +54,7 @@ def _from_object(source: object, sample_shape: tuple[int, ...] | None) -> Model:
     return from_estimator(source)
 
 
-def _from_file(path: Path, trust: bool, sample_shape: tuple[int, ...] | None) -> Model:
+def _from_file(path: Path, trust: bool, sample_shape: tuple[int, ...] | None) -> Classifier:
     match _family(path):
         case "torch":
             from advaudit.readers.pytorch import read_torch
@@ -68,7 +68,7 @@ def _from_file(path: Path, trust: bool, sample_shape: tuple[int, ...] | None) ->
             return read_onnx(path, sample_shape)
 
 
-def _from_pickle(path: Path, family: str, trust: bool, sample_shape: tuple[int, ...] | None) -> Model:
+def _from_pickle(path: Path, family: str, trust: bool, sample_shape: tuple[int, ...] | None) -> Classifier:
     """Even a trusted file runs its code only if it cannot be read without."""
     from advaudit.readers.sklearn import NeedsTrust, read_pickle, read_skops
     from advaudit.readers.sklearn.trusted import load_trusted

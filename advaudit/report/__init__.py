@@ -1,1 +1,1 @@
-"""The frozen Report, its gates, and one renderer a format."""
+"""One renderer a format."""

@@ -15,14 +15,15 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
 
-from advaudit.report import curve_text, theorem_text
+from advaudit.bounds.minimax import section as theorem_text
+from advaudit.gates.conditions import RISK
+from advaudit.report import curve_text
 from advaudit.report.escaping import shortened, xml_text
-from advaudit.report.formatting import confidence, exact_percent, number, percent
-from advaudit.report.gates import RISK
-from advaudit.report.report import Report
+from advaudit.results.formatting import confidence, exact_percent, number, percent
+from advaudit.results.report import Report
 
 if TYPE_CHECKING:
-    from advaudit.report.curve import Curve
+    from advaudit.results.curve import Curve
 
 # Told apart with any colour vision, in the order in which they add up to the risk.
 COLOURS = {"misclassified": "#7b4173", "attacked": "#d55e00", "undecided": "#f0c24b", "certified": "#2f9e85"}

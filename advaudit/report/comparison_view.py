@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 from rich.console import RenderableType
 
-from advaudit.report import facts, markdown, sentences, terminal, theorem_text
-from advaudit.report.comparison import Change, Comparison, LayerChange, Side, points
+from advaudit.bounds.minimax import section as theorem_text
+from advaudit.report import facts, markdown, sentences, terminal
 from advaudit.report.escaping import markdown_name, markdown_text
-from advaudit.report.formatting import Rounding, number, percent
 from advaudit.report.terminal import indented, text
+from advaudit.results.comparison import Change, Comparison, LayerChange, Side, points
+from advaudit.results.formatting import Rounding, number, percent
 
 COLUMNS = (">old", ">new", ">change")
 RISKS = {

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from advaudit.report.formatting import NORM_NAMES, confidence, exact_percent, number, percent
 from advaudit.report.sentences import data_summary
+from advaudit.results.formatting import NORM_NAMES, confidence, exact_percent, number, percent
 
 if TYPE_CHECKING:
-    from advaudit.report.curve import Curve
+    from advaudit.results.curve import Curve
 
 
 def axis(curve: Curve) -> str:

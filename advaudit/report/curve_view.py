@@ -11,9 +11,9 @@ from rich.table import Table
 from rich.text import Text
 
 from advaudit.report import curve_text, facts, sentences, terminal
-from advaudit.report.curve import Curve, Trace
-from advaudit.report.formatting import exact_percent, number, percent
 from advaudit.report.terminal import COLOURS, bullets, indented, sections, table, text
+from advaudit.results.curve import Curve, Trace
+from advaudit.results.formatting import exact_percent, number, percent
 
 HEIGHT = 15  # lines, a multiple of the five steps of the axis
 GUTTER = 5  # columns left of the drawing

@@ -2,7 +2,7 @@
 
 import re
 
-from advaudit.report.formatting import plain
+from advaudit.results.formatting import plain
 
 LONGEST_NAME, LONGEST_SENTENCE = 120, 1000
 COMMAND = re.compile(r"`(advaudit [a-z]+)`")  # how the shared sentences quote a command

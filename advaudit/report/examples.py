@@ -11,7 +11,7 @@ import numpy as np
 from matplotlib.image import imsave
 from numpy.typing import NDArray
 
-from advaudit.report.report import Example, Report
+from advaudit.results.report import Example, Report
 
 Array = NDArray[Any]
 MOST_FEATURES = 6

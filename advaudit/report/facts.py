@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from advaudit.report import sentences, theorem_text
-from advaudit.report.formatting import NORM_NAMES, number, percent
-from advaudit.report.report import ClassCounts, Report
+from advaudit.bounds.minimax import section as theorem_text
+from advaudit.report import sentences
+from advaudit.results.formatting import NORM_NAMES, number, percent
+from advaudit.results.report import ClassCounts, Report
 
 if TYPE_CHECKING:
-    from advaudit.report.curve import Curve
+    from advaudit.results.curve import Curve
 
 IN_MEMORY = "in memory"
 MOST_CLASSES = 20

@@ -6,9 +6,11 @@ from pathlib import Path
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup, escape
 
-from advaudit.report import charts, examples, facts, formatting, sentences, theorem_text
+from advaudit.bounds.minimax import section as theorem_text
+from advaudit.report import charts, examples, facts, sentences
 from advaudit.report.escaping import COMMAND
-from advaudit.report.report import Report
+from advaudit.results import formatting
+from advaudit.results.report import Report
 
 _CODE = re.compile(rf"{COMMAND.pattern}|(?<![\w-])(--effort (?:standard|thorough)|--[a-z]+(?:-[a-z]+)*)")
 

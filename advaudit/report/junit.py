@@ -7,8 +7,8 @@ from xml.etree.ElementTree import Element, SubElement
 
 from advaudit.report import facts, sentences
 from advaudit.report.escaping import xml_text
-from advaudit.report.formatting import number
-from advaudit.report.report import Report
+from advaudit.results.formatting import number
+from advaudit.results.report import Report
 
 
 def render(report: Report) -> str:

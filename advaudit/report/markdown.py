@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from advaudit.report import facts, sentences, theorem_text
+from advaudit.bounds.minimax import section as theorem_text
+from advaudit.report import facts, sentences
 from advaudit.report.escaping import markdown_name as name
 from advaudit.report.escaping import markdown_text as text
-from advaudit.report.formatting import number, percent
-from advaudit.report.report import Check, Gate, Report
+from advaudit.results.formatting import number, percent
+from advaudit.results.report import Check, Gate, Report
 
 MOST_ROWS = 20
 MARKS = {True: "✅", False: "❌"}

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from advaudit.report.curve import Curve, SampleRadii
-from advaudit.report.formatting import plain
-from advaudit.report.report import Report, Verdicts
+from advaudit.results.curve import Curve, SampleRadii
+from advaudit.results.formatting import plain
+from advaudit.results.report import Report, Verdicts
 
 CHUNK_ROWS = 2**16
 _NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")

@@ -7,10 +7,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from advaudit.gates.conditions import RISK
 from advaudit.options import CHOICES
-from advaudit.report.formatting import NORM_NAMES, confidence, count, number, percent
-from advaudit.report.gates import RISK
-from advaudit.report.report import (
+from advaudit.results.formatting import NORM_NAMES, confidence, count, number, percent
+from advaudit.results.report import (
     Check,
     DataInfo,
     Gate,

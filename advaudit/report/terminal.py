@@ -11,12 +11,13 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from advaudit.report import facts, sentences, theorem_text
-from advaudit.report.formatting import number, percent, plain
-from advaudit.report.report import Check, Gate, Inspection, LipschitzBounds, ModelInfo, Report
+from advaudit.bounds.minimax import section as theorem_text
+from advaudit.report import facts, sentences
+from advaudit.results.formatting import number, percent, plain
+from advaudit.results.report import Check, Gate, Inspection, LipschitzBounds, ModelInfo, Report
 
 if TYPE_CHECKING:
-    from advaudit.report.curve import Curve
+    from advaudit.results.curve import Curve
 
 COLOURS = {"certified": "green", "attacked": "red", "misclassified": "magenta", "undecided": "yellow"}
 MOST_LAYERS = 12  # in an audit; `inspect` lists them all

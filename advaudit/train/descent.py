@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from advaudit.dataset import Dataset
+from advaudit.core.dataset import Dataset
 from advaudit.train.features import Features
 from advaudit.train.objective import Objective
 from advaudit.train.perceptron import Perceptron

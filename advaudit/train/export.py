@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 from advaudit import __version__
-from advaudit.model import Activation
+from advaudit.families.network.activations import Activation
 from advaudit.train.perceptron import Perceptron
 
 OPSET, GELU_OPSET = 17, 20

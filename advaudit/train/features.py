@@ -7,9 +7,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from advaudit.dataset import Dataset
+from advaudit.core.dataset import Dataset
 from advaudit.readers.data.statistics import feature_statistics
-from advaudit.threat import Threat
+from advaudit.threats.threat import Threat
 
 DEVIATIONS = 4  # a feature's extent, in standard deviations, where outliers make its range larger
 

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from advaudit.dataset import Dataset
-from advaudit.theory.losses import hinge, linear_lambda, network_lambda
-from advaudit.threat import Threat
+from advaudit.bounds.minimax.losses import hinge, linear_lambda, network_lambda
+from advaudit.core.dataset import Dataset
+from advaudit.threats.threat import Threat
 from advaudit.train.perceptron import Perceptron
 
 

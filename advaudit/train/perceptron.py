@@ -9,22 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from advaudit.core.classifier import Classifier
+from advaudit.core.linear_maps import Dense
+from advaudit.core.rules import ArgMax, Label, OneScore, Rule, Votes
 from advaudit.errors import InputError
-from advaudit.model import (
-    Activation,
-    ArgMax,
-    Dense,
-    Label,
-    Layer,
-    Model,
-    Network,
-    OneScore,
-    Rule,
-    Term,
-    Votes,
-    activation,
-)
-from advaudit.theory.stages import stages
+from advaudit.families.network.activations import Activation, activation
+from advaudit.families.network.lipschitz.blocks import stages
+from advaudit.families.network.model import Layer, Network, Term
 
 # Small starting weights leave few directions that the data did not ask for, which tightens relaxations.
 INITIAL_NORM = 0.1
@@ -72,14 +63,14 @@ class Perceptron:
         """In float64, with the values that the float32 file will hold."""
         return self.to(torch.float32).to(torch.float64)
 
-    def model(self) -> Model:
+    def model(self) -> Classifier:
         parts = zip(self.weights, self.biases, self.activations, strict=True)
         layers = (
             Layer(f"dense{at + 1}", (Term(at, Dense(weight)),), bias, after)
             for at, (weight, bias, after) in enumerate(parts)
         )
         network = Network(self.weights[0].shape[1], tuple(layers))
-        return Model(network, self.rule, self.input_shape, np.dtype("float32"), "onnx")
+        return Classifier(network, self.rule, self.input_shape, np.dtype("float32"), "onnx")
 
 
 def fresh(
@@ -99,7 +90,7 @@ def fresh(
     )
 
 
-def from_model(model: Model) -> Perceptron:
+def from_model(model: Classifier) -> Perceptron:
     """Raises InputError unless the model is linear or a chain of dense layers."""
     network, rule = model.function, model.rule
     one_vs_one = isinstance(rule, Votes) and len(rule.classes) > 2
@@ -117,7 +108,7 @@ def from_model(model: Model) -> Perceptron:
     return Perceptron(weights, biases, (*element_wise, None), rule.classes, model.input_shape)
 
 
-def _not_dense(model: Model, what: str) -> InputError:
+def _not_dense(model: Classifier, what: str) -> InputError:
     return InputError(
         f"--init {model.path}: this model is {what}, and only linear models and chains of dense layers can "
         "be fine-tuned. Leave out --init to train a new one."

@@ -7,14 +7,14 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from advaudit.dataset import Dataset
+from advaudit.core.dataset import Dataset
 from advaudit.readers.data.hashing import rows_digest
 from advaudit.readers.data.labels import with_classes
 from advaudit.readers.data.layout import fit_shape, squeeze
 from advaudit.readers.data.normalisation import normalised
 from advaudit.readers.inputs import load_training, make_threat
 from advaudit.readers.models import read_model
-from advaudit.threat import Threat
+from advaudit.threats.threat import Threat
 from advaudit.train import descent
 from advaudit.train.export import to_onnx
 from advaudit.train.features import Features, measure_features

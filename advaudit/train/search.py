@@ -11,13 +11,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from advaudit.cascade.decide import decide
-from advaudit.cascade.screen import screen
-from advaudit.dataset import Dataset
+from advaudit.bounds.minimax.theorem import theorem1
+from advaudit.core.dataset import Dataset
+from advaudit.core.verdicts import Control
+from advaudit.engine.clean import evaluate_clean
+from advaudit.engine.decide import decide
 from advaudit.errors import InputError
-from advaudit.outcome import Control
-from advaudit.theory.lipschitz import analyse
-from advaudit.theory.theorem import theorem1
+from advaudit.families.network.lipschitz.constants import analyse
 from advaudit.train.objective import Objective
 from advaudit.train.perceptron import Perceptron
 from advaudit.train.plan import PENALTIES, Plan, Trial
@@ -64,7 +64,7 @@ def validate(net: Perceptron, objective: Objective, data: Dataset, seed: int) ->
         )
     model, threat = net.model(), objective.threat
     lipschitz = analyse(model)
-    clean = screen(model, data, threat, lipschitz)
+    clean = evaluate_clean(model, data, threat, lipschitz)
     theorem = theorem1(model, data, threat, clean, lipschitz, gamma=objective.gamma, seed=seed)
     counts = decide(model, data, threat, clean, Control("fast", seed)).counts
     terms = theorem.terms

@@ -11,7 +11,7 @@ from scipy.optimize import minimize
 from scipy.special import logsumexp
 from torch import Tensor
 
-from advaudit.dataset import Dataset
+from advaudit.core.dataset import Dataset
 from advaudit.train.features import Features
 from advaudit.train.objective import Objective
 from advaudit.train.perceptron import Perceptron

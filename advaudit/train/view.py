@@ -10,7 +10,7 @@ from rich import box
 from rich.console import Group, RenderableType
 from rich.table import Table
 
-from advaudit.report.formatting import NORM_NAMES, count, number, percent, plain
+from advaudit.results.formatting import NORM_NAMES, count, number, percent, plain
 from advaudit.train.plan import Plan, Training, Trial
 
 SCHEMA_VERSION = 1

@@ -6,9 +6,9 @@ from pytest import approx
 from scipy.stats import binomtest
 
 import advaudit
-from advaudit.outcome import Counts
-from advaudit.theory.confidence import interval, interval_range
-from tests.exports.cases import linear_case
+from advaudit.bounds.holdout.confidence import interval, interval_range
+from advaudit.core.verdicts import Counts
+from tests.report.cases import linear_case
 
 MODEL, (X, Y), DISTANCE = linear_case(60)
 EPS = 0.2

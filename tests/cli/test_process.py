@@ -11,9 +11,9 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from advaudit import auditing
 from advaudit.cli.group import cli
 from advaudit.cli.process import cpu_quota
+from advaudit.workflows import audit as auditing
 from tests.cli.svm import BOUND, DATA
 
 PASSING = (*BOUND, "--eps", "0.1", "--max-risk", "1")
@@ -69,7 +69,7 @@ def test_a_second_ctrl_c_ends_at_once_and_leaves_no_draft(tmp_path):
     script = """if True:
         import signal, time
         from advaudit.cli.session import session
-        from advaudit.report.atomic import replacing
+        from advaudit.cli.files import replacing
         with session(), replacing("r.json"):
             signal.raise_signal(signal.SIGINT)
             print("first", flush=True)

@@ -7,12 +7,13 @@ import pytest
 import torch
 
 import advaudit
-from advaudit.outcome import Counts
-from advaudit.report import gates, sentences
-from advaudit.report.judging import judge
-from advaudit.report.report import Obstacles
-from advaudit.theory.confidence import interval
-from tests.exports.cases import digits_report
+from advaudit.bounds.holdout.confidence import interval
+from advaudit.core.verdicts import Counts
+from advaudit.gates import conditions as gates
+from advaudit.gates.judging import judge
+from advaudit.report import sentences
+from advaudit.results.report import Obstacles
+from tests.report.cases import digits_report
 
 
 @pytest.mark.parametrize(

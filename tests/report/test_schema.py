@@ -8,8 +8,8 @@ import pytest
 from sklearn.svm import SVC, LinearSVC
 
 import advaudit
-from advaudit.report.gates import SCHEMA_FILE
-from advaudit.report.report import document, to_json
+from advaudit.gates.conditions import SCHEMA_FILE
+from advaudit.results.report import document, to_json
 from tests.conftest import ROOT
 
 SCHEMA = json.loads(SCHEMA_FILE.read_bytes())

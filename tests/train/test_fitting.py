@@ -8,11 +8,14 @@ import torch
 from scipy.optimize import LinearConstraint, NonlinearConstraint, minimize
 from sklearn.datasets import load_breast_cancer
 
-from advaudit.dataset import Dataset
+from advaudit.core.dataset import Dataset
+from advaudit.core.rules import Votes
 from advaudit.errors import InputError
-from advaudit.model import Builder, MaxPool, Votes, activation
+from advaudit.families.network.activations import activation
+from advaudit.families.network.builder import Builder
+from advaudit.families.network.model import MaxPool
 from advaudit.readers.models import read_model
-from advaudit.threat import Threat
+from advaudit.threats.threat import Threat
 from advaudit.train import descent, svm
 from advaudit.train.export import to_onnx
 from advaudit.train.features import measure_features
@@ -20,7 +23,7 @@ from advaudit.train.objective import Objective
 from advaudit.train.perceptron import fresh, from_model
 from advaudit.train.plan import Plan, Trial
 from advaudit.train.search import ETAS, Candidate, search, split
-from tests.theory.models import audit, classifier, mlp, random_weights, tensor
+from tests.bounds.minimax.models import audit, classifier, mlp, random_weights, tensor
 
 
 def dataset(x, y):

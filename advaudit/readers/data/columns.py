@@ -8,8 +8,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from advaudit.core.classifier import Classifier
+from advaudit.core.rules import Label
 from advaudit.errors import InputError
-from advaudit.model import Label, Model
 from advaudit.readers.data.labels import is_class
 from advaudit.readers.data.layout import find_columns
 from advaudit.readers.data.options import DataOptions
@@ -28,7 +29,7 @@ def sample_shape(table: Table, options: DataOptions, labelled: bool) -> tuple[in
     return (max(1, sum(not is_identifier(table, column) for column in free) - (not labelled)),)
 
 
-def split_table(table: Table, options: DataOptions, model: Model | None, labelled: bool) -> Samples:
+def split_table(table: Table, options: DataOptions, model: Classifier | None, labelled: bool) -> Samples:
     """Read the features, and the label too unless the samples are `labelled` from elsewhere."""
     if not table.has_numbers:
         raise InputError(f"{table.name}: has no rows of numbers. Save one sample a row, as CSV or TSV.")
@@ -141,7 +142,7 @@ def _counts_rows(table: Table, column: int) -> bool:
     return len(values) > 2 and values[0] in (0, 1) and bool((np.diff(values) == 1).all())
 
 
-def _features(table: Table, columns: list[int], model: Model | None, with_label: bool) -> list[int]:
+def _features(table: Table, columns: list[int], model: Classifier | None, with_label: bool) -> list[int]:
     """The columns without the index. Identifiers, a row counter and remarks go if they are too many."""
     columns = [column for column in columns if not is_index(table, column)]
     needed = None if model is None else math.prod(model.input_shape) + with_label
@@ -169,7 +170,7 @@ def _features(table: Table, columns: list[int], model: Model | None, with_label:
     )
 
 
-def _label_by_values(table: Table, columns: list[int], model: Model | None) -> int:
+def _label_by_values(table: Table, columns: list[int], model: Classifier | None) -> int:
     """The one column whose values can be labels. Without a header, numbers are sought only at either end."""
     if len(columns) <= 1:
         if not columns:

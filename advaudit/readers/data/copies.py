@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from advaudit.dataset import Dataset
+from advaudit.core.dataset import Dataset
 from advaudit.readers.data.hashing import row_hashes
 from advaudit.readers.data.samples import chunks
 

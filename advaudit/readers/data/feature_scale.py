@@ -13,7 +13,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from advaudit.dataset import Dataset
+from advaudit.core.dataset import Dataset
 from advaudit.errors import InputError
 from advaudit.readers.data.columns import is_text, value_columns
 from advaudit.readers.data.layout import find_columns, squeeze

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from advaudit.dataset import Dataset
+from advaudit.core.dataset import Dataset
 
 
 def row_hashes(parts: Iterable[NDArray[Any]], dtype: type[np.floating[Any]]) -> NDArray[np.uint64]:

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from advaudit.core.rules import Label
 from advaudit.errors import InputError
-from advaudit.model import Label
 from advaudit.readers.data.columns import is_identifier, is_index
 from advaudit.readers.data.labels import label_meaning
 from advaudit.readers.data.samples import Samples, fold, listing

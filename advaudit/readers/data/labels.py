@@ -11,15 +11,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from advaudit.core.classifier import Classifier
+from advaudit.core.rules import Label
 from advaudit.errors import InputError
-from advaudit.model import Label, Model
 from advaudit.readers.data.samples import chunks, fold, listing
 
 _NUMBER = re.compile(r"[+-]?\d{1,30}(\.\d*|,0{1,2})?(e[+-]?\d+)?", re.ASCII | re.IGNORECASE)
 Codes = NDArray[np.int64]
 
 
-def with_classes(model: Model, classes: Sequence[Label] | None) -> Model:
+def with_classes(model: Classifier, classes: Sequence[Label] | None) -> Classifier:
     """The model whose outputs carry the labels of --classes."""
     if classes is None:
         return model

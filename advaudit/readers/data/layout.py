@@ -9,9 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from advaudit.core.classifier import Classifier
+from advaudit.core.linear_maps import Conv, Gather, factors
 from advaudit.errors import InputError
-from advaudit.model import Conv, Gather, Model, Network
-from advaudit.model.linear import factors
+from advaudit.families.network.model import Network
 from advaudit.readers.data.samples import fold, listing
 
 Shape = tuple[int, ...]
@@ -56,7 +57,7 @@ def fit_columns(wanted: Sequence[str], columns: Sequence[str], name: str) -> Fit
     return Fit((len(order),), order=np.array(order, np.int64), notes=(note,))
 
 
-def fit_shape(stored: Shape, classifier: Model, layout: str | None, name: str) -> Fit:
+def fit_shape(stored: Shape, classifier: Classifier, layout: str | None, name: str) -> Fit:
     """Fit samples to the model's input. `layout` is the data's, or else that of whichever side is flat."""
     expected = classifier.input_shape
     data, model = squeeze(stored), squeeze(expected)
@@ -103,7 +104,7 @@ def _image_layout(shape: Shape) -> str | None:
     return None
 
 
-def _convolved_image(model: Model) -> Fit | None:
+def _convolved_image(model: Classifier) -> Fit | None:
     """The colour image that a model starts by convolving, whatever shape it declares for its input."""
     if not isinstance(model.function, Network):
         return None

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from advaudit.core.classifier import Classifier
 from advaudit.errors import InputError
-from advaudit.model import Model
 from advaudit.readers.data.layout import MAX_COLOURS, Fit
 
 
@@ -29,7 +29,9 @@ def _normalisation(
     return means, stds
 
 
-def normalised(model: Model, fit: Fit, mean: Sequence[float] | None, std: Sequence[float] | None) -> Model:
+def normalised(
+    model: Classifier, fit: Fit, mean: Sequence[float] | None, std: Sequence[float] | None
+) -> Classifier:
     return model if mean is None and std is None else model.normalised(*_normalisation(fit, mean, std))
 
 

@@ -7,15 +7,16 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from advaudit.dataset import Dataset
-from advaudit.model import Model, Network
+from advaudit.core.classifier import Classifier
+from advaudit.core.dataset import Dataset
+from advaudit.families.network.model import Network
 from advaudit.readers.data.hashing import rows_digest
 from advaudit.readers.data.values import rounding
 
 TOLERANCE = 1e-5  # relative: data, scaler and vectors may have been through float32 or printed to 6 digits
 
 
-def judge_overlap(model: Model, data: Dataset) -> Dataset:
+def judge_overlap(model: Classifier, data: Dataset) -> Dataset:
     """The data, no longer held out if the model has its digest, or half its support vectors occur in it."""
     if data.held_out and model.training_digests and rows_digest(data) in model.training_digests:
         note = "This is the data that `advaudit train` fitted the model on, so it is not held out."

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from advaudit.dataset import Dataset
+from advaudit.core.dataset import Dataset
 
 
 class Statistics(NamedTuple):

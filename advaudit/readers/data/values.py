@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from advaudit.dataset import Dataset
+from advaudit.core.dataset import Dataset
 from advaudit.errors import InputError
 from advaudit.readers.data.samples import Samples, chunks
 

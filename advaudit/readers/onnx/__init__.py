@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 import onnx
 
+from advaudit.core.classifier import Classifier
 from advaudit.errors import InputError
-from advaudit.model import Model
 from advaudit.readers.onnx.decision import decide
 from advaudit.readers.onnx.file import load
 from advaudit.readers.onnx.graph import Graph, Shape
@@ -33,7 +33,7 @@ def read_onnx(
     sample_shape: Shape | None = None,
     name: str = "",
     runner: Callable[[Head], Runner] | None = None,
-) -> Model:
+) -> Classifier:
     """`sample_shape` is the data's, for a graph that leaves its own open. Messages call the model `name`.
 
     `runner` takes onnxruntime's place, for a graph that only describes a model of another runtime.
@@ -61,7 +61,7 @@ def read_onnx(
 
 def _model(
     name: str, graph: Graph, head: Head, signature: Signature, runner: Callable[[Head], Runner] | None
-) -> Model:
+) -> Classifier:
     trace, end = follow(graph, head, signature)
     decision = decide(trace, head, end)
     labels = (head.classes or tuple(range(len(decision.rule.classes)))) if head.gives_labels else None
@@ -90,7 +90,7 @@ def _model(
         if len(signature.names) > 1
         else tuple(map(str, declared(graph, "feature_names") or ()))
     )
-    return Model(
+    return Classifier(
         decision.function,
         decision.rule,
         signature.shape,

@@ -7,23 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from advaudit.model import (
-    Activation,
-    ArgMax,
-    Dense,
-    Gather,
-    KernelMachine,
-    Label,
-    Layer,
-    Network,
-    OneScore,
-    Rule,
-    Term,
-    Value,
-    Votes,
-)
-from advaudit.model.head import Head as RoundedHead
-from advaudit.model.rules import LastArgMax
+from advaudit.core.head import Head as RoundedHead
+from advaudit.core.linear_maps import Dense, Gather
+from advaudit.core.rules import ArgMax, Label, LastArgMax, OneScore, Rule, Votes
+from advaudit.families.kernel.model import KernelMachine
+from advaudit.families.network.activations import Activation
+from advaudit.families.network.builder import Value
+from advaudit.families.network.model import Layer, Network, Term
 from advaudit.readers.libsvm import unpack_duels
 from advaudit.readers.onnx.head import Head
 from advaudit.readers.onnx.operators.dense import linear_scores

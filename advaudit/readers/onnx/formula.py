@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.polynomial import Polynomial
 
-from advaudit.model import Value
+from advaudit.families.network.builder import Value
 
 _ZERO, _ONE, _Z = Polynomial([0.0]), Polynomial([1.0]), Polynomial([0.0, 1.0])
 _GELU_SCALE, _GELU_CUBIC = math.sqrt(2 / math.pi), 0.044715

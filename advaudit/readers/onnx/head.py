@@ -9,9 +9,9 @@ from dataclasses import dataclass, field, replace
 import onnx
 import torch
 
-from advaudit.model import Label
-from advaudit.model.head import HeadStep, Operation
-from advaudit.model.rounding import float_type
+from advaudit.core.head import HeadStep, Operation
+from advaudit.core.rules import Label
+from advaudit.families.network.rounding import float_type
 from advaudit.readers.onnx.graph import Graph, Node, Pattern
 from advaudit.readers.onnx.operators.layout import FLOATS
 from advaudit.readers.onnx.refusal import Refusal

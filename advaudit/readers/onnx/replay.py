@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from advaudit.core.rules import ArgMax
 from advaudit.errors import InputError, Overflow
-from advaudit.model import ArgMax
 from advaudit.readers.onnx import rounding
 from advaudit.readers.onnx.decision import Decision
 from advaudit.readers.onnx.graph import Array

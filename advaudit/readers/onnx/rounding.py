@@ -6,7 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from advaudit.model import Activation, KernelMachine, Network
+from advaudit.families.kernel.model import KernelMachine
+from advaudit.families.network.activations import Activation
+from advaudit.families.network.model import Network
 
 SAFETY = 8
 _DRAWS = 8

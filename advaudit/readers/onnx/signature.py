@@ -8,7 +8,8 @@ import numpy as np
 import onnx
 import torch
 
-from advaudit.model import Builder, Gather
+from advaudit.core.linear_maps import Gather
+from advaudit.families.network.builder import Builder
 from advaudit.readers.onnx.graph import Array, Graph, Shape
 from advaudit.readers.onnx.operators.layout import FLOATS
 from advaudit.readers.onnx.refusal import Refusal

@@ -10,8 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from advaudit.model import Builder, Gather, Value
-from advaudit.model.rounding import float_type
+from advaudit.core.linear_maps import Gather
+from advaudit.families.network.builder import Builder, Value
+from advaudit.families.network.rounding import float_type
 from advaudit.readers.onnx.formula import Formula
 from advaudit.readers.onnx.graph import Array, Graph, Node, Shape
 from advaudit.readers.onnx.refusal import Refusal, checked_size

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from advaudit.model import Builder
+from advaudit.families.network.builder import Builder
 from advaudit.readers.onnx.constants import COPYING, FOLDABLE, fold
 from advaudit.readers.onnx.graph import Graph, Node
 from advaudit.readers.onnx.head import Head

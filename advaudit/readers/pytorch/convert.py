@@ -6,9 +6,10 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
+from advaudit.core.classifier import Classifier
+from advaudit.core.head import HeadStep
 from advaudit.errors import InputError, Overflow
-from advaudit.model import Model, Network
-from advaudit.model.head import HeadStep
+from advaudit.families.network.model import Network
 from advaudit.readers.onnx import read_onnx
 from advaudit.readers.onnx.graph import Shape
 from advaudit.readers.onnx.refusal import Refusal
@@ -23,7 +24,7 @@ from advaudit.readers.pytorch.source import Source, failing_as, working_copy
 _REMEDY = "Export it to ONNX yourself with torch.onnx.export, and audit that file."
 
 
-def convert(source: Source, sample_shape: Shape | None) -> Model:
+def convert(source: Source, sample_shape: Shape | None) -> Classifier:
     name = source.name
     with (
         failing_as(name, "cannot be converted", _REMEDY),
@@ -45,7 +46,7 @@ def convert(source: Source, sample_shape: Shape | None) -> Model:
     return replace(model, format=source.format, notes=tuple(notes))
 
 
-def _read(source: Source, runtime: ModuleRuntime, batch: Tensor) -> Model:
+def _read(source: Source, runtime: ModuleRuntime, batch: Tensor) -> Classifier:
     module = runtime.module.get()
     recording = _record_twice(module, batch)
     model = read_onnx(
@@ -59,9 +60,9 @@ def _read(source: Source, runtime: ModuleRuntime, batch: Tensor) -> Model:
     return model
 
 
-def _rounded_as_pytorch(model: Model, bfloat16: bool) -> Model:
+def _rounded_as_pytorch(model: Classifier, bfloat16: bool) -> Classifier:
     """The graph says float32 for bfloat16, and its reader expects onnxruntime's approximate sigmoid."""
-    function, replay = model.function, model.original
+    function, replay = model.function, model.runtime
     assert isinstance(function, Network) and isinstance(replay, Replay)
     steps = tuple(
         HeadStep("logistic" if operation == "sigmoid" else operation, torch.bfloat16 if bfloat16 else dtype)
@@ -74,7 +75,7 @@ def _rounded_as_pytorch(model: Model, bfloat16: bool) -> Model:
     if bfloat16:
         function = function.computed_in(torch.bfloat16)
         replay = replace(replay, unit=torch.finfo(torch.bfloat16).eps)
-    return replace(model, function=function, rule=rule, original=replay)
+    return replace(model, function=function, rule=rule, runtime=replay)
 
 
 def _record_twice(module: nn.Module, batch: Tensor) -> Recording:
@@ -92,15 +93,15 @@ def _record_twice(module: nn.Module, batch: Tensor) -> Recording:
     return first
 
 
-def _check_batch_sizes(model: Model, recorded: int) -> None:
+def _check_batch_sizes(model: Classifier, recorded: int) -> None:
     """A recording holds the batch size as a constant, so the module must not compute with it."""
-    assert model.original is not None
+    assert model.runtime is not None
     generator = torch.Generator().manual_seed(0)
     for size in dict.fromkeys((recorded, 1, 3)):
         x = torch.rand(size, model.function.in_size, generator=generator, dtype=torch.float64)
         x = torch.from_numpy(x.numpy().astype(model.dtype)).double()
         try:
-            model.original.predict(x.numpy(), model.function.forward(x).numpy())
+            model.runtime.predict(x.numpy(), model.function.forward(x).numpy())
         except Overflow:  # the data may well be smaller than these inputs
             continue
         except InputError as error:

@@ -12,10 +12,12 @@ from pathlib import Path
 
 import numpy as np
 
+from advaudit.core.classifier import Classifier
+from advaudit.core.linear_maps import factors
 from advaudit.errors import InputError
-from advaudit.model import KernelMachine, Model, Network
-from advaudit.model.estimator import Estimator
-from advaudit.model.linear import factors
+from advaudit.families.kernel.model import KernelMachine
+from advaudit.families.network.estimator import Estimator
+from advaudit.families.network.model import Network
 from advaudit.readers.sklearn import arrays, skops, unpickle
 from advaudit.readers.sklearn.compression import pickled_bytes
 from advaudit.readers.sklearn.live import OwnPredictions
@@ -34,7 +36,7 @@ class NeedsTrust(InputError):
         self.file_format = file_format
 
 
-def read_pickle(path: Path) -> Model:
+def read_pickle(path: Path) -> Classifier:
     """A file written by pickle or joblib, compressed or not."""
     with _blaming(path):
         contents = pickled_bytes(path)
@@ -42,15 +44,15 @@ def read_pickle(path: Path) -> Model:
         return _from_file(path, *unpickle.read_tree(contents), file_format)
 
 
-def read_skops(path: Path) -> Model:
+def read_skops(path: Path) -> Classifier:
     with _blaming(path):
         return _from_file(path, *skops.read_tree(path), "skops")
 
 
-def from_estimator(estimator: object) -> Model:
+def from_estimator(estimator: object) -> Classifier:
     with _blaming(type(estimator).__name__):
         model = _from_tree(estimator, "sklearn")
-    return replace(model, original=OwnPredictions(estimator, model.rule, model.feature_names))
+    return replace(model, runtime=OwnPredictions(estimator, model.rule, model.feature_names))
 
 
 @contextmanager
@@ -70,7 +72,7 @@ def _blaming(source: Path | str) -> Iterator[None]:
         ) from error
 
 
-def _from_file(path: Path, tree: object, code: list[str], file_format: str) -> Model:
+def _from_file(path: Path, tree: object, code: list[str], file_format: str) -> Classifier:
     """`code` names what loading would run. Steps that trust would not help with are reported first."""
     try:
         model = _from_tree(tree, file_format)
@@ -101,7 +103,7 @@ def _needs_trust(path: Path, code: list[str], file_format: str, unsupported: lis
     )
 
 
-def _from_tree(tree: object, file_format: str) -> Model:
+def _from_tree(tree: object, file_format: str) -> Classifier:
     if (what := _plain_data(tree)) is not None:
         raise Refusal(
             f"this is {what}, not a classifier. Give the fitted estimator itself, "

@@ -6,18 +6,12 @@ from dataclasses import dataclass, replace
 
 from torch import Tensor
 
-from advaudit.model import (
-    ArgMax,
-    Dense,
-    KernelMachine,
-    Label,
-    Network,
-    OneScore,
-    Rule,
-    Votes,
-    activation,
-)
-from advaudit.model.head import Head, HeadStep, Operation
+from advaudit.core.head import Head, HeadStep, Operation
+from advaudit.core.linear_maps import Dense
+from advaudit.core.rules import ArgMax, Label, OneScore, Rule, Votes
+from advaudit.families.kernel.model import KernelMachine
+from advaudit.families.network.activations import activation
+from advaudit.families.network.model import Network
 from advaudit.readers.libsvm import unpack_duels
 from advaudit.readers.sklearn.networks import affine, in_series, unchanged
 from advaudit.readers.sklearn.part import Part

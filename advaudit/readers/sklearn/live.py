@@ -14,8 +14,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from advaudit.core.rules import Label, Rule
 from advaudit.errors import InputError
-from advaudit.model import Label, Rule
 from advaudit.readers.sklearn.tree import Record, Unsupported
 
 # What a subclass may replace without changing how a fitted estimator predicts.

@@ -7,8 +7,11 @@ from functools import reduce
 import torch
 from torch import Tensor
 
-from advaudit.model import Activation, Builder, Dense, Gather, Layer, Linear, Network, identity
-from advaudit.model.rounding import coarser
+from advaudit.core.linear_maps import Dense, Gather, Linear, identity
+from advaudit.families.network.activations import Activation
+from advaudit.families.network.builder import Builder
+from advaudit.families.network.model import Layer, Network
+from advaudit.families.network.rounding import coarser
 from advaudit.readers.sklearn.part import Part
 
 

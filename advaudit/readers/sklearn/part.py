@@ -13,7 +13,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from advaudit.model import Label
+from advaudit.core.rules import Label
 from advaudit.readers.sklearn import arrays
 from advaudit.readers.sklearn.live import record_of
 from advaudit.readers.sklearn.tree import Record, Refusal, Unsupported, short

@@ -8,8 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from advaudit.model import Dense, Network, activation, diagonal
-from advaudit.model.rounding import coarser
+from advaudit.core.linear_maps import Dense, diagonal
+from advaudit.families.network.activations import activation
+from advaudit.families.network.model import Network
+from advaudit.families.network.rounding import coarser
 from advaudit.readers.sklearn.networks import affine, in_series, selection, side_by_side
 from advaudit.readers.sklearn.part import Part, each
 from advaudit.readers.sklearn.tree import Unsupported

@@ -9,8 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from advaudit.model import ArgMax, Gather, KernelMachine, Network, OneScore, Rule, diagonal
-from advaudit.model.rules import LastArgMax
+from advaudit.core.linear_maps import Gather, diagonal
+from advaudit.core.rules import ArgMax, LastArgMax, OneScore, Rule
+from advaudit.families.kernel.model import KernelMachine
+from advaudit.families.network.model import Network
 from advaudit.readers.sklearn.classifiers import CLASSIFIERS, Classifier, classes_of
 from advaudit.readers.sklearn.networks import affine, in_series, side_by_side
 from advaudit.readers.sklearn.part import Part, each

@@ -2,7 +2,10 @@ import numpy as np
 import pytest
 import torch
 
-from advaudit.model import ArgMax, Builder, Dense, Model
+from advaudit.core.classifier import Classifier
+from advaudit.core.linear_maps import Dense
+from advaudit.core.rules import ArgMax
+from advaudit.families.network.builder import Builder
 from advaudit.readers import inputs
 from advaudit.readers.data.options import DataOptions
 
@@ -12,7 +15,9 @@ def linear_model(shape, classes, names):
     builder = Builder(dim)
     weight = torch.from_numpy(np.random.default_rng(0).normal(size=(len(classes), dim)))
     network = builder.finish(builder.linear(builder.input, Dense(weight)))
-    return Model(network, ArgMax(tuple(classes)), shape, np.dtype("float64"), "test", feature_names=names)
+    return Classifier(
+        network, ArgMax(tuple(classes)), shape, np.dtype("float64"), "test", feature_names=names
+    )
 
 
 @pytest.fixture

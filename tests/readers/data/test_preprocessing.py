@@ -9,8 +9,11 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
+from advaudit.core.classifier import Classifier
+from advaudit.core.linear_maps import Conv, Gather
+from advaudit.core.rules import ArgMax
 from advaudit.errors import InputError
-from advaudit.model import ArgMax, Builder, Conv, Gather, Model
+from advaudit.families.network.builder import Builder
 from advaudit.readers import inputs
 from advaudit.readers.data.options import DataOptions
 from advaudit.readers.inputs import make_threat
@@ -210,7 +213,7 @@ def convolution(shape, layout):
         index = torch.arange(27).view(3, 3, 3).permute(2, 0, 1).flatten()
         value = builder.linear(value, Gather(index, torch.ones(27, dtype=torch.float64), 27))
     network = builder.finish(builder.linear(value, Conv(weight, (3, 3, 3))))
-    model = Model(network, ArgMax(tuple(range(12))), shape, np.dtype("float64"), "test")
+    model = Classifier(network, ArgMax(tuple(range(12))), shape, np.dtype("float64"), "test")
     return model, lambda chw: torch.nn.functional.conv2d(torch.tensor(chw), weight).flatten(1)
 
 

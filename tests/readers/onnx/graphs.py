@@ -79,7 +79,7 @@ def assert_reads(proto, batch=12, after=lambda scores: scores):
     scores = scores_of(model, x)
     tolerance = 300 * np.finfo(np.float32).eps if model.dtype != np.float16 else 0.03
     np.testing.assert_allclose(after(torch.from_numpy(scores)), expected, tolerance, tolerance)
-    labels = model.original.predict(x, scores)
+    labels = model.runtime.predict(x, scores)
     assert labels.tolist() == model.rule.predict(torch.from_numpy(scores)).tolist()
     return model
 

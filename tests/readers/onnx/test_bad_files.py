@@ -93,7 +93,7 @@ def test_external_data(external):
     assert_refused(external, "weights.bin', which is truncated")
     data.unlink()
     assert_refused(external, "weights.bin', which is missing")
-    assert model.original.predict(x, None).tolist() == scores_of(inline, x).argmax(1).tolist()
+    assert model.runtime.predict(x, None).tolist() == scores_of(inline, x).argmax(1).tolist()
 
 
 def test_external_data_may_not_leave_the_folder(external, tmp_path):
@@ -117,6 +117,6 @@ def test_mutated_files_are_read_or_refused(tmp_path):
         with contextlib.suppress(InputError):
             model = read_onnx(path, (25,))
             x = samples(model, 2)
-            model.original.predict(x, scores_of(model, x))
+            model.runtime.predict(x, scores_of(model, x))
             survivors += 1
     assert 0 < survivors < 400

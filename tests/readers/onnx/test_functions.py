@@ -62,7 +62,7 @@ def test_a_fault_in_inlining_cannot_reach_the_replay(monkeypatch, head):
     model = read_onnx(proto, name="model.onnx")
     x = samples(model)
     with pytest.raises(InputError, match="a score differs"):
-        model.original.predict(x, scores_of(model, x))
+        model.runtime.predict(x, scores_of(model, x))
 
 
 def test_a_function_that_calls_itself_is_refused():

@@ -5,8 +5,8 @@ import pytest
 import torch
 from onnx import helper
 
+from advaudit.core.rules import OneScore
 from advaudit.errors import InputError
-from advaudit.model import OneScore
 from advaudit.readers.onnx import read_onnx
 from tests.readers.onnx.graphs import Sketch, assert_reads, nonlinearities, samples, scores_of
 
@@ -34,7 +34,7 @@ def test_any_way_to_flatten_replays_any_number_of_samples(flatten, batch):
     proto = g.model(g.Softmax(g.MatMul(flatten(g, batch), g.weights(6, 3))))
     model = assert_reads(proto, 4 if batch == 4 else 1, lambda scores: scores.softmax(1))
     x = samples(model, 7)
-    assert model.original.predict(x, None).tolist() == scores_of(model, x).argmax(1).tolist()
+    assert model.runtime.predict(x, None).tolist() == scores_of(model, x).argmax(1).tolist()
 
 
 def test_a_batch_of_one_may_use_its_axis():
@@ -48,7 +48,7 @@ def test_an_input_without_a_batch_axis():
     weight = g.weights(5, 3)
     model = read(g.model(g.MatMul("x", weight)))
     x = samples(model)
-    assert model.original.predict(x, x @ weight).tolist() == (x @ weight).argmax(1).tolist()
+    assert model.runtime.predict(x, x @ weight).tolist() == (x @ weight).argmax(1).tolist()
 
 
 MIXING = {
@@ -131,7 +131,7 @@ def test_a_final_relu_stays_and_its_ties_go_to_the_first_class():
     g = Sketch(3)
     model = assert_reads(g.model(g.Relu("x")))
     assert nonlinearities(model) == ["relu"]
-    assert model.original.predict(-np.ones((1, 3)), np.zeros((1, 3))).tolist() == [0]
+    assert model.runtime.predict(-np.ones((1, 3)), np.zeros((1, 3))).tolist() == [0]
 
 
 def test_several_outputs_must_state_one_decision():
@@ -169,7 +169,7 @@ def test_one_probability_is_cut_at_a_half_however_it_is_made(name):
     weight = g.weights(5, 1)
     model = assert_reads(g.model(PROBABILITIES[name](g, g.MatMul("x", weight))), after=lambda h: h + 0.5)
     x = samples(model)
-    assert model.original.predict(x, None).tolist() == (x @ weight > 0).ravel().tolist()
+    assert model.runtime.predict(x, None).tolist() == (x @ weight > 0).ravel().tolist()
 
 
 @pytest.mark.parametrize("op", ["Tanh", "Relu"])

@@ -7,8 +7,8 @@ import pytest
 import torch
 from onnx import TensorProto
 
-from advaudit.model import ArgMax
-from advaudit.model.head import Head, HeadStep
+from advaudit.core.head import Head, HeadStep
+from advaudit.core.rules import ArgMax
 from advaudit.readers.onnx import read_onnx
 from tests.readers.onnx.graphs import Sketch, run
 

@@ -199,7 +199,7 @@ def test_tensorflows_gelu_is_read_and_replayed_although_onnx_has_no_erfc(dtype, 
     x = samples(model)
     expected = torch.nn.functional.gelu(torch.from_numpy(x)).numpy()
     np.testing.assert_allclose(scores_of(model, x), expected, 2e-3, 1e-6)
-    assert model.original.predict(x, expected).tolist() == expected.argmax(1).tolist()
+    assert model.runtime.predict(x, expected).tolist() == expected.argmax(1).tolist()
 
 
 def split_elu(g, x, turn):
@@ -270,4 +270,4 @@ def test_float64_convolutions_replay_although_onnxruntime_has_none():
         torch.conv2d(torch.from_numpy(x).view(-1, 1, 4, 4), torch.from_numpy(weight)).flatten(1).numpy()
     )
     np.testing.assert_allclose(scores_of(model, x), expected, atol=1e-12)
-    assert model.original.predict(x, expected).tolist() == expected.argmax(1).tolist()
+    assert model.runtime.predict(x, expected).tolist() == expected.argmax(1).tolist()

@@ -35,7 +35,7 @@ def network(dtype, depth=3, op="Relu", gain=1.5, outputs=4):
 def test_rounding_passes(dtype, settings, scale):
     model = network(dtype, **settings)
     x = scale * np.random.default_rng(0).random((300, 64))
-    assert model.original.predict(x, scores_of(model, x)).shape == (300,)
+    assert model.runtime.predict(x, scores_of(model, x)).shape == (300,)
 
 
 @pytest.mark.parametrize(("dtype", "change"), [(np.float16, 0.3), (np.float32, 3e-3), (np.float64, 1e-10)])
@@ -45,7 +45,7 @@ def test_one_wrong_score_stops_the_audit(dtype, change):
     scores = scores_of(model, x)
     scores[5, 2] += change
     with pytest.raises(InputError, match=r"model\.onnx is not read as onnxruntime runs it: a score differs"):
-        model.original.predict(x, scores)
+        model.runtime.predict(x, scores)
 
 
 def test_wrong_labels_stop_the_audit():
@@ -53,29 +53,29 @@ def test_wrong_labels_stop_the_audit():
     model = read_onnx(g.model(g.ArgMax("x", axis=1)), name="model.onnx")
     x = samples(model)
     with pytest.raises(InputError, match="label is not the one"):
-        replace(model.original, labels=(1, 2, 0)).predict(x, x)
+        replace(model.runtime, labels=(1, 2, 0)).predict(x, x)
 
 
 def test_a_label_that_flips_by_rounding_is_returned_as_the_runtime_gives_it():
     g = Sketch(2)
     for output, x in ((g.Identity("x"), [[1, 1 + 1e-12]]), (g.Sigmoid("x"), [[30.0, 40.0]])):
         model = read_onnx(g.model(output), name="model.onnx")
-        assert model.original.predict(np.array(x), np.array(x)).tolist() == [0]
+        assert model.runtime.predict(np.array(x), np.array(x)).tolist() == [0]
 
 
 def test_overflow_is_explained():
     model = network(np.float16)
     x = np.full((1, 64), 1e6)
     with pytest.raises(InputError, match="overflows float16"):
-        model.original.predict(x, scores_of(model, x))
+        model.runtime.predict(x, scores_of(model, x))
 
 
 def test_a_used_replay_can_be_pickled():
     model = network(np.float32)
     x = samples(model)
-    labels = model.original.predict(x, None)
-    assert pickle.loads(pickle.dumps(model)).original.predict(x, None).tolist() == labels.tolist()
-    assert model.original.predict(x[:0], None).tolist() == []
+    labels = model.runtime.predict(x, None)
+    assert pickle.loads(pickle.dumps(model)).runtime.predict(x, None).tolist() == labels.tolist()
+    assert model.runtime.predict(x[:0], None).tolist() == []
 
 
 HEADS = {
@@ -105,7 +105,7 @@ def test_the_class_is_what_the_files_own_output_says(name, batch, dtype):
     labels = output[:, 0] if "label" in name else output[:, 0] > 0.5 if size == 1 else output.argmax(1)
     x = x[1:].astype(float)  # so that the last batch is not full
     for scores in (None, scores_of(model, x)):
-        assert model.original.predict(x, scores).tolist() == labels[1:].tolist()
+        assert model.runtime.predict(x, scores).tolist() == labels[1:].tolist()
     if "sigmoid" in name:
         assert (labels[1:] != model.rule.predict(torch.from_numpy(scores)).numpy()).any()
 
@@ -116,7 +116,7 @@ def test_a_dictionary_of_probabilities_as_the_only_output():
     proto.opset_import.append(helper.make_opsetid("ai.onnx.ml", 1))
     model = read_onnx(proto, name="model.onnx")
     x = np.array([[0.0, 2, 1], [0, 1, 2], [-1, 30, 40]])
-    assert model.original.predict(x, x).tolist() == [1, 2, 1]
+    assert model.runtime.predict(x, x).tolist() == [1, 2, 1]
 
 
 def test_a_file_that_onnxruntime_cannot_load_is_said_to_run_as_a_copy():
@@ -126,7 +126,7 @@ def test_a_file_that_onnxruntime_cannot_load_is_said_to_run_as_a_copy():
     proto.ir_version = 999
     model = read_onnx(proto, name="model.onnx")
     x = samples(model)
-    assert model.original.predict(x, -x).tolist() == x.argmin(1).tolist()
+    assert model.runtime.predict(x, -x).tolist() == x.argmin(1).tolist()
     assert "cannot load the file as it is" in model.notes[0]
 
 

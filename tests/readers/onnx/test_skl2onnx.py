@@ -18,8 +18,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, RobustScaler, StandardScaler
 from sklearn.svm import SVC, LinearSVC, NuSVC
 
+from advaudit.core.rules import ArgMax, OneScore, Votes
 from advaudit.errors import InputError
-from advaudit.model import ArgMax, OneScore, Votes
 from advaudit.readers.onnx import read_onnx
 from tests.readers.onnx.graphs import scores_of
 
@@ -48,7 +48,7 @@ def export(estimator, dtype=np.float32):
 
 def assert_predicts(model, estimator, x=X):
     scores = scores_of(model, x)
-    for numbers in (model.original.predict(x, scores), model.rule.predict(torch.from_numpy(scores))):
+    for numbers in (model.runtime.predict(x, scores), model.rule.predict(torch.from_numpy(scores))):
         assert [model.rule.classes[number] for number in numbers] == estimator.predict(x).tolist()
     return scores
 
@@ -113,7 +113,7 @@ def test_modified_huber_follows_the_files_clipped_probabilities():
     expected = pipeline.predict_proba(x).argmax(1).tolist()
     assert expected != pipeline.predict(x).tolist()
     scores = scores_of(model, x)
-    assert model.original.predict(x, scores).tolist() == scores.argmax(1).tolist() == expected
+    assert model.runtime.predict(x, scores).tolist() == scores.argmax(1).tolist() == expected
 
 
 def test_support_vectors_are_kept_behind_the_scaler():
@@ -126,7 +126,7 @@ def test_cancellation_in_a_linear_svc_on_raw_features_is_only_rounding():
     x, y = load_breast_cancer(return_X_y=True)
     svc = SVC(kernel="linear", C=0.01).fit(x[:150], y[:150])
     model = read_onnx(to_onnx(svc, x[:1].astype(np.float32)), name="model.onnx")
-    assert (model.original.predict(x, scores_of(model, x)) == svc.predict(x)).mean() > 0.99
+    assert (model.runtime.predict(x, scores_of(model, x)) == svc.predict(x)).mean() > 0.99
 
 
 def test_one_input_for_each_column_gives_feature_names():
@@ -136,7 +136,7 @@ def test_one_input_for_each_column_gives_feature_names():
     model = read_onnx(to_onnx(pipeline, table[:1]), name="model.onnx")
     x = table.to_numpy(float)
     assert (model.feature_names, model.kind) == (("alcohol", "acid", "ash"), "linear")
-    assert model.original.predict(x, scores_of(model, x)).tolist() == pipeline.predict(table).tolist()
+    assert model.runtime.predict(x, scores_of(model, x)).tolist() == pipeline.predict(table).tolist()
 
 
 @pytest.mark.parametrize(

@@ -50,7 +50,7 @@ def test_a_window_is_read_as_it_runs_or_refused(op, mode):
         except (Fail, InvalidArgument, RuntimeException):  # most of its pools take no negative padding
             continue
         np.testing.assert_allclose(scores, expected, 1e-4, 1e-4, err_msg=str(settings))
-        model.original.predict(x, scores)  # with onnxruntime's optimisations, which choose other kernels
+        model.runtime.predict(x, scores)  # with onnxruntime's optimisations, which choose other kernels
         compared += 1
     assert compared >= 15
     assert all("explicit pads" in message for message in refused)

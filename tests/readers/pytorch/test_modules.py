@@ -48,7 +48,7 @@ def assert_matches(model, module):
     expected = module(torch.from_numpy(x).view(-1, *model.input_shape).clone()).detach().reshape(len(x), -1)
     scores = scores_of(model, x)
     np.testing.assert_allclose(scores, expected, 1e-5, 1e-5)
-    assert model.original.predict(x, scores).tolist() == model.rule.predict(expected).tolist()
+    assert model.runtime.predict(x, scores).tolist() == model.rule.predict(expected).tolist()
 
 
 ACTIVATIONS = [

@@ -31,7 +31,7 @@ def assert_exact(module, shape):
         x = samples(model, scale=scale)
         expected = module(torch.tensor(x).view(-1, *model.input_shape)).detach().reshape(len(x), -1)
         np.testing.assert_allclose(scores_of(model, x), expected, 1e-10, 1e-11 * scale)
-        model.original.predict(x, scores_of(model, x))
+        model.runtime.predict(x, scores_of(model, x))
 
 
 def through_data(x):

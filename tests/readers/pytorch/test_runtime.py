@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 from advaudit.errors import InputError
-from advaudit.model.drift import score_error
+from advaudit.families.network.score_error import score_error
 from advaudit.readers.pytorch import from_module, read_torch
 from tests.readers.onnx.graphs import samples, scores_of
 from tests.readers.pytorch.test_modules import Lambda, cnn, mlp
@@ -35,11 +35,11 @@ def test_the_module_runs_in_its_own_type_and_within_the_allowance(dtype):
     model = from_module(module, (3, 10, 10))
     x = samples(model, 50)
     expected = module(torch.tensor(x).to(dtype).view(-1, 3, 10, 10)).detach().double()
-    np.testing.assert_array_equal(model.original.runtime.answers(x), expected)
+    np.testing.assert_array_equal(model.runtime.runtime.answers(x), expected)
     assert (
         (expected - torch.tensor(scores_of(model, x))).abs() <= score_error(model.function, torch.tensor(x))
     ).all()
-    assert model.original.predict(x, scores_of(model, x)).tolist() == expected.argmax(1).tolist()
+    assert model.runtime.predict(x, scores_of(model, x)).tolist() == expected.argmax(1).tolist()
 
 
 def test_autocast_inside_the_module_is_allowed_for():
@@ -67,9 +67,9 @@ def test_saturation_hides_no_mismatch(head):
     model = from_module(module, None)
     x = samples(model)
     scores = scores_of(model, x)
-    assert not model.original.predict(x, scores).any()
+    assert not model.runtime.predict(x, scores).any()
     with pytest.raises(InputError, match="not read as PyTorch runs it"):
-        model.original.predict(x, scores + np.array([1, 0, 0]))
+        model.runtime.predict(x, scores + np.array([1, 0, 0]))
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32])
@@ -99,7 +99,7 @@ def test_the_callers_settings_do_not_matter():
     try:
         with torch.autocast("cpu"), torch.inference_mode():
             model = from_module(Lambda(lambda x, net: net(x), module), None)
-            answers = model.original.runtime.answers(x)
+            answers = model.runtime.runtime.answers(x)
     finally:
         torch.set_default_dtype(torch.float32)
     np.testing.assert_array_equal(scores_of(model, x), scores_of(plain, x))
@@ -112,7 +112,7 @@ def test_inputs_are_left_alone_and_later_training_changes_nothing():
     x = samples(model)
     before, expected = x.copy(), classes_of(module, x, torch.float64)
     module[1][0].weight.data.neg_()
-    assert model.original.predict(x, scores_of(model, x)).tolist() == expected
+    assert model.runtime.predict(x, scores_of(model, x)).tolist() == expected
     np.testing.assert_array_equal(x, before)
 
 
@@ -121,7 +121,7 @@ def test_a_module_with_a_fixed_batch_size(size):
     net = mlp()
     model = from_module(Lambda(lambda x, net: net(x.view(size, -1)), net), (6,))
     x = samples(model, 7)
-    assert model.original.predict(x, scores_of(model, x)).tolist() == classes_of(net, x)
+    assert model.runtime.predict(x, scores_of(model, x)).tolist() == classes_of(net, x)
 
 
 def test_threads_take_turns_with_a_module_that_keeps_its_input():
@@ -135,13 +135,13 @@ def test_threads_take_turns_with_a_module_that_keeps_its_input():
     with ThreadPoolExecutor(4) as pool:
         model, *_ = pool.map(lambda _: from_module(module, None), range(4))
         parts = np.split(samples(model, 48), 16)
-        answers = pool.map(lambda x: model.original.predict(x, scores_of(model, x)).tolist(), parts)
+        answers = pool.map(lambda x: model.runtime.predict(x, scores_of(model, x)).tolist(), parts)
         assert list(answers) == [classes_of(module, x) for x in parts]
 
 
 def elsewhere(read):
     """The runtime as another machine gets it: from a pickle, with the module itself out of reach."""
-    sent = pickle.dumps(read().original)
+    sent = pickle.dumps(read().runtime)
     gc.collect()
     return pickle.loads(sent)
 
@@ -172,6 +172,6 @@ def test_a_module_that_cannot_be_pickled_serves_forks_and_tells_other_machines()
     module, x = mlp(), np.ones((2, 6))
     module.handle = Handle()
     model = from_module(module, None)
-    assert pickle.loads(pickle.dumps(model.original)).predict(x, None).tolist() == classes_of(module, x)
+    assert pickle.loads(pickle.dumps(model.runtime)).predict(x, None).tolist() == classes_of(module, x)
     with pytest.raises(InputError, match=r"cannot be pickled.*a handle stays here"):
         elsewhere(lambda: from_module(module, None)).predict(x, None)

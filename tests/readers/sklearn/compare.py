@@ -5,8 +5,8 @@ import pytest
 import torch
 from sklearn.utils.multiclass import _ovr_decision_function
 
+from advaudit.core.rules import Votes
 from advaudit.errors import InputError
-from advaudit.model import Votes
 from advaudit.readers.models import read_model
 
 

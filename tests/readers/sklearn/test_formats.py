@@ -37,7 +37,7 @@ AWKWARD = [
 def check(path, estimator, file_format):
     model = read_model(path)
     assert_same(model, X, *zoo.answers(estimator, X))
-    assert (model.format, model.path, model.original) == (file_format, str(path), None)
+    assert (model.format, model.path, model.runtime) == (file_format, str(path), None)
     assert model.sha256 == hashlib.sha256(path.read_bytes()).hexdigest()
 
 

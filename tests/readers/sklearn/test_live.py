@@ -75,7 +75,7 @@ class Exits:
 def test_the_original_is_the_estimators_own_predict(name):
     estimator, x = zoo.fitted(name, 4), X.copy()
     model = read_model(estimator)
-    original = pickle.loads(pickle.dumps(model.original))
+    original = pickle.loads(pickle.dumps(model.runtime))
     numbers = original.predict(x, model.function.forward(torch.tensor(x)).numpy())
     assert estimator.classes_[numbers].tolist() == zoo.answers(estimator, X)[0].tolist()
     assert (x == X).all()
@@ -93,7 +93,7 @@ def test_an_estimator_that_predicts_otherwise_stops_the_audit(monkeypatch):
     model = read_model(zoo.fitted("logistic", 2))
     monkeypatch.setattr(LogisticRegression, "predict", Thresholded.predict)
     with pytest.raises(InputError, match="predictions differ"):
-        model.original.predict(X, model.function.forward(torch.tensor(X)).numpy())
+        model.runtime.predict(X, model.function.forward(torch.tensor(X)).numpy())
 
 
 def test_subclasses_that_leave_prediction_alone_are_read():
@@ -152,7 +152,7 @@ def test_steps_that_trust_would_not_help_are_listed_too(tmp_path):
 
 def test_trust_loads_nothing_that_can_be_read_without(tmp_path):
     DUMPS["pickle"](zoo.fitted("ridge", 2), tmp_path / "model")
-    assert read_model(tmp_path / "model", trust_pickle=True).original is None
+    assert read_model(tmp_path / "model", trust_pickle=True).runtime is None
 
 
 def test_a_trusted_file_whose_class_is_missing(tmp_path):

@@ -15,9 +15,9 @@ from sklearn.preprocessing import MinMaxScaler, StandardScaler
 from sklearn.svm import SVC
 
 import advaudit
-from advaudit.attack.certain import surely_wrong
-from advaudit.model import Network
-from advaudit.model.drift import score_error
+from advaudit.attacks.certain import surely_wrong
+from advaudit.families.network.model import Network
+from advaudit.families.network.score_error import score_error
 from advaudit.readers.models import read_model
 from tests.readers.sklearn.compare import refusal
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import torch
 
-from advaudit.model import activation
+from advaudit.families.network.activations import activation
 from advaudit.readers.onnx.operators.arithmetic import add, affine, as_traced, formula_of, multiply
 from advaudit.readers.onnx.step import Operator, Step, Traced
 

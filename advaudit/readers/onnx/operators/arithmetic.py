@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from advaudit.model import Value, activation
+from advaudit.families.network.activations import activation
+from advaudit.families.network.builder import Value
 from advaudit.readers.onnx.formula import Formula, is_guarded_softplus, recognise
 from advaudit.readers.onnx.graph import Shape
 from advaudit.readers.onnx.refusal import checked_size

@@ -5,7 +5,8 @@ import math
 import numpy as np
 from torch import Tensor
 
-from advaudit.model import Conv, Dense, activation
+from advaudit.core.linear_maps import Conv, Dense
+from advaudit.families.network.activations import activation
 from advaudit.readers.onnx.operators.arithmetic import Side, add, as_traced, scaled, side
 from advaudit.readers.onnx.refusal import checked_size
 from advaudit.readers.onnx.step import Operator, Step, Traced

@@ -9,7 +9,8 @@ import torch
 from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor
 
-from advaudit.model import Conv, Dense, MaxPool
+from advaudit.core.linear_maps import Conv, Dense
+from advaudit.families.network.model import MaxPool
 from advaudit.readers.onnx.graph import Array, Shape
 from advaudit.readers.onnx.refusal import MAX_WEIGHTS, checked_size
 from advaudit.readers.onnx.step import Operator, Step, Traced

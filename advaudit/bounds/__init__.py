@@ -1,0 +1,1 @@
+"""Bounds on the adversarial risk. Each gives one section of the report."""

@@ -1,0 +1,1 @@
+"""Confidence limits for a fixed model on held-out data."""

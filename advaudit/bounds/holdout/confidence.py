@@ -1,0 +1,114 @@
+"""Confidence limits for a fixed model on held-out data, under the 0-1 loss."""
+
+from __future__ import annotations
+
+import math
+from bisect import bisect_left
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import betainccinv, betaincinv
+
+from advaudit.core.verdicts import Counts
+
+QUANTILE_ERROR = 1e-12  # relative; the limits move outwards by this much
+MOST_SAMPLES = 10**9
+Rows = NDArray[np.int64] | slice
+ALL = slice(None)
+
+
+class Interval(NamedTuple):
+    lower: float
+    upper: float
+
+
+def interval(counts: Counts, delta: float, distinct: Counts | None = None) -> Interval:
+    """Clopper-Pearson limits that hold the adversarial risk with probability at least 1 − δ.
+
+    Undecided samples count as correct in the lower limit and as errors in the upper. If the rows are
+    copies, `distinct` counts each of them once, and only those are draws. Nobody knows whether a row's
+    number of copies is its weight or an accident, so the limits cover both readings.
+    """
+    views = (counts, distinct or counts)
+    n = sum(views[1])
+    fewest = min((view.misclassified + view.attacked) * n / sum(view) for view in views)
+    most = max((sum(view) - view.certified) * n / sum(view) for view in views)
+    lower = float(betaincinv(fewest, n - fewest + 1, delta / 2)) if fewest else 0.0
+    return Interval(lower * (1 - QUANTILE_ERROR), _upper_limit(most, n, delta))
+
+
+def interval_range(counts: Counts, delta: float, independent: int) -> tuple[Interval, Interval]:
+    """The narrowest and the widest `interval` of these counts, however they fall on so many distinct rows."""
+    copies = sum(counts) - independent
+    errors, certified = (
+        max(0, k - copies) for k in (counts.misclassified + counts.attacked, counts.certified)
+    )
+    worst = Counts(errors, 0, certified, independent - errors - certified)
+    # No real counts do this, but they leave each limit to the shares of all rows.
+    best = Counts(independent, 0, independent, -independent)
+    return interval(counts, delta, best), interval(counts, delta, worst)
+
+
+def _upper_limit(errors: float, n: int, delta: float) -> float:
+    if errors >= n:
+        return 1.0
+    return min(1.0, float(betainccinv(errors + 1, n - errors, delta / 2)) * (1 + QUANTILE_ERROR))
+
+
+def samples_needed(counts: Counts, delta: float, target: float) -> int | None:
+    """The sample size at which the upper limit would reach `target`, were the same share certified.
+
+    None if more data cannot get there, because the uncertified share itself is not below the target.
+    """
+    share = 1 - counts.certified / sum(counts)
+    sizes = range(1, MOST_SAMPLES)
+    at = bisect_left(sizes, True, key=lambda n: _upper_limit(share * n, n, delta) <= target)
+    return sizes[at] if at < len(sizes) else None
+
+
+def band_width(n: int, delta: float) -> float:
+    """τ of the one-sided Dvoretzky-Kiefer-Wolfowitz inequality, which needs δ ≤ 1/2."""
+    return math.sqrt(-math.log(min(delta, 0.5)) / (2 * n))
+
+
+def risk_band(radii: NDArray[np.float64], eps: float, delta: float, distinct: Rows = ALL) -> float:
+    """An upper bound on the risk at `eps` that holds for every ε at once.
+
+    `radii` are proven lower bounds on each sample's distance to an error. If the rows are copies,
+    `distinct` picks one of each, and the bound covers both readings, as in `interval`.
+    """
+    return _with_band(_exposed, radii, eps, delta, distinct)
+
+
+def shift_risk(radii: NDArray[np.float64], eps: float, delta: float, distinct: Rows = ALL) -> float:
+    """An upper bound on the risk under any label-preserving shift that moves inputs by `eps` on average."""
+    return _with_band(_affordable, radii, eps, delta, distinct)
+
+
+def _with_band(
+    share: Callable[[NDArray[np.float64], float], float],
+    radii: NDArray[np.float64],
+    eps: float,
+    delta: float,
+    distinct: Rows,
+) -> float:
+    draws = radii[distinct]
+    views = [radii] if len(draws) == len(radii) else [radii, draws]
+    return min(1.0, max(share(view, eps) for view in views) + band_width(len(draws), delta))
+
+
+def _exposed(radii: NDArray[np.float64], eps: float) -> float:
+    return (len(radii) - int(np.count_nonzero(radii > eps))) / len(radii)
+
+
+def _affordable(radii: NDArray[np.float64], eps: float) -> float:
+    """The share of samples that a fractional knapsack buys with n·ε, the smallest radii first."""
+    n, prices = len(radii), np.sort(np.where(radii > 0, radii, 0))
+    spent = np.cumsum(prices)
+    whole = int(np.searchsorted(spent, n * eps, side="right"))
+    if whole == n:
+        return 1.0
+    left = n * eps - (spent[whole - 1] if whole else 0)
+    return float(whole + left / prices[whole]) / n

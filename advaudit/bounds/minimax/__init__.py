@@ -1,0 +1,1 @@
+"""Theorem 1 of Tu, Zhang and Tao (NeurIPS 2019)."""

@@ -1,0 +1,182 @@
+"""Theorem 1 of Tu, Zhang and Tao: R_P(f, 𝓑) ≤ T1 + T2 + T3 + T4 + T5."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, fields
+from typing import NamedTuple
+
+import torch
+
+from advaudit.bounds.minimax.classes import LinearClass, ModelClass, class_of, on_grid
+from advaudit.bounds.minimax.domain import Domain, find_domain
+from advaudit.bounds.minimax.duality import Psi
+from advaudit.bounds.minimax.losses import Hinge, Loss, Ramp, linear_lambda, network_lambda
+from advaudit.bounds.minimax.witness import steepest
+from advaudit.core.classifier import Classifier
+from advaudit.core.dataset import Dataset
+from advaudit.core.outward import exp_up, finite, log, log_sum
+from advaudit.core.verdicts import CleanPass
+from advaudit.errors import InputError, SoundnessError
+from advaudit.results.theorem import Constants, LambdaPlus, Lemma2, Lipschitz, Terms, Theorem1
+from advaudit.threats.threat import Threat
+
+__all__ = ["Theorem1", "theorem1"]
+
+OVERFLOW = "The total is beyond the range of float64."
+
+
+class Sampling(NamedTuple):
+    """ln T3, ln T4 and ln T5: the terms that fall as 1/√n."""
+
+    complexity: float
+    lambda_range: float
+    confidence: float
+
+    @property
+    def total(self) -> float:
+        return sum(map(exp_up, self))
+
+
+@dataclass(frozen=True)
+class Setting:
+    n: int
+    eps_b: float
+    domain: Domain
+
+    def log_lambda_eps(self, family: ModelClass) -> float:
+        """Λ_ε = min(M / ε_B, λ⁺_class), and 0 when ε = 0."""
+        return min(log(family.maximum) - log(self.eps_b), family.log_lambda) if self.eps_b else -math.inf
+
+    def log_confidence(self, maximum: float, log_delta: float) -> float:
+        """T5 = M √(ln(1/δ) / 2n)."""
+        return log(maximum) + log(-log_delta / (2 * self.n)) / 2
+
+    def sampling(self, family: ModelClass, log_delta: float) -> Sampling:
+        """T3 = 24 ℭ / √n, T4 = 12 √π Λ_ε diam(Z) / √n, and T5."""
+        return Sampling(
+            log(24 / math.sqrt(self.n)) + family.log_entropy,
+            log(12 * math.sqrt(math.pi / self.n)) + self.log_lambda_eps(family) + log(self.domain.diameter),
+            self.log_confidence(family.maximum, log_delta),
+        )
+
+
+def theorem1(
+    model: Classifier,
+    data: Dataset,
+    threat: Threat,
+    clean: CleanPass,
+    lipschitz: Lipschitz,
+    *,
+    delta: float = 0.05,
+    gamma: float = 1.0,
+    radius: float | None = None,
+    seed: int = 0,
+) -> Theorem1:
+    """Every term for this model and sample. `radius` is a declared bound on the clean inputs' length."""
+    n, eps_b = len(data), threat.eps_b
+    setting = Setting(data.independent, eps_b, find_domain(data, threat, clean.length, radius))
+    found = class_of(model, lipschitz, setting.domain.radius, gamma)
+    family, reason = (None, found) if isinstance(found, str) else (found, None)
+    loss = _loss(model, family, lipschitz, gamma)
+
+    psi = Psi(*loss.pieces(clean.margin), n)
+    corollary = _corollary_lambda(family, clean, loss)
+    lambda_plus = min(psi.lambda_plus, corollary)
+    slopes = steepest(model, data, clean.margin, loss, setting.domain, seed)
+
+    empirical = float(loss(clean.margin).mean())
+    adversary = lambda_plus * eps_b if eps_b else 0.0
+    local_risk = min(empirical + psi.minimum(eps_b), empirical + adversary, loss.maximum)
+    # λ⁺ ≤ L_m / γ says how large T2 can be when λ⁺ itself overflows.
+    log_lambda = log(lambda_plus) if math.isfinite(lambda_plus) else lipschitz.log_upper - log(gamma)
+    logs = [log(empirical), log_lambda + log(eps_b)]
+
+    if family is None:
+        sampling = Sampling(-math.inf, -math.inf, setting.log_confidence(loss.maximum, log(delta)))
+        complexity = lambda_range = remainder = selected = math.inf
+    else:
+        sampling = setting.sampling(family, log(delta))
+        complexity, lambda_range = exp_up(sampling.complexity), exp_up(sampling.lambda_range)
+        rounded, log_share = on_grid(family)
+        remainder, selected = sampling.total, setting.sampling(rounded, log(delta) + log_share).total
+    logs += sampling
+    total, rigorous_total = empirical + adversary + remainder, empirical + adversary + selected
+
+    return Theorem1(
+        loss=loss.name,
+        corollary=None if family is None else 1 if isinstance(family, LinearClass) else 2,
+        terms=Terms(
+            empirical,
+            finite(adversary),
+            finite(complexity),
+            finite(lambda_range),
+            exp_up(sampling.confidence),
+        ),
+        total=finite(total),
+        class_selection=selected - remainder if math.isfinite(rigorous_total) else None,
+        rigorous_total=finite(rigorous_total),
+        vacuous=not rigorous_total < 1,
+        reason=reason or (None if math.isfinite(total) else OVERFLOW),
+        log10_total=None if family is None else log_sum(logs) / math.log(10),
+        largest_term=fields(Terms)[logs.index(max(logs))].name,
+        samples_needed=_samples_needed(setting.n, remainder, 1 - empirical - adversary),
+        lambda_plus=LambdaPlus(
+            _below(slopes.loss, lambda_plus, "λ⁺"), *map(finite, (lambda_plus, psi.lambda_plus, corollary))
+        ),
+        constants=_constants(setting, family, loss),
+        lemma1=psi.lemma1(lambda_plus, eps_b, loss.maximum),
+        lemma2=Lemma2(local_risk, finite(local_risk + remainder)),
+        lipschitz_lower=_below(slopes.margin, loss.lipschitz, "the margin's Lipschitz constant"),
+    )
+
+
+def _loss(model: Classifier, family: ModelClass | None, lipschitz: Lipschitz, gamma: float) -> Loss:
+    constant = math.inf if lipschitz.upper is None else lipschitz.upper
+    if not isinstance(family, LinearClass):
+        return Ramp(gamma, constant)
+    if not family.reach < 1e300:
+        raise InputError(
+            f"The scores of {model.path or 'the model'} overflow on the domain. Check --clip and --radius."
+        )
+    return Hinge(family.reach, constant)
+
+
+def _corollary_lambda(family: ModelClass | None, clean: CleanPass, loss: Loss) -> float:
+    """The paper's bound on λ⁺, or inf for a model that it has none for."""
+    if family is None:
+        return math.inf
+    if isinstance(family, LinearClass):
+        return float(linear_lambda(clean.margin, torch.tensor(loss.lipschitz, dtype=torch.float64)))
+    product = torch.tensor(exp_up(family.log_product), dtype=torch.float64)
+    return float(network_lambda(clean.margin, clean.spread, product, family.gamma))
+
+
+def _below(witnessed: float, proven: float, name: str) -> float:
+    """A lower bound, which only rounding may put above its upper bound."""
+    if witnessed > 1.001 * proven + 1e-6:
+        raise SoundnessError(f"A slope of {witnessed:g} was found, above the bound {proven:g} on {name}.")
+    return min(witnessed, proven)
+
+
+def _samples_needed(n: int, remainder: float, room: float) -> float | None:
+    if room <= 0:
+        return None
+    needed = n * (remainder / room) * (remainder / room)
+    return float(math.ceil(needed)) if math.isfinite(needed) else None
+
+
+def _constants(setting: Setting, family: ModelClass | None, loss: Loss) -> Constants:
+    return Constants(
+        M=loss.maximum,
+        gamma=loss.gamma if isinstance(loss, Ramp) else None,
+        radius=setting.domain.radius,
+        radius_source=setting.domain.source,
+        diam=setting.domain.diameter,
+        entropy_integral=None if family is None else finite(exp_up(family.log_entropy)),
+        lambda_eps=None if family is None else finite(exp_up(setting.log_lambda_eps(family))),
+        lambda_class=None if family is None else finite(exp_up(family.log_lambda)),
+        biased=None if family is None else family.biased,
+        weight_norm=family.weight_norm if isinstance(family, LinearClass) else None,
+        width=None if family is None else family.width,
+    )

@@ -1,1 +1,0 @@
-"""Proofs that no allowed step changes a prediction."""

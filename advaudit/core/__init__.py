@@ -1,0 +1,1 @@
+"""What every part shares: the classifier, decision rules, datasets, verdicts and linear maps."""

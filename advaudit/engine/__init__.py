@@ -1,0 +1,1 @@
+"""Sends samples through a family's stages and records their verdicts. It knows no kind of model."""

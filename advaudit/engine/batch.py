@@ -1,0 +1,214 @@
+"""The tools for one model and threat, and a batch of samples on its way through a stage."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from advaudit.attacks.confirm import confirm, example_dtype
+from advaudit.attacks.descent import AttackModel
+from advaudit.core.classifier import Classifier
+from advaudit.core.verdicts import ATTACKED, CERTIFIED, UNDECIDED, Control, Method, MethodTable, Obstacle
+from advaudit.core.work import work
+from advaudit.engine.branch_budget import BranchBudget
+from advaudit.errors import SoundnessError
+from advaudit.families.kernel.model import KernelMachine
+from advaudit.families.kernel.tangents import KernelProver
+from advaudit.families.network.crown.graph import Graph
+from advaudit.families.network.model import Network
+from advaudit.threats.region import Region
+from advaudit.threats.threat import Threat
+
+
+class Expired(Exception):
+    """Time is up. What was decided until now stands."""
+
+
+@dataclass(eq=False)
+class StageContext:
+    """Builds each tool when it is first needed."""
+
+    model: Classifier
+    threat: Threat
+    control: Control
+    closed: bool = False  # the run is over, and whatever is still at work should end
+    _graphs: dict[torch.dtype, Graph] = field(default_factory=dict)
+
+    def check(self) -> None:
+        if self.closed or self.control.expired:
+            raise Expired
+
+    @cached_property
+    def work(self) -> int:
+        """Of one pass through the model."""
+        return work(self.model.function)
+
+    def graph(self, dtype: torch.dtype) -> Graph:
+        assert isinstance(self.model.function, Network)
+        if dtype not in self._graphs:
+            self._graphs[dtype] = Graph.of(
+                self.model.function, self.threat.scale, dtype, self.control.device, self.check
+            )
+        return self._graphs[dtype]
+
+    @cached_property
+    def kernel(self) -> KernelProver:
+        assert isinstance(self.model.function, KernelMachine)
+        return KernelProver.of(self.model.function, self.threat.scale, self.control.device)
+
+    @cached_property
+    def target(self) -> AttackModel:
+        """In float32, unless the model is small and works in float64 itself."""
+        model, scale, device = self.model, self.threat.scale, self.control.device
+        dtype = torch.float64 if model.dtype == np.float64 and self.work < 2**18 else torch.float32
+        resolution = 16 * max(float(np.finfo(model.dtype).eps), torch.finfo(dtype).eps)
+        scale = None if scale is None else scale.to(device, dtype)
+        return AttackModel(model.function.to(dtype, device), model.rule, scale, dtype, resolution, self.check)
+
+
+class Task(NamedTuple):
+    """Samples for one stage. The result depends on nothing else, wherever it runs."""
+
+    x: Tensor
+    y: Tensor
+    eps: Tensor
+    seed: int
+    precise: bool = False  # work in float64 throughout
+    obstructed: Tensor | None = None  # the samples whose proof has failed on rounding or saturation alone
+
+
+class Findings(NamedTuple):
+    verdict: NDArray[np.int8]  # ATTACKED, CERTIFIED or UNDECIDED for each sample
+    method: NDArray[np.int8]  # indices into `methods`
+    methods: tuple[str, ...]
+    examples: NDArray[Any]  # of the attacked samples, in order
+    predictions: NDArray[np.int64]
+    forecast: NDArray[np.float64]  # subproblems that a proof would take; NaN if the stage has no view
+    stuck: NDArray[np.bool_]  # more work at this precision will not help
+    unprovable: NDArray[np.bool_]  # at an allowed point it errs under some rounding, though not as it runs
+    obstacle: NDArray[np.int8]  # an Obstacle for each sample
+    finished: bool  # False if the stage was cut short, so that an open sample may not have been tried
+
+
+class Batch:
+    """Holds the verdicts of a task. Indices are positions in it, on the context's device."""
+
+    def __init__(self, context: StageContext, task: Task) -> None:
+        self.context, self._task, device = context, task, context.control.device
+        self.x, self.y, self.eps = (part.to(device) for part in task[:3])
+        self.dtype = torch.float64 if task.precise else torch.float32
+        self.generator = torch.Generator().manual_seed(task.seed)
+        self.forecast = torch.full_like(self.eps, torch.nan)
+        self.stuck = torch.zeros_like(self.eps, dtype=torch.bool)
+        self.obstructed = self.stuck.clone() if task.obstructed is None else task.obstructed.to(device)
+        self._method = torch.zeros_like(self.y, dtype=torch.int8)
+        self._methods = MethodTable()
+        self._verdict = torch.full_like(self._method, UNDECIDED)
+        self._obstacle = torch.zeros_like(self._method)
+        self._unprovable = torch.zeros_like(self.stuck)
+        self._witnesses: list[tuple[Tensor, Tensor, Tensor]] = []
+
+    def still_open(self, samples: Tensor) -> Tensor:
+        return self._verdict[samples] == UNDECIDED
+
+    @property
+    def open(self) -> Tensor:
+        return (self._verdict == UNDECIDED).nonzero()[:, 0]
+
+    def region(self, samples: Tensor, dtype: torch.dtype) -> Region:
+        return Region.around(self.x[samples], self.eps[samples], self.context.threat, dtype)
+
+    def certify(self, samples: Tensor, method: str) -> None:
+        """Record a proof. This and a confirmed `offer` are the only ways to a verdict."""
+        if self._attacked(samples).any():
+            raise contradiction()
+        self._record(samples[self.still_open(samples)], CERTIFIED, method)
+
+    def obstruct(self, samples: Tensor, obstacle: Obstacle) -> None:
+        """Note that a proof for `samples` fails only because of `obstacle`. They stay open."""
+        self._obstacle[samples] = self._obstacle[samples].clamp(min=obstacle)
+
+    def _attacked(self, samples: Tensor) -> Tensor:
+        return self._verdict[samples] == ATTACKED
+
+    def _record(self, samples: Tensor, verdict: int, method: str) -> None:
+        self._verdict[samples], self._method[samples] = verdict, self._methods.number(method)
+
+    @contextmanager
+    def search(self, samples: Tensor, budget: float, method: str) -> Iterator[BranchBudget]:
+        """The ledger of a search on `samples`. The batch takes over its state, finished or not."""
+
+        def probe(at: Tensor, steps: Tensor) -> Tensor:
+            return at[self.probe(samples[at], steps, Method.BRANCHING_ATTACK)]
+
+        ledger = BranchBudget(len(samples), budget, probe, samples.device)
+        try:
+            yield ledger
+        finally:
+            self.certify(samples[ledger.proven], method)
+            self.forecast[samples], self.stuck[samples] = ledger.forecast, ledger.is_stuck
+
+    def offer(self, samples: Tensor, steps: Tensor, method: str) -> None:
+        """Record those steps (samples, 1, features) that turn out to be adversarial. No sample repeats."""
+        if not len(samples):
+            return
+        index, (x, y, eps) = samples.cpu(), self._task[:3]
+        found, examples, predictions, unprovable = confirm(
+            self.context.model, self.context.threat, x[index], y[index], eps[index], steps[:, 0].cpu()
+        )
+        self._unprovable[samples[unprovable.to(samples.device)]] = True
+        found &= ~self._attacked(samples).cpu()
+        samples = samples[found.to(samples.device)]
+        if not self.still_open(samples).all():
+            raise contradiction()
+        self._witnesses.append((index[found], examples[found], predictions[found]))
+        self._record(samples, ATTACKED, method)
+
+    def probe(self, samples: Tensor, steps: Tensor, method: str) -> Tensor:
+        """Try steps from anywhere, several for a sample if need be. Returns which samples are attacked."""
+        target = self.context.target
+        if len(samples):
+            steps = self.region(samples, steps.dtype).project(steps)
+            hits = target.errs(
+                self.x[samples].to(target.dtype), self.y[samples], steps.to(target.dtype)
+            ).nonzero()[:, 0]
+            if len(hits):
+                unique, group = samples[hits].unique(return_inverse=True)
+                last = torch.zeros_like(unique).scatter_reduce_(0, group, hits, "amax")
+                self.offer(unique, steps[last], method)
+        return self._attacked(samples)
+
+    def findings(self, finished: bool) -> Findings:
+        none = self._task.y[:0], self._task.x[:0], self._task.y[:0]
+        index, examples, predictions = map(torch.cat, zip(none, *self._witnesses, strict=True))
+        order = index.argsort()
+        points = examples[order].numpy().astype(example_dtype(self.context.model, self.context.threat))
+        cause = Obstacle.SATURATION if self.context.model.rule.saturates else Obstacle.ROUNDING
+        self._obstacle[self._unprovable & (self._obstacle == Obstacle.NONE)] = cause
+        return Findings(
+            verdict=self._verdict.cpu().numpy(),
+            method=self._method.cpu().numpy(),
+            methods=self._methods.names,
+            examples=points,
+            predictions=predictions[order].numpy(),
+            forecast=self.forecast.cpu().numpy(),
+            stuck=self.stuck.cpu().numpy(),
+            unprovable=self._unprovable.cpu().numpy(),
+            obstacle=self._obstacle.cpu().numpy(),
+            finished=finished,
+        )
+
+
+def contradiction() -> SoundnessError:
+    return SoundnessError(
+        "Internal error: a sample was both certified and attacked, so no result is reported. "
+        "Please report this as a bug, with the model and the data."
+    )

@@ -1,0 +1,59 @@
+"""Choose the values of ε for a curve. These are estimates, and enter no bound."""
+
+import math
+from contextlib import suppress
+
+import torch
+from torch import Tensor
+
+from advaudit.core.classifier import Classifier
+from advaudit.core.dataset import Dataset
+from advaudit.core.verdicts import CleanPass, Control
+from advaudit.engine.batch import Expired, StageContext
+from advaudit.threats.region import Region
+from advaudit.threats.threat import Threat
+
+_POINTS = 10
+_SAMPLES = 64
+_BROKEN = 0.75  # the share of samples that a short attack should break at the last point
+
+
+def sensible_points(
+    model: Classifier, data: Dataset, threat: Threat, clean: CleanPass, control: Control
+) -> list[float]:
+    """Ten round, evenly spaced values, up to where most samples fall to a short attack."""
+    context = StageContext(model, threat, control)
+    correct = (clean.margin > 0).nonzero()[:, 0]
+    count = max(4, min(_SAMPLES, 10**10 // context.work))
+    index = correct[torch.randperm(len(correct), generator=torch.Generator().manual_seed(0))[:count]]
+    # No sensible ε carries a sample further than across the data.
+    across = torch.full((threat.dim,), (clean.high - clean.low) or 1.0, dtype=torch.float64)
+    if threat.scale is not None:
+        across = (across / threat.scale).nan_to_num(0, 0)
+    top = float(Region.shape(threat).norm(across)) or 1.0
+    if len(index):
+        target, x, y = context.target, data.take(index).to(control.device), data.y[index].to(control.device)
+
+        def falls(samples: Tensor, eps: Tensor) -> Tensor:
+            region = Region.around(x[samples], eps, threat, target.dtype)
+            start = torch.zeros_like(region.low)
+            return (
+                target.descend(x[samples].to(target.dtype), y[samples], region, start, 4).margin == -torch.inf
+            )
+
+        # Upwards from small values, since a model may be flat far from the data. Then bisect.
+        reach = x.new_full((len(x),), torch.inf)
+        with suppress(Expired):
+            for octave in range(-16, 1, 2):
+                if len(left := reach.isinf().nonzero()[:, 0]):
+                    eps = x.new_full((len(left),), top * 2.0**octave)
+                    reach[left] = eps.where(falls(left, eps), torch.inf)
+            for factor in (2, 2**0.5, 2**0.25) if len(fallen := reach.isfinite().nonzero()[:, 0]) else ():
+                reach[fallen] /= factor ** falls(fallen, reach[fallen] / factor).double()
+        if reach.isfinite().any():
+            top = float(reach[reach.isfinite()].quantile(_BROKEN))
+    power = math.floor(math.log10(top / _POINTS))
+    spacing = next(
+        size for size in (1, 1.5, 2, 2.5, 3, 4, 5, 6, 8, 10) if size * 10.0**power * _POINTS >= top * 0.95
+    )
+    return [float(f"{spacing * number}e{power}") for number in range(1, _POINTS + 1)]

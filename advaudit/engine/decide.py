@@ -1,0 +1,118 @@
+"""Verdicts at one ε."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from advaudit.attacks.confirm import example_dtype
+from advaudit.core.classifier import Classifier
+from advaudit.core.dataset import Dataset
+from advaudit.core.rules import Votes
+from advaudit.core.verdicts import (
+    ATTACKED,
+    CERTIFIED,
+    MISCLASSIFIED,
+    UNDECIDED,
+    CleanPass,
+    Control,
+    Counts,
+    Method,
+    MethodTable,
+    Obstacle,
+    Outcome,
+)
+from advaudit.engine.batch import Findings
+from advaudit.engine.scheduler import Samples, Scheduler, scheduling
+from advaudit.threats.threat import Threat
+
+
+def decide(
+    model: Classifier, data: Dataset, threat: Threat, clean: CleanPass, control: Control, keep: int | None = 0
+) -> Outcome:
+    """Run the stages of `control.effort`. Keeps up to `keep` adversarial examples, or all if None."""
+    radius = clean.radius.numpy().copy()
+    tally = _Tally(clean.wrong.numpy(), radius > threat.eps, keep)
+    with scheduling(model, data, threat, clean, control) as scheduler:
+        stopped = _run(scheduler, tally)
+
+    verdict = tally.verdict
+    radius[(verdict == CERTIFIED) & (radius <= threat.eps)] = np.nextafter(threat.eps, np.inf)
+    none = np.empty(0, np.int64), np.empty((0, data.dim), example_dtype(model, threat)), np.empty(0, np.int64)
+    attacked, examples, predictions = map(np.concatenate, zip(none, *tally.witnesses, strict=True))
+    order = attacked.argsort()
+    return Outcome(
+        verdict,
+        tally.method,
+        tally.methods.names,
+        radius,
+        attacked[order],
+        examples[order],
+        predictions[order],
+        np.where(verdict == UNDECIDED, scheduler.obstacle, Obstacle.NONE).astype(np.int8),
+        tally.searched or not len(tally.open),
+        stopped,
+        tuple(scheduler.plan.skipped),
+        dict(scheduler.seconds),
+    )
+
+
+class _Tally:
+    def __init__(self, wrong: NDArray[np.bool_], proven: NDArray[np.bool_], keep: int | None) -> None:
+        self.methods, self._room = MethodTable(), keep
+        numbers = [self.methods.number(name) for name in (Method.CLEAN, Method.LIPSCHITZ)]
+        self.verdict = np.select([wrong, proven], [MISCLASSIFIED, CERTIFIED], UNDECIDED).astype(np.int8)
+        self.method = np.select([wrong, proven], numbers).astype(np.int8)
+        self.searched = False
+        self._counts = np.bincount(self.verdict, minlength=4)
+        self.witnesses: list[tuple[Samples, NDArray[Any], NDArray[np.int64]]] = []
+
+    @property
+    def open(self) -> Samples:
+        return np.flatnonzero(self.verdict == UNDECIDED)
+
+    @property
+    def counts(self) -> Counts:
+        return Counts(*self._counts.tolist())
+
+    def record(self, samples: Samples, findings: Findings) -> None:
+        verdict = findings.verdict
+        self._counts += np.bincount(verdict, minlength=4) - np.bincount(self.verdict[samples], minlength=4)
+        numbers = np.array([self.methods.number(name) for name in findings.methods], np.int8)
+        self.verdict[samples], self.method[samples] = verdict, numbers[findings.method]
+        attacked = samples[verdict == ATTACKED][: self._room]
+        if count := len(attacked):
+            self.witnesses.append((attacked, findings.examples[:count], findings.predictions[:count]))
+            self._room = None if self._room is None else self._room - count
+
+
+def _run(scheduler: Scheduler, tally: _Tally) -> str | None:
+    """Why the stages were cut short, if they were."""
+    control, eps = scheduler.context.control, scheduler.context.threat.eps
+    model = scheduler.context.model
+    exact = model.function.is_affine and not isinstance(model.rule, Votes)  # it tries the worst step
+
+    def settled() -> bool:
+        return control.settled is not None and len(tally.open) > 0 and control.settled(tally.counts)
+
+    for stage in scheduler.plan.stages(lambda: int((scheduler.given_up[tally.open] < 2).sum())):
+        samples, done = tally.open, 0
+        if not len(samples):
+            break
+        if settled():
+            return "settled"
+        if control.progress is not None:
+            control.progress(stage.name, 0, tally.counts)
+        for part, findings in scheduler.sweep(
+            stage, samples, lambda part: np.full(len(part), eps, np.float64)
+        ):
+            tally.record(part, findings)
+            done += len(part)
+            if control.progress is not None:
+                control.progress(stage.name, done / len(samples), tally.counts)
+            if settled():
+                return "settled"
+        if scheduler.stopped and len(tally.open):
+            return scheduler.stopped
+        tally.searched |= exact or not stage.proves
+    return "interrupted" if control.interrupted else None

@@ -1,0 +1,91 @@
+"""Radii for a whole curve. A proof at one ε serves every smaller one, and a witness every larger one."""
+
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from advaudit.core.classifier import Classifier
+from advaudit.core.dataset import Dataset
+from advaudit.core.verdicts import ATTACKED, CERTIFIED, CleanPass, Control, Counts, Radii
+from advaudit.engine.batch import contradiction
+from advaudit.engine.curve_points import sensible_points
+from advaudit.engine.plan import Stage
+from advaudit.engine.scheduler import Samples, Scheduler, scheduling
+from advaudit.threats.threat import Threat
+
+_THRIFT = 3  # on a curve every sample is close to a decision at some ε, not just a few
+
+
+def bracket(
+    model: Classifier,
+    data: Dataset,
+    threat: Threat,
+    clean: CleanPass,
+    control: Control,
+    points: list[float] | None,
+) -> Radii:
+    """Bracket each sample's radius at `points`, or at ten chosen from the data. `threat.eps` is ignored."""
+    grid = np.unique(np.array(points or sensible_points(model, data, threat, clean, control), np.float64))
+    wrong = clean.wrong.numpy()
+    brackets = _Brackets(grid, clean.radius.numpy().copy(), np.where(wrong, 0, np.inf))
+    stopped = None
+    with scheduling(model, data, replace(threat, eps=float(grid[-1])), clean, control, _THRIFT) as scheduler:
+        for stage in scheduler.plan.stages(lambda: int((brackets.open & (scheduler.given_up < 2)).sum())):
+            brackets.narrow(scheduler, stage)
+            if stopped := scheduler.stopped:
+                break
+    skipped, seconds = tuple(scheduler.plan.skipped), dict(scheduler.seconds)
+    undecided = (brackets.lower <= grid[-1]) & (brackets.upper > grid[-1])
+    points, obstacle = grid.tolist(), scheduler.obstacle * undecided
+    return Radii(tuple(points), brackets.lower, brackets.upper, wrong, stopped, skipped, seconds, obstacle)
+
+
+class _Brackets:
+    def __init__(
+        self, grid: NDArray[np.float64], lower: NDArray[np.float64], upper: NDArray[np.float64]
+    ) -> None:
+        self.grid, self.lower, self.upper = grid, lower, upper
+
+    @property
+    def _range(self) -> tuple[Samples, Samples]:
+        """Each sample's first undecided point, and its first attacked one."""
+        return self.grid.searchsorted(self.lower), self.grid.searchsorted(self.upper)
+
+    @property
+    def open(self) -> NDArray[np.bool_]:
+        first, last = self._range
+        return first < last
+
+    def narrow(self, scheduler: Scheduler, stage: Stage) -> None:
+        """Search each sample's undecided points. A cheap stage bisects them; a dear one, which fails on
+        most, starts at the end that is easiest for it and stops at its first failure."""
+        (first, last), control = self._range, scheduler.context.control
+        while len(samples := np.flatnonzero(first < last)) and not control.expired:
+            at = (first + last) // 2 if stage.bisects else first.copy() if stage.proves else last - 1
+            eps, done = self.grid[at.clip(0, len(self.grid) - 1)], 0
+            for part, findings in scheduler.sweep(stage, samples, eps.__getitem__):
+                verdict = findings.verdict
+                proven, broken = part[verdict == CERTIFIED], part[verdict == ATTACKED]
+                self.lower[proven], self.upper[broken] = np.nextafter(eps[proven], np.inf), eps[broken]
+                done += len(part)
+                if control.progress is not None:
+                    control.progress(stage.name, done / len(samples), self._counts)
+            if (self.lower > self.upper).any():
+                raise contradiction()
+            # Whatever failed here would fail on the harder side too.
+            if stage.proves:
+                last = np.where(self.lower > eps, last, np.minimum(last, at))
+            else:
+                first = np.where(self.upper <= eps, first, np.maximum(first, at + 1))
+            now = self._range
+            first, last = np.maximum(first, now[0]), np.minimum(last, now[1])
+
+    @property
+    def _counts(self) -> Counts:
+        """At the middle point."""
+        eps = self.grid[len(self.grid) // 2]
+        wrong, broken, proven = (
+            int(part.sum()) for part in (self.upper == 0, self.upper <= eps, self.lower > eps)
+        )
+        return Counts(wrong, broken - wrong, proven, len(self.lower) - broken - proven)

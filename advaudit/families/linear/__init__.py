@@ -1,0 +1,1 @@
+"""Affine models, which have closed forms."""

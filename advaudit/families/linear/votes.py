@@ -1,0 +1,63 @@
+"""Branching on the duels of a linear one-vs-one model, which decides its vote exactly."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from advaudit.core.rules import Votes
+from advaudit.families.network.crown.infeasibility import refute
+from advaudit.families.network.crown.layer_bounds import LayerBounds
+
+
+class Election(NamedTuple):
+    proven: bool
+    stuck: bool  # a tie that no branching will settle
+
+
+def branch_on_votes(
+    enclosure: LayerBounds, rule: Votes, y: Tensor, budget: float, errs: Callable[[Tensor], bool]
+) -> Election:
+    """Go through the ways in which the open duels of one sample can end, `budget` linear programs at most.
+
+    A case is closed when y wins it or no step leads to it. `errs(step)` ends the search with a witness.
+    """
+    duels = torch.eye(enclosure.graph.steps.out_size, dtype=torch.float64, device=y.device)
+    count, region = len(duels), enclosure.region
+    # Row k is below duel k's score, and row count + k below its negative.
+    form, offset = enclosure.objective(torch.cat([duels, -duels])[None])
+    slopes, constant = enclosure.relaxed.substitute(form)
+    slopes, heights = slopes[0], (offset + constant)[0]
+    certain = region.minimise(slopes[None], exact=True)[0][0] + heights > 0
+    rivals = torch.arange(len(rule.classes) - 1, device=y.device)
+
+    cases: list[tuple[list[int], Tensor | None]] = [([], torch.zeros_like(region.low))]
+    while cases:
+        assumed, step = cases.pop()
+        won = certain.clone()
+        won[assumed] = True
+        first, second = won.view(2, 1, count)
+        if rule.wins(first.double(), -second.double(), y):
+            continue
+        if step is None:
+            if (budget := budget - 1) < 0:
+                return Election(False, False)
+            opposite = [(row + count) % (2 * count) for row in assumed]
+            impossible, step = refute(slopes[opposite], heights[opposite], region, enclosure.graph.check)
+            if impossible:
+                continue
+            if errs(step):
+                return Election(False, False)
+
+        # The open duels that matter are y's and those of the rival that could get the most votes.
+        threat = rule.tally(~second, ~first).scatter_(1, y[:, None], -1).argmax(1)
+        for_y = rule.row(y, rivals).sum(0) - rule.row(threat, rivals).sum(0)
+        values = slopes @ step.flatten() + heights
+        weight = for_y.abs() * (1 + (for_y * values[:count] > 0)) * ~(first | second)[0]
+        if not weight.any():
+            return Election(False, True)
+        duel = int(weight.argmax())
+        for row in (duel, duel + count)[:: 1 if for_y[duel] > 0 else -1]:
+            cases.append(([*assumed, row], step if values[row] > 0 else None))
+    return Election(True, False)

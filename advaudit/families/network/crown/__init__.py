@@ -1,0 +1,1 @@
+"""Backward linear relaxation (CROWN), optimised slopes (α-CROWN) and branching (β-CROWN)."""

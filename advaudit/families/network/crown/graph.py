@@ -1,0 +1,180 @@
+"""A network rearranged for bound propagation."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from advaudit.core.compose import compose
+from advaudit.core.linear_maps import Conv, Dense, Gather, Linear, diagonal, factors
+from advaudit.core.work import batch_size, work
+from advaudit.families.network.activations import Activation
+from advaudit.families.network.crown.windows import Window, window_of
+from advaudit.families.network.model import Layer, MaxPool, Network, Term
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    exact: Network  # float64, on the samples themselves
+    steps: Network  # the same layers in the working precision, on steps in units of the features' budgets
+    check: Callable[[], None]  # called between batches; raises to end the work
+    scale: Tensor | None = None  # the features' budgets, in the working precision
+
+    @staticmethod
+    def of(
+        network: Network, scale: Tensor | None, dtype: torch.dtype, device: str, check: Callable[[], None]
+    ) -> Graph:
+        exact = _unchain(_pool_first(network))
+        steps = exact if scale is None else _scaled(exact, scale)
+        scale = None if scale is None else scale.to(device, dtype)
+        return Graph(
+            exact.without_rounding().to(torch.float64, device), steps.to(dtype, device), check, scale
+        )
+
+    @cached_property
+    def real_valued(self) -> Graph:
+        """Without the runtime's rounding. Its bounds explain why a sample is open, and certify nothing."""
+        return replace(self, steps=self.steps.without_rounding())
+
+    @property
+    def layers(self) -> tuple[Layer, ...]:
+        return self.steps.layers
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return self.layers[0].bias.dtype
+
+    @cached_property
+    def absolute(self) -> list[list[Linear]]:
+        """Entry-wise bounds on the size of each term's matrix."""
+        return [[op.map(torch.abs) for _, op in layer.terms] for layer in self.layers]
+
+    @cached_property
+    def exact_absolute(self) -> list[list[Linear]]:
+        return [
+            [op.map(lambda w: w.abs().to(self.dtype)) for _, op in layer.terms] for layer in self.exact.layers
+        ]
+
+    @cached_property
+    def smooth(self) -> list[bool]:
+        """Whether each layer has a curved activation."""
+        return [
+            isinstance(layer.nonlinearity, Activation) and layer.nonlinearity.is_smooth
+            for layer in self.layers
+        ]
+
+    @property
+    def entries(self) -> list[Linear]:
+        """The maps that read the input."""
+        return [op for layer in self.layers for source, op in layer.terms if not source]
+
+    @cached_property
+    def windows(self) -> list[Window | None]:
+        return [window_of(self.steps, index) for index in range(len(self.layers))]
+
+    @cached_property
+    def ancestors(self) -> list[set[int]]:
+        """The layers that each layer depends on."""
+        found: list[set[int]] = []
+        for layer in self.layers:
+            sources = [source - 1 for source, _ in layer.terms if source]
+            found.append(set(sources).union(*(found[source] for source in sources)))
+        return found
+
+    def _pass(self, target: int) -> list[Linear]:
+        """The maps in a backward pass from a layer."""
+        window = self.windows[target]
+        layers = self.layers if window is None else window.layers
+        return [
+            op for at in {target, *self.ancestors[target]} if (layer := layers[at]) for _, op in layer.terms
+        ]
+
+    def row_cost(self, target: int) -> int:
+        """The work of one row's backward pass from a layer."""
+        return sum(work(op) for op in self._pass(target))
+
+    @cached_property
+    def relaxation_work(self) -> int:
+        """Of one sample's bounds, if both sides of every neuron took a backward pass."""
+        return sum(
+            2 * len(layer.bias) * self.row_cost(at)
+            for at, layer in enumerate(self.layers)
+            if self.can_tighten(at)
+        )
+
+    def can_tighten(self, index: int) -> bool:
+        """Whether a layer has a relaxation, and a backward pass could beat the interval step for it."""
+        layer = self.layers[index]
+        (source, op), *others = layer.terms
+        if layer.nonlinearity is None or not self.ancestors[index]:
+            return False
+        return bool(others) or not (isinstance(op, Gather) and self.layers[source - 1].nonlinearity)
+
+    def batch_rows(self, target: int, tuned: bool = False) -> int:
+        """How many rows to pass back at once."""
+        sizes = [op.in_size for op in self._pass(target)]
+        return batch_size(sum(sizes) * 2 if tuned else max(sizes), self.layers[0].bias.device)
+
+
+def fan(op: Linear) -> tuple[int, int]:
+    """The most terms in one sum of `op.forward`, and in one of `op.backward`."""
+    if isinstance(op, Dense):
+        return op.in_size, op.out_size
+    if isinstance(op, Conv):
+        return op.weight[0].numel(), op.weight[:, 0].numel() // op.groups
+    if isinstance(op, Gather):
+        return 1, 1 if op.is_diagonal else int(op.index.bincount().max())
+    forward, backward = zip(*map(fan, factors(op)), strict=True)
+    return sum(forward) + 8 * len(forward), sum(backward) + 8 * len(backward)
+
+
+def _pool_first(network: Network) -> Network:
+    """Max-pool before a rising activation: the same function, with fewer neurons to relax."""
+    layers = list(network.layers)
+    for index, layer in enumerate(network.layers):
+        source = layer.terms[0].source
+        before = layers[source - 1]
+        if (
+            isinstance(layer.nonlinearity, MaxPool)
+            and layer.passes_through
+            and (layer.rounding is None or len(layer.rounding.operations) == 1)
+            and network.readers[source] == 1
+            and source > 0
+            and isinstance(before.nonlinearity, Activation)
+            and before.nonlinearity.slopes[0] >= 0
+        ):
+            zeros = layer.bias.new_zeros(layer.out_size)
+            layers[source - 1] = replace(before, nonlinearity=layer.nonlinearity)
+            terms = (Term(source, diagonal(zeros + 1)),)
+            layers[index] = Layer(layer.name, terms, zeros, before.nonlinearity, dtype=before.dtype)
+    return replace(network, layers=tuple(layers))
+
+
+def _unchain(network: Network) -> Network:
+    """Give each factor of a chain a layer of its own."""
+    layers: list[Layer] = []
+    moved = [0]
+    for layer in network.layers:
+        terms = []
+        for old, op in layer.terms:
+            source, (*early, last) = moved[old], factors(op)
+            for step in early:
+                layers.append(Layer(layer.name, (Term(source, step),), layer.bias.new_zeros(step.out_size)))
+                source = len(layers)
+            terms.append(Term(source, last))
+        rounding = layer.rounding and layer.rounding.renumbered(moved)
+        layers.append(replace(layer, terms=tuple(terms), rounding=rounding))
+        moved.append(len(layers))
+    return replace(network, layers=tuple(layers))
+
+
+def _scaled(network: Network, scale: Tensor) -> Network:
+    def scaled(term: Term) -> Term:
+        return term if term.source else Term(0, compose(diagonal(scale), term.op))
+
+    layers = (replace(layer, terms=tuple(map(scaled, layer.terms))) for layer in network.layers)
+    return replace(network, layers=tuple(layers))

@@ -1,0 +1,160 @@
+"""Receptive fields. A neuron of a convolutional layer depends on a small window of each earlier layer,
+and the network between those windows is the same at every position, so one small network serves all."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from advaudit.core.linear_maps import Conv, Dense, Gather, Linear
+from advaudit.families.network.model import Layer, MaxPool, Network, Term
+
+_DENSE_UP_TO = 300_000  # entries; below that a matrix product beats a convolution
+
+
+@dataclass(frozen=True, eq=False)
+class Window:
+    """`layers` end in one output for each channel of the target. Layers that it does not use are None."""
+
+    layers: tuple[Layer | None, ...]
+    tables: dict[int, tuple[Tensor, Tensor]]  # by source: (positions, window) indices, and 0 off the image
+    positions: int
+
+    def crop(self, source: int, samples: Tensor, positions: Tensor) -> Callable[[Tensor], Tensor]:
+        """Takes (…, samples, 1, neurons) to (…, pairs, 1, window). Off the image everything is 0."""
+        table, inside = self.tables[source]
+        index, mask = table.index_select(0, positions), inside.index_select(0, positions)
+
+        def crop(values: Tensor) -> Tensor:
+            flat = (index + (samples * values.shape[-1]).int()[:, None]).flatten()
+            parts = values.reshape(-1, values.shape[-3] * values.shape[-1])
+            out = values.new_empty(len(parts), len(flat))
+            for part, target in zip(parts, out, strict=True):
+                torch.index_select(part, 0, flat, out=target)
+            return out.view(*values.shape[:-3], len(index), 1, -1).mul_(mask[:, None])
+
+        return crop
+
+
+class _Field(NamedTuple):
+    """Output position p depends on positions p·step + start … p·step + stop − 1; each is (down, across)."""
+
+    shape: tuple[int, int, int]
+    step: Tensor
+    start: Tensor
+    stop: Tensor
+
+    @property
+    def size(self) -> tuple[int, int, int]:
+        height, width = (self.stop - self.start).tolist()
+        return self.shape[0], height, width
+
+
+def window_of(network: Network, target: int) -> Window | None:
+    """The window network of a layer, if all before it is convolutional and windows are the cheaper way."""
+    last = next((op for _, op in network.layers[target].terms if isinstance(op, Conv)), None)
+    if last is None:
+        return None
+    one = torch.ones(2, dtype=torch.long)
+    fields = {target + 1: _Field(last.out_shape, one, 0 * one, one)}
+    parts: dict[int, list[tuple[int, Conv, _Field]]] = {}
+    pools: dict[int, MaxPool] = {}
+    for index in range(target, -1, -1):
+        layer = network.layers[index]
+        if index + 1 not in fields:
+            continue
+        field = fields[index + 1]
+        if index < target and isinstance(layer.nonlinearity, MaxPool):
+            footprint = _footprint(layer.nonlinearity, layer.terms[0].op, field.shape)
+            if footprint is None:
+                return None
+            field = _through(footprint, field)
+            pools[index] = MaxPool(_pool_windows(footprint, field.size))
+        for source, op in layer.terms:
+            conv = _as_conv(op, field.shape)
+            if conv is None:
+                return None
+            needed = _through(conv, field)
+            known = fields.get(source, needed)
+            if known.shape != needed.shape or not torch.equal(known.step, needed.step):
+                return None
+            start, stop = torch.minimum(known.start, needed.start), torch.maximum(known.stop, needed.stop)
+            fields[source] = known._replace(start=start, stop=stop)
+            parts.setdefault(index, []).append((source, conv, needed))
+    if int((fields[0].stop - fields[0].start).prod()) >= fields[0].shape[1] * fields[0].shape[2]:
+        return None
+
+    layers: list[Layer | None] = [None] * (target + 1)
+    for index, terms in parts.items():
+        cropped = tuple(
+            Term(source, _cropped(conv, needed, fields[source])) for source, conv, needed in terms
+        )
+        layer, bias = network.layers[index], last.weight.new_zeros(cropped[0].op.out_size)
+        layers[index] = Layer(layer.name, cropped, bias, pools.get(index, layer.nonlinearity))
+    tables = {source: _table(field, last) for source, field in fields.items() if source <= target}
+    return Window(tuple(layers), tables, last.out_shape[1] * last.out_shape[2])
+
+
+def _as_conv(op: Linear, shape: tuple[int, int, int]) -> Conv | None:
+    """op as a convolution with outputs of this shape. A skip connection is one."""
+    if isinstance(op, Gather) and op.is_diagonal:
+        weight = op.weight.view(shape[0], -1)
+        if bool((weight == weight[:, :1]).all()):
+            return Conv(weight[:, :1, None, None].contiguous(), shape, groups=shape[0])
+    return op if isinstance(op, Conv) and op.out_shape == shape else None
+
+
+def _footprint(pool: MaxPool, before: Linear, shape: tuple[int, int, int]) -> Conv | None:
+    """A convolution with the pool's windows, if those are whole rectangles on a grid of this shape."""
+    if not isinstance(before, Conv) or before.out_shape[0] != shape[0]:
+        return None
+    windows, width = pool.windows.sort(1).values, before.out_shape[2]
+    rows, columns = divmod(int(windows[0, -1]), width)
+    down = int(windows[shape[2], 0]) // width if shape[1] > 1 else before.out_shape[1]
+    across = int(windows[1, 0]) if shape[2] > 1 else width
+    if min(down, across) < 1 or rows >= before.out_shape[1]:
+        return None
+    kernel = before.weight.new_ones(shape[0], 1, rows + 1, columns + 1)
+    guess = Conv(kernel, before.out_shape, (down, across), groups=shape[0])
+    fits = guess.out_shape == shape and torch.equal(_pool_windows(guess, guess.in_shape), windows)
+    return guess if fits else None
+
+
+def _pool_windows(footprint: Conv, shape: tuple[int, int, int]) -> Tensor:
+    grid = torch.arange(math.prod(shape), device=footprint.weight.device).view(shape)
+    for axis in (0, 1):
+        grid = grid.unfold(1 + axis, footprint.span[axis], footprint.stride[axis])
+    return grid.reshape(-1, math.prod(footprint.span))
+
+
+def _through(conv: Conv, field: _Field) -> _Field:
+    stride, before = torch.tensor(conv.stride), torch.tensor(conv.padding[:2])
+    stop = (field.stop - 1) * stride - before + torch.tensor(conv.span)
+    return _Field(conv.in_shape, field.step * stride, field.start * stride - before, stop)
+
+
+def _cropped(conv: Conv, needed: _Field, whole: _Field) -> Linear:
+    top, left, bottom, right = torch.cat([whole.start - needed.start, needed.stop - whole.stop]).tolist()
+    small = replace(conv, in_shape=whole.size, padding=(top, left, bottom, right))
+    if small.in_size * small.out_size > _DENSE_UP_TO:
+        return small
+    return Dense(small.backward(torch.eye(small.out_size).to(conv.weight)))
+
+
+def _table(field: _Field, last: Conv) -> tuple[Tensor, Tensor]:
+    channels, height, width = field.shape
+    down, across = (
+        torch.arange(last.out_shape[1 + i])[:, None] * field.step[i]
+        + torch.arange(int(field.start[i]), int(field.stop[i]))
+        for i in (0, 1)
+    )
+    down, across = down[:, None, None, :, None], across[None, :, None, None, :]
+    index = (torch.arange(channels)[:, None, None] * height + down) * width + across
+    inside = ((down >= 0) & (down < height) & (across >= 0) & (across < width)).expand_as(index)
+    index, inside = ((part.flatten(0, 1).flatten(1)) for part in (index * inside, inside))
+    return index.to(last.weight.device, torch.int32), inside.to(last.weight)

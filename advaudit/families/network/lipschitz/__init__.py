@@ -1,0 +1,1 @@
+"""Lipschitz constants of a network's margins, and the certificates that they give."""

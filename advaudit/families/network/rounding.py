@@ -1,0 +1,207 @@
+"""How far a runtime's floating-point arithmetic can take a layer from the real-valued one.
+
+The runtime may sum in any order, in float32 or better, and rounds each step's output to that step's type.
+It may also fold a scaling, a bias or a residual sum into the product before it, as onnxruntime does.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import DTypeLike
+from torch import Tensor
+
+from advaudit.core.linear_maps import Conv, Dense, Gather, Linear
+from advaudit.families.network.activations import Activation
+
+Float = torch.dtype | DTypeLike  # numpy has no bfloat16
+
+# Runtimes approximate curved activations. This share of 1 + |value| is several times their measured error.
+APPROXIMATION = 2.0**-20
+_GATED = ("gelu", "gelu_tanh", "silu")  # z times a curve, so their error grows with |z| and not their value
+_SCALING_ROUNDINGS = 6  # a batch norm's factor alone takes a sum, a root and a quotient
+
+
+def float_type(dtype: Float) -> torch.dtype:
+    return dtype if isinstance(dtype, torch.dtype) else torch.from_numpy(np.empty(0, dtype)).dtype
+
+
+def unit(dtype: torch.dtype) -> float:
+    """The relative error of one rounding. Doubled in float64, for that of merging the weights here."""
+    return torch.finfo(dtype).eps / (1 if dtype == torch.float64 else 2)
+
+
+def coarser(first: Float, second: Float) -> torch.dtype:
+    return max(float_type(first), float_type(second), key=unit)
+
+
+def _summed_in(dtype: torch.dtype) -> torch.dtype:
+    return torch.promote_types(dtype, torch.float32)
+
+
+def _gamma(terms: int, each: float) -> float:
+    """A sum of so many products is off by at most this share of the sum of their sizes."""
+    return terms * each / (1 - terms * each) if terms * each < 1 else math.inf
+
+
+def _underflow(dtype: torch.dtype) -> float:
+    """The absolute error of a tiny result. A processor may flush the subnormals of the type it sums in."""
+    return max(torch.finfo(dtype).tiny * torch.finfo(dtype).eps, torch.finfo(_summed_in(dtype)).tiny)
+
+
+class Bounds(NamedTuple):
+    """A real-valued vector lies within `radius` of `middle`, and the runtime's is within `error` of it."""
+
+    middle: Tensor
+    radius: Tensor
+    error: Tensor
+
+    @staticmethod
+    def exact(middle: Tensor, radius: Tensor) -> Bounds:
+        return Bounds(middle, radius, torch.zeros_like(middle))
+
+    @property
+    def size(self) -> Tensor:
+        return self.middle.abs() + self.radius + self.error
+
+
+def activation_error(function: Activation, dtype: torch.dtype, before: Tensor, after: Tensor) -> Tensor:
+    """The error of an activation, given bounds on the size of its input and of its output."""
+    if function.name in _GATED:  # exporters spell these out in several steps, with rounded constants
+        return (APPROXIMATION + 16 * unit(dtype)) * before + APPROXIMATION
+    if not function.is_smooth:
+        return 2 * unit(dtype) * after + _underflow(dtype)
+    # ELU subtracts 1 from an exponential, and then multiplies by its parameter.
+    fixed = APPROXIMATION * max((1.0, *map(abs, function.parameters)))
+    return (APPROXIMATION + 4 * unit(dtype)) * after + fixed
+
+
+@dataclass(frozen=True, eq=False)
+class Operation:
+    """One step as the runtime takes it: op(Σ operands) + bias, rounded to `dtype`."""
+
+    operands: tuple[int, ...]  # earlier operations; none for one that reads `source`
+    dtype: torch.dtype
+    op: Linear | None = None  # never a chain
+    bias: Tensor | None = None
+    bias_size: Tensor | None = None  # of the terms from which the runtime sums the bias, if it does
+    exact: bool = False  # it only moves entries about
+    source: int = 0
+
+    @cached_property
+    def absolute(self) -> Linear | None:
+        return self.op and self.op.map(torch.abs)
+
+    @cached_property
+    def products(self) -> int:
+        """The most products in one of its sums, zeros aside."""
+        if not isinstance(self.op, Dense | Conv):
+            return 0
+        return int(self.op.weight.flatten(1).count_nonzero(1).max())
+
+    def map(self, change: Callable[[Tensor], Tensor]) -> Operation:
+        bias, size = (None if part is None else change(part) for part in (self.bias, self.bias_size))
+        return replace(self, op=self.op and self.op.map(change), bias=bias, bias_size=size)
+
+
+class _Partial(NamedTuple):
+    """An operation's result, and the sum that a runtime may fold the next operation into."""
+
+    bounds: Bounds
+    mass: Tensor  # the sizes of that sum's terms, added up
+    terms: int  # their number
+    inputs: Tensor | float = 0.0  # the sizes of the values that its weights multiply, added up
+
+
+@dataclass(frozen=True, eq=False)
+class Rounding:
+    """The operations that were merged into one layer. The last gives its pre-activation."""
+
+    operations: tuple[Operation, ...]
+
+    @staticmethod
+    def of(operations: Sequence[Operation], last: int) -> Rounding:
+        """The operations that number `last` depends on."""
+        needed, pending = {last}, [last]
+        while pending:
+            fresh = set(operations[pending.pop()].operands) - needed
+            needed |= fresh
+            pending += fresh
+        number = {old: new for new, old in enumerate(sorted(needed))}
+        kept = (operations[old] for old in number)
+        return Rounding(
+            tuple(replace(one, operands=tuple(number[at] for at in one.operands)) for one in kept)
+        )
+
+    @cached_property
+    def sources(self) -> set[int]:
+        return {operation.source for operation in self.operations if not operation.operands}
+
+    def changed(self, change: Callable[[Operation], Operation]) -> Rounding:
+        return Rounding(tuple(map(change, self.operations)))
+
+    def renumbered(self, number: Mapping[int, int] | Sequence[int]) -> Rounding:
+        return self.changed(lambda one: one if one.operands else replace(one, source=number[one.source]))
+
+    def error(self, sources: Mapping[int, Bounds]) -> Tensor:
+        """A bound on the error of each pre-activation. It is not finite where the runtime may overflow."""
+        last_use = {at: index for index, one in enumerate(self.operations) for at in one.operands}
+        results: dict[int, _Partial] = {}
+        for index, operation in enumerate(self.operations):
+            if operation.operands:
+                result = _apply(operation, [results[at] for at in operation.operands])
+            else:
+                result = _Partial(sources[operation.source], sources[operation.source].size, 0)
+            results = {at: kept for at, kept in results.items() if last_use[at] > index} | {index: result}
+        error = result.bounds.error
+        # The bound is itself a sum of non-negative terms, computed in floating point.
+        roundings = sum(operation.products + 16 for operation in self.operations)
+        return error * (1 + _gamma(roundings, torch.finfo(error.dtype).eps))
+
+
+def _apply(operation: Operation, operands: list[_Partial]) -> _Partial:
+    (middle, radius, error), mass, terms, inputs = operands[0]
+    dtype, op, absolute = operation.dtype, operation.op, operation.absolute
+    each, summing, own = unit(dtype), unit(_summed_in(dtype)), torch.finfo(middle.dtype)
+    for other in operands[1:]:
+        middle, radius, error = map(torch.add, (middle, radius, error), other.bounds)
+        if not operation.exact:  # either side's sum may start from the other side
+            error = error + _gamma(terms, summing) * other.mass + _gamma(other.terms, summing) * mass
+        mass, terms, inputs = mass + other.mass, max(terms, other.terms), inputs + other.inputs
+    if isinstance(op, Gather) and absolute is not None:
+        middle, (radius, error, mass) = op.forward(middle), map(absolute.forward, (radius, error, mass))
+        if not operation.exact:  # folded into the weights before it, a factor rounds each of their terms
+            error = error.add(mass, alpha=_gamma(_SCALING_ROUNDINGS, each)) + _underflow(dtype) * inputs
+    elif op is not None and absolute is not None:
+        sizes, terms = torch.stack([radius, error, middle.abs()]), operation.products + 2
+        entries = sizes.sum(0)
+        inputs = entries.amax(-1, keepdim=True) * terms
+        # Adding an exact zero, such as a dead ReLU gives, rounds nothing.
+        additions = entries.sign_().sum(-1, keepdim=True).clamp_(max=terms)
+        radius, error, size = absolute.forward(sizes)
+        middle, spread = op.forward(middle), radius + error
+        mass, share = size.add_(spread), _gamma(terms, summing) / terms
+        # No partial sum exceeds the positive terms' total or the negative ones': half of mass + |result|.
+        twice = spread.add_(middle.abs()).add_(mass, alpha=1 + 2 * _gamma(terms, own.eps))
+        error.addcmul_(twice, additions, value=share / 2).add_(mass, alpha=3 * share)
+        error.add_(terms * _underflow(_summed_in(dtype)))
+    if operation.bias is not None:
+        size = operation.bias.abs() if operation.bias_size is None else operation.bias_size
+        middle, mass = middle + operation.bias, mass + size
+        error = error + (2 * _gamma(terms, summing) + 2 * each) * size
+    if operation.exact:
+        return _Partial(Bounds(middle, radius, error), mass, terms, inputs)
+
+    radius = radius.add(mass, alpha=_gamma(operation.products + 4, own.eps))  # `middle` is rounded too
+    size = middle.abs().add_(radius).add_(error)
+    error = error.add(size, alpha=each).add_(_underflow(dtype))
+    largest, largest_sum = (min(torch.finfo(kind).max, own.max) for kind in (dtype, _summed_in(dtype)))
+    if not (size.max() <= largest and mass.max() <= largest_sum / 2):  # masks are slow, and seldom needed
+        error = error.where((size <= largest) & (mass <= largest_sum / 2), torch.inf)
+    return _Partial(Bounds(middle, radius, error), mass, terms, inputs)

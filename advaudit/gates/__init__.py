@@ -1,0 +1,1 @@
+"""Conditions on a result, and the diagnosis of those that fail."""

@@ -1,1 +1,0 @@
-"""Norms, Lipschitz bounds, Theorem 1 and confidence limits."""

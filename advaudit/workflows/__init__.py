@@ -1,0 +1,1 @@
+"""The audit and the curve: short functions that join the other parts."""

@@ -1,0 +1,122 @@
+"""No allowed point escapes a bound, on random graphs, kernels and threats."""
+
+import numpy as np
+import pytest
+import torch
+
+from advaudit.core.linear_maps import Conv, Dense
+from advaudit.families.kernel.tangents import KernelProver
+from advaudit.families.network.activations import activation
+from advaudit.families.network.builder import Builder
+from advaudit.families.network.crown import windows
+from advaudit.families.network.crown.ascent import Schedule, raised
+from advaudit.families.network.crown.graph import Graph
+from advaudit.families.network.crown.layer_bounds import LayerBounds
+from advaudit.families.network.model import MaxPool
+from advaudit.threats.region import Region
+from tests.engine.cases import (
+    ORDER,
+    allowed_points,
+    kernel_machine,
+    mlp,
+    normal,
+    random_graph,
+    random_threat,
+)
+
+
+def enclosed(network, x, threat, dtype):
+    region = Region.around(x, torch.full((len(x),), threat.eps, dtype=torch.float64), threat, dtype)
+    enclosure = LayerBounds.around(Graph.of(network, threat.scale, dtype, "cpu", lambda: None), x, region)
+    enclosure.propagate()
+    return enclosure
+
+
+def with_worst_steps(points, x, threat, steps):
+    moved = x[:, None] + steps.double() * (1 - 1e-6) * (1 if threat.scale is None else threat.scale)
+    return torch.cat([points, moved.clamp(*threat.clip) if threat.clip else moved], 1)
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_random_graphs(seed):
+    rng = np.random.default_rng(seed)
+    network, norm = random_graph(rng), list(ORDER)[seed % 3]
+    eps = {"inf": 0.05, "2": 0.4, "1": 1.5}[norm] * 10 ** rng.uniform(-2, 0.5)
+    threat, x = (
+        random_threat(rng, network.in_size, norm, eps),
+        torch.from_numpy(rng.random((2, network.in_size)).round(1)),
+    )
+    enclosure = enclosed(network, x, threat, torch.float64 if seed % 4 == 0 else torch.float32)
+    enclosure.propagate(schedule=Schedule(2))
+    rows = normal(rng, 2, 4, 3).float().double()
+    form, offset = enclosure.objective(rows)
+    plain, tuned = (
+        enclosure.relaxed.lowest(form) + offset,
+        raised(enclosure.relaxed, form, Schedule(5)) + offset,
+    )
+    steps = enclosure.region.minimise(enclosure.relaxed.substitute(form)[0], exact=True)[1]
+    points = with_worst_steps(allowed_points(rng, x, threat, 100), x, threat, steps)
+
+    for span, z in zip(enclosure.spans, enclosure.graph.exact.trace(points), strict=True):
+        assert (span.lower <= z).all() and (z <= span.upper).all()
+    seen = (rows @ network.forward(points).mT).amin(-1)
+    assert (enclosure[:].by_intervals()(rows) <= seen).all()
+    assert plain.isfinite().all() and (plain <= seen).all() and (tuned <= seen).all()
+
+
+@pytest.mark.parametrize(("dense_up_to", "pooled"), [(0, False), (10**6, False), (10**5, True)])
+def test_windows_give_the_bounds_of_whole_rows(dense_up_to, pooled, monkeypatch):
+    monkeypatch.setattr(windows, "_DENSE_UP_TO", dense_up_to)
+    rng, relu = np.random.default_rng(0), activation("relu")
+    builder = Builder(2 * 21 * 20)
+    first = Conv(normal(rng, 3, 2, 3, 2) / 3, (2, 21, 20), (2, 1), (1, 0, 2, 1), (1, 2))
+    grid = torch.arange(first.out_size).view(first.out_shape).unfold(1, 2, 1).unfold(2, 3, 2)
+    shape = tuple(grid.shape[:3]) if pooled else first.out_shape
+    second, third = (Conv(normal(rng, 3, 3, 3, 3) / 5, shape, padding=(1, 1, 1, 1)) for _ in range(2))
+    value = builder.apply(builder.linear(builder.input, first), relu)
+    value = builder.apply(value, MaxPool(grid.reshape(-1, 6))) if pooled else value
+    branch = builder.linear(builder.apply(builder.linear(value, second), relu), third)
+    value = builder.apply(builder.add(value, branch), relu)
+    network = builder.finish(builder.linear(value, Dense(normal(rng, 2, value.size))))
+    x, threat = (
+        torch.from_numpy(rng.random((2, 840))),
+        random_threat(np.random.default_rng(0), 840, "inf", 0.05),
+    )
+
+    windowed = enclosed(network, x, threat, torch.float64)
+    monkeypatch.setattr(Graph, "windows", [None] * 5)
+    whole = enclosed(network, x, threat, torch.float64)
+    assert windowed.graph.__dict__["windows"][-2] is not None
+    for ours, theirs in zip(windowed.spans[:-1], whole.spans, strict=False):
+        bent = (theirs.lower < 0) & (theirs.upper > 0)
+        assert torch.equal(bent, (ours.lower < 0) & (ours.upper > 0))
+        assert torch.allclose(ours.lower[bent], theirs.lower[bent]) and torch.allclose(
+            ours.upper[bent], theirs.upper[bent]
+        )
+
+
+def test_float32_bounds_survive_heavy_cancellation():
+    rng = np.random.default_rng(0)
+    network, x = mlp(rng, [40, 30, 30, 2]), torch.from_numpy(rng.random((50, 40)) + 1e5)
+    threat = random_threat(np.random.default_rng(1), 40, "inf", 1e-4)
+    assert threat.clip is None
+    enclosure, rows = (
+        enclosed(network, x, threat, torch.float32),
+        torch.tensor([[[1.0, -1.0]]]).double().expand(50, 1, 2),
+    )
+    form, offset = enclosure.objective(rows)
+    steps = enclosure.region.minimise(enclosure.relaxed.substitute(form)[0])[1]
+    seen = (rows @ network.forward(with_worst_steps(x[:, None], x, threat, steps)).mT).amin(-1)
+    assert (enclosure.relaxed.lowest(form) + offset <= seen).all()
+
+
+@pytest.mark.parametrize("seed", range(18))
+def test_kernel_machines(seed):
+    rng, norm = np.random.default_rng(seed), list(ORDER)[seed % 3]
+    machine, x = kernel_machine(rng, 3, 2), torch.from_numpy(rng.random((6, 3)).round(1))
+    threat, rows = random_threat(rng, 3, norm, 10 ** rng.uniform(-2, 0.3)), normal(rng, 6, 3, 2)
+    region = Region.around(x, torch.full((6,), threat.eps, dtype=torch.float64), threat, torch.float64)
+    bound = KernelProver.of(machine, threat.scale, "cpu").minimise(x, region, rows, passes=3)[0]
+    seen = (rows @ machine.forward(allowed_points(rng, x, threat, 2000)).mT).amin(-1)
+    assert (bound <= seen).all()
+    assert threat.eps > 0.03 or (seen - bound).max() < 0.1
