@@ -34,7 +34,7 @@ def renamed(report, name):
     evidence = report.evidence
     layers = tuple(replace(layer, name=name) for layer in report.model.layers)
     rows = [
-        replace(e, label=name, original=e.original[:5], adversarial=e.runtime[:5] + 1)
+        replace(e, label=name, original=e.original[:5], adversarial=e.original[:5] + 1)
         for e in evidence.examples
     ]
     return replace(
