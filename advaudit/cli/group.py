@@ -9,7 +9,6 @@ from typing import Any
 
 import click
 
-from advaudit import __version__
 from advaudit.cli.bound import bound
 from advaudit.cli.compare import compare
 from advaudit.cli.curve import curve
@@ -18,6 +17,7 @@ from advaudit.cli.output import ERROR, INTERRUPTED
 from advaudit.cli.train import train
 from advaudit.errors import AuditError
 from advaudit.results.formatting import plain
+from advaudit.version import __version__
 
 _NO_MEMORY = ("allocate memory", "out of memory", "bad_alloc", "failed to map segment", "start new thread")
 

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
-from advaudit import __version__
 from advaudit.families.network.activations import Activation
 from advaudit.train.perceptron import Perceptron
+from advaudit.version import __version__
 
 OPSET, GELU_OPSET = 17, 20
 OPERATORS = {
