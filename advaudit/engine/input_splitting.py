@@ -13,14 +13,14 @@ from advaudit.threats.region import Region
 _MEMORY = 2**24  # numbers in waiting boxes, past which the search goes depth first
 
 
-class Judged(NamedTuple):
+class BoxBounds(NamedTuple):
     proven: Tensor
     bound: Tensor  # of the weakest margin row
     slopes: Tensor  # (boxes, 1, features): that row's relaxation
 
 
 def split_inputs(
-    judge: Callable[[Tensor, Region], Judged],
+    judge: Callable[[Tensor, Region], BoxBounds],
     region: Region,
     influence: Tensor,
     ledger: BranchBudget,
@@ -72,3 +72,4 @@ def split_inputs(
             bound, waiting = examine(sample.repeat(2), halves)
             ledger.split(sample, parents, bound.view(2, -1))
             queue.append(waiting)
+Judged = BoxBounds  # TEMP

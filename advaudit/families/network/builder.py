@@ -16,7 +16,7 @@ from advaudit.core.compose import compose
 from advaudit.core.linear_maps import Conv, Dense, Gather, Linear, diagonal, factors, identity
 from advaudit.families.network.activations import Activation
 from advaudit.families.network.model import Layer, MaxPool, Network, Term
-from advaudit.families.network.rounding import Float, Operation, Rounding, coarser, float_type, unit
+from advaudit.families.network.rounding import Float, RuntimeOperation, LayerRounding, coarser, float_type, unit
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,15 +42,15 @@ class Builder:
 
     def __init__(self, in_size: int, dtype: Float = torch.float64) -> None:
         self._layers: list[Layer] = []
-        self._operations: list[Operation] = []
+        self._operations: list[RuntimeOperation] = []
         given = self._output_of(0, in_size, float_type(dtype))
-        self.input = replace(given, operation=self._record(Operation((given.operation,), given.dtype)))
+        self.input = replace(given, operation=self._record(RuntimeOperation((given.operation,), given.dtype)))
 
     def cast(self, value: Value, dtype: Float) -> Value:
         """The same value, which the runtime holds in this type from here on."""
         dtype = float_type(dtype)
         if unit(dtype) > unit(value.dtype):
-            value = replace(value, operation=self._record(Operation((value.operation,), dtype)))
+            value = replace(value, operation=self._record(RuntimeOperation((value.operation,), dtype)))
         return value if dtype == value.dtype else replace(value, dtype=dtype)
 
     def linear(
@@ -176,10 +176,10 @@ class Builder:
 
     def _summed(self, left: Value, right: Value, terms: tuple[Term, ...], exact: bool) -> Value:
         dtype = coarser(left.dtype, right.dtype)
-        at = self._record(Operation((left.operation, right.operation), dtype, exact=exact))
+        at = self._record(RuntimeOperation((left.operation, right.operation), dtype, exact=exact))
         return Value(terms, left.bias + right.bias, at, dtype, left.name or right.name)
 
-    def _record(self, operation: Operation) -> int:
+    def _record(self, operation: RuntimeOperation) -> int:
         self._operations.append(operation)
         return len(self._operations) - 1
 
@@ -198,9 +198,9 @@ class Builder:
         if op is None and bias is None:
             return at
         only_moves = isinstance(op, Gather) and bool(((op.weight == 0) | (op.weight.abs() == 1)).all())
-        return self._record(Operation((at,), dtype, op, bias, size, exact=only_moves and bias is None))
+        return self._record(RuntimeOperation((at,), dtype, op, bias, size, exact=only_moves and bias is None))
 
-    def _record_again(self, rounding: Rounding, sources: list[Value]) -> int:
+    def _record_again(self, rounding: LayerRounding, sources: list[Value]) -> int:
         """Another network's operations, on our values."""
         numbers: list[int] = []
         for operation in rounding.operations:
@@ -210,7 +210,7 @@ class Builder:
         return numbers[-1]
 
     def _layer(self, value: Value, nonlinearity: Activation | MaxPool | None) -> Layer:
-        rounding = Rounding.of(self._operations, value.operation)
+        rounding = LayerRounding.of(self._operations, value.operation)
         return Layer(value.name, value.terms, value.bias, nonlinearity, rounding, value.dtype)
 
     def _close(self, value: Value, nonlinearity: Activation | MaxPool | None) -> Value:
@@ -218,7 +218,7 @@ class Builder:
         return self._output_of(len(self._layers), self._layers[-1].out_size, value.dtype)
 
     def _output_of(self, source: int, size: int, dtype: torch.dtype) -> Value:
-        at = self._record(Operation((), dtype, exact=True, source=source))
+        at = self._record(RuntimeOperation((), dtype, exact=True, source=source))
         return Value((Term(source, identity(size)),), torch.zeros(size, dtype=torch.float64), at, dtype)
 
 

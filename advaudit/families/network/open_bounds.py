@@ -14,8 +14,8 @@ from advaudit.engine.batch import Batch
 from advaudit.families.network.crown.ascent import Schedule, Tuned, raised, tune
 from advaudit.families.network.crown.backward import finite
 from advaudit.families.network.crown.branch import Brancher, Goals
-from advaudit.families.network.crown.graph import Graph
-from advaudit.families.network.crown.layer_bounds import LayerBounds, Selector, everything
+from advaudit.families.network.crown.graph import BoundGraph
+from advaudit.families.network.crown.layer_bounds import LayerBounds, Selector, all_unstable
 from advaudit.threats.region import rounding
 
 _AMPLIFICATION = 16  # how much more than its share of the neurons' ranges rounding may cost a bound
@@ -27,7 +27,7 @@ class OpenBounds:
 
     batch: Batch
     samples: Tensor
-    enclosure: LayerBounds
+    layer_bounds: LayerBounds
     bounds: Tensor  # (samples, rivals), float64: lower bounds on the margins
     gaps: Tensor  # what each margin has to exceed to survive the head
 
@@ -36,17 +36,17 @@ class OpenBounds:
         return OpenBounds._through(batch.context.graph(dtype), batch, samples)
 
     @staticmethod
-    def _through(graph: Graph, batch: Batch, samples: Tensor) -> OpenBounds:
-        enclosure = LayerBounds.around(graph, batch.x[samples], batch.region(samples, graph.dtype))
+    def _through(graph: BoundGraph, batch: Batch, samples: Tensor) -> OpenBounds:
+        layer_bounds = LayerBounds.around(graph, batch.x[samples], batch.region(samples, graph.dtype))
         gaps = batch.x.new_full((len(samples), len(batch.context.model.rule.classes) - 1), torch.inf)
-        return OpenBounds(batch, samples, enclosure, -gaps, gaps)
+        return OpenBounds(batch, samples, layer_bounds, -gaps, gaps)
 
     def __len__(self) -> int:
         return len(self.samples)
 
     def __getitem__(self, index: Tensor) -> OpenBounds:
         return OpenBounds(
-            self.batch, self.samples[index], self.enclosure[index], self.bounds[index], self.gaps[index]
+            self.batch, self.samples[index], self.layer_bounds[index], self.bounds[index], self.gaps[index]
         )
 
     @property
@@ -61,32 +61,32 @@ class OpenBounds:
         return self if left.all() else self[left.nonzero()[:, 0]]
 
     @property
-    def fall(self) -> Tensor:
+    def relative_gap(self) -> Tensor:
         """The weakest bound's shortfall, as a share of its distance from the clean margin."""
         rule = self.batch.context.model.rule
-        clean = rule.margins(self.enclosure.centres[-1][:, 0], self.batch.y[self.samples])
+        clean = rule.margins(self.layer_bounds.centres[-1][:, 0], self.batch.y[self.samples])
         return (self.margins.clamp(max=0) / (self.margins - clean)).nan_to_num_(1).amax(1)
 
     @property
     def close_calls(self) -> Tensor:
         """Samples whose bound is short by no more than was set aside for rounding the terms summed."""
-        scores = self.enclosure.centres[-1][:, 0]
+        scores = self.layer_bounds.centres[-1][:, 0]
         shortfall = -self.margins.amin(1)
         size = shortfall + 2 * scores.abs().amax(1)
-        return self.samples[shortfall < rounding(self.enclosure.graph.steps.width + 100, scores.dtype) * size]
+        return self.samples[shortfall < rounding(self.layer_bounds.graph.working.width + 100, scores.dtype) * size]
 
     def within(self, fall: float) -> OpenBounds:
-        return self[(self.fall < fall).nonzero()[:, 0]]
+        return self[(self.relative_gap < fall).nonzero()[:, 0]]
 
     def goals(self) -> tuple[Goals, Tensor]:
         """The rows that are still unproven, less their gaps where those are finite, and their numbers."""
         sample, which = (self.margins <= 0).nonzero().T
         rows = self.batch.context.model.rule.row(self.batch.y[self.samples[sample]], which)
-        form, offset = self.enclosure.objective(rows[:, None], sample)
+        form, offset = self.layer_bounds.objective(rows[:, None], sample)
         gaps = self.gaps[sample, which, None].nan_to_num(posinf=0) * (1 + rounding(0, offset.dtype))
         return Goals(sample, form, (offset - gaps).to(offset.dtype)), which
 
-    def bound(self, select: Selector | None) -> OpenBounds:
+    def crown(self, select: Selector | None) -> OpenBounds:
         """One pass of CROWN."""
         if not len(self):
             return self
@@ -94,23 +94,23 @@ class OpenBounds:
         self._narrow_gaps(None)
         return self.remaining(Method.RELAXATION)
 
-    def blame_rounding(self) -> None:
+    def note_rounding_obstacles(self) -> None:
         """Note the samples that CROWN would prove for the real-valued function. Only near misses can be."""
         if not len(self):
             return
-        shares = (span.noise.sum(-1) / (span.upper - span.lower).sum(-1) for span in self.enclosure.spans)
+        shares = (span.noise.sum(-1) / (span.upper - span.lower).sum(-1) for span in self.layer_bounds.spans)
         share = torch.cat([*shares], 1).sum(1).nan_to_num(torch.inf)
-        samples = self.samples[self.fall < _AMPLIFICATION * share]
+        samples = self.samples[self.relative_gap < _AMPLIFICATION * share]
         if len(samples):
             # Our own rounding has to be well below the runtime's.
             context = self.batch.context
-            graph = self.enclosure.graph if context.model.dtype.itemsize < 4 else context.graph(torch.float64)
+            graph = self.layer_bounds.graph if context.model.dtype.itemsize < 4 else context.graph(torch.float64)
             real = OpenBounds._through(graph.real_valued, self.batch, samples)
-            real._relax(everything)
+            real._relax(all_unstable)
             self.batch.obstruct(samples[(real.bounds > 0).all(1)], Obstacle.ROUNDING)
 
     def _relax(self, select: Selector | None) -> None:
-        self.enclosure.propagate(select)
+        self.layer_bounds.propagate(select)
         rule, y = self.batch.context.model.rule, self.batch.y[self.samples]
         found = self._lowest(lambda part, which: rule.row(y[part, None], which), self.bounds.shape[1], None)
         self.bounds = torch.maximum(self.bounds, found)
@@ -129,13 +129,13 @@ class OpenBounds:
         self, rows: Callable[[slice, Tensor], Tensor], count: int, schedule: Schedule | None
     ) -> Tensor:
         """Lower bounds on `count` rows a sample, which `rows(samples, numbers)` gives a batch at a time."""
-        graph, relaxed = self.enclosure.graph, self.enclosure.relaxed
+        graph, relaxed = self.layer_bounds.graph, self.layer_bounds.relaxed
         found = self.bounds.new_empty(len(self), count)
         size = graph.batch_rows(len(graph.layers) - 1, tuned=schedule is not None)
         step = max(1, size // count)
         for part in (slice(first, first + step) for first in range(0, len(self), step)):
             for which in torch.arange(count, device=found.device).split(size):
-                form, offset = self.enclosure.objective(rows(part, which), part)
+                form, offset = self.layer_bounds.objective(rows(part, which), part)
                 change = (
                     relaxed[part].lowest(form) if schedule is None else raised(relaxed[part], form, schedule)
                 )
@@ -143,21 +143,21 @@ class OpenBounds:
         return found
 
     def tuned(self, goals: Goals, schedule: Schedule) -> Tuned:
-        size = self.enclosure.graph.batch_rows(len(self.enclosure.graph.layers) - 1, tuned=True)
+        size = self.layer_bounds.graph.batch_rows(len(self.layer_bounds.graph.layers) - 1, tuned=True)
         found = []
         for part in (slice(first, first + size) for first in range(0, len(goals.sample), size)):
-            relaxed = self.enclosure.relaxed[goals.sample[part]]
+            relaxed = self.layer_bounds.relaxed[goals.sample[part]]
             form = {at: rows[part] for at, rows in goals.form.items()}
             found.append(tune(relaxed, form, goals.offset[part], relaxed.knobs, None, schedule))
         return Tuned(*map(torch.cat, zip(*found, strict=True)))
 
-    def tighten(self, steps: int) -> OpenBounds:
+    def tighten_layers(self, steps: int) -> OpenBounds:
         """Tune the slopes behind the bounds of the neurons."""
         if len(self):
-            self.enclosure.propagate(everything, Schedule(steps, rate=0.5, decay=0.7))
+            self.layer_bounds.propagate(all_unstable, Schedule(steps, rate=0.5, decay=0.7))
         return self
 
-    def optimise(self, steps: int) -> OpenBounds:
+    def alpha_crown(self, steps: int) -> OpenBounds:
         """Tune the slopes of the unproven rows."""
         if not len(self):
             return self
@@ -175,12 +175,12 @@ class OpenBounds:
             return self
         which = self.margins.argmin(1)
         rows = self.batch.context.model.rule.row(self.batch.y[self.samples], which)[:, None]
-        slopes = self.enclosure.relaxed.substitute(self.enclosure.objective(rows)[0])[0]
-        corners = self.enclosure.region.minimise(slopes.nan_to_num_(0, 0, 0))[1]
+        slopes = self.layer_bounds.relaxed.substitute(self.layer_bounds.objective(rows)[0])[0]
+        corners = self.layer_bounds.region.minimise(slopes.nan_to_num_(0, 0, 0))[1]
         follow(self.batch, self.samples, corners, which, steps, Method.CORNER_ATTACK)
         return self.remaining(Method.RELAXATION)
 
-    def branch(self, budget: float) -> None:
+    def beta_crown(self, budget: float) -> None:
         """Branching raises the margins, which is no use to a sample whose head may saturate."""
         if not len(self):
             return
@@ -199,4 +199,8 @@ class OpenBounds:
             unproven = torch.zeros_like(self.samples).index_add_(0, goals.sample, (root.bound <= 0).long())
             self.batch.certify(self.samples[unproven == 0], Method.OPTIMISED_RELAXATION)
         with self.batch.search(self.samples, budget, Method.BRANCHING) as ledger:
-            Brancher(self.enclosure, goals, ledger).run(root)
+            Brancher(self.layer_bounds, goals, ledger).run(root)
+O = OpenBounds  # TEMP
+O.enclosure, O.fall = property(lambda s: s.layer_bounds), O.relative_gap  # TEMP
+O.bound, O.optimise, O.tighten, O.branch = O.crown, O.alpha_crown, O.tighten_layers, O.beta_crown  # TEMP
+O.blame_rounding = O.note_rounding_obstacles  # TEMP

@@ -83,7 +83,7 @@ def activation_error(function: Activation, dtype: torch.dtype, before: Tensor, a
 
 
 @dataclass(frozen=True, eq=False)
-class Operation:
+class RuntimeOperation:
     """One step as the runtime takes it: op(Σ operands) + bias, rounded to `dtype`."""
 
     operands: tuple[int, ...]  # earlier operations; none for one that reads `source`
@@ -105,7 +105,7 @@ class Operation:
             return 0
         return int(self.op.weight.flatten(1).count_nonzero(1).max())
 
-    def map(self, change: Callable[[Tensor], Tensor]) -> Operation:
+    def map(self, change: Callable[[Tensor], Tensor]) -> RuntimeOperation:
         bias, size = (None if part is None else change(part) for part in (self.bias, self.bias_size))
         return replace(self, op=self.op and self.op.map(change), bias=bias, bias_size=size)
 
@@ -120,13 +120,13 @@ class _Partial(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Rounding:
+class LayerRounding:
     """The operations that were merged into one layer. The last gives its pre-activation."""
 
-    operations: tuple[Operation, ...]
+    operations: tuple[RuntimeOperation, ...]
 
     @staticmethod
-    def of(operations: Sequence[Operation], last: int) -> Rounding:
+    def of(operations: Sequence[RuntimeOperation], last: int) -> LayerRounding:
         """The operations that number `last` depends on."""
         needed, pending = {last}, [last]
         while pending:
@@ -135,7 +135,7 @@ class Rounding:
             pending += fresh
         number = {old: new for new, old in enumerate(sorted(needed))}
         kept = (operations[old] for old in number)
-        return Rounding(
+        return LayerRounding(
             tuple(replace(one, operands=tuple(number[at] for at in one.operands)) for one in kept)
         )
 
@@ -143,10 +143,10 @@ class Rounding:
     def sources(self) -> set[int]:
         return {operation.source for operation in self.operations if not operation.operands}
 
-    def changed(self, change: Callable[[Operation], Operation]) -> Rounding:
-        return Rounding(tuple(map(change, self.operations)))
+    def changed(self, change: Callable[[RuntimeOperation], RuntimeOperation]) -> LayerRounding:
+        return LayerRounding(tuple(map(change, self.operations)))
 
-    def renumbered(self, number: Mapping[int, int] | Sequence[int]) -> Rounding:
+    def renumbered(self, number: Mapping[int, int] | Sequence[int]) -> LayerRounding:
         return self.changed(lambda one: one if one.operands else replace(one, source=number[one.source]))
 
     def error(self, sources: Mapping[int, Bounds]) -> Tensor:
@@ -165,7 +165,7 @@ class Rounding:
         return error * (1 + _gamma(roundings, torch.finfo(error.dtype).eps))
 
 
-def _apply(operation: Operation, operands: list[_Partial]) -> _Partial:
+def _apply(operation: RuntimeOperation, operands: list[_Partial]) -> _Partial:
     (middle, radius, error), mass, terms, inputs = operands[0]
     dtype, op, absolute = operation.dtype, operation.op, operation.absolute
     each, summing, own = unit(dtype), unit(_summed_in(dtype)), torch.finfo(middle.dtype)
@@ -205,3 +205,4 @@ def _apply(operation: Operation, operands: list[_Partial]) -> _Partial:
     if not (size.max() <= largest and mass.max() <= largest_sum / 2):  # masks are slow, and seldom needed
         error = error.where((size <= largest) & (mass <= largest_sum / 2), torch.inf)
     return _Partial(Bounds(middle, radius, error), mass, terms, inputs)
+Operation, Rounding = RuntimeOperation, LayerRounding  # TEMP

@@ -10,7 +10,7 @@ from advaudit.families.network.activations import activation
 from advaudit.families.network.builder import Builder
 from advaudit.families.network.crown import windows
 from advaudit.families.network.crown.ascent import Schedule, raised
-from advaudit.families.network.crown.graph import Graph
+from advaudit.families.network.crown.graph import BoundGraph
 from advaudit.families.network.crown.layer_bounds import LayerBounds
 from advaudit.families.network.model import MaxPool
 from advaudit.threats.region import Region
@@ -27,9 +27,9 @@ from tests.engine.cases import (
 
 def enclosed(network, x, threat, dtype):
     region = Region.around(x, torch.full((len(x),), threat.eps, dtype=torch.float64), threat, dtype)
-    enclosure = LayerBounds.around(Graph.of(network, threat.scale, dtype, "cpu", lambda: None), x, region)
-    enclosure.propagate()
-    return enclosure
+    layer_bounds = LayerBounds.around(BoundGraph.of(network, threat.scale, dtype, "cpu", lambda: None), x, region)
+    layer_bounds.propagate()
+    return layer_bounds
 
 
 def with_worst_steps(points, x, threat, steps):
@@ -46,21 +46,21 @@ def test_random_graphs(seed):
         random_threat(rng, network.in_size, norm, eps),
         torch.from_numpy(rng.random((2, network.in_size)).round(1)),
     )
-    enclosure = enclosed(network, x, threat, torch.float64 if seed % 4 == 0 else torch.float32)
-    enclosure.propagate(schedule=Schedule(2))
+    layer_bounds = enclosed(network, x, threat, torch.float64 if seed % 4 == 0 else torch.float32)
+    layer_bounds.propagate(schedule=Schedule(2))
     rows = normal(rng, 2, 4, 3).float().double()
-    form, offset = enclosure.objective(rows)
+    form, offset = layer_bounds.objective(rows)
     plain, tuned = (
-        enclosure.relaxed.lowest(form) + offset,
-        raised(enclosure.relaxed, form, Schedule(5)) + offset,
+        layer_bounds.relaxed.lowest(form) + offset,
+        raised(layer_bounds.relaxed, form, Schedule(5)) + offset,
     )
-    steps = enclosure.region.minimise(enclosure.relaxed.substitute(form)[0], exact=True)[1]
+    steps = layer_bounds.region.minimise(layer_bounds.relaxed.substitute(form)[0], exact=True)[1]
     points = with_worst_steps(allowed_points(rng, x, threat, 100), x, threat, steps)
 
-    for span, z in zip(enclosure.spans, enclosure.graph.exact.trace(points), strict=True):
+    for span, z in zip(layer_bounds.spans, layer_bounds.graph.exact.trace(points), strict=True):
         assert (span.lower <= z).all() and (z <= span.upper).all()
     seen = (rows @ network.forward(points).mT).amin(-1)
-    assert (enclosure[:].by_intervals()(rows) <= seen).all()
+    assert (layer_bounds[:].ibp()(rows) <= seen).all()
     assert plain.isfinite().all() and (plain <= seen).all() and (tuned <= seen).all()
 
 
@@ -84,7 +84,7 @@ def test_windows_give_the_bounds_of_whole_rows(dense_up_to, pooled, monkeypatch)
     )
 
     windowed = enclosed(network, x, threat, torch.float64)
-    monkeypatch.setattr(Graph, "windows", [None] * 5)
+    monkeypatch.setattr(BoundGraph, "windows", [None] * 5)
     whole = enclosed(network, x, threat, torch.float64)
     assert windowed.graph.__dict__["windows"][-2] is not None
     for ours, theirs in zip(windowed.spans[:-1], whole.spans, strict=False):
@@ -100,14 +100,14 @@ def test_float32_bounds_survive_heavy_cancellation():
     network, x = mlp(rng, [40, 30, 30, 2]), torch.from_numpy(rng.random((50, 40)) + 1e5)
     threat = random_threat(np.random.default_rng(1), 40, "inf", 1e-4)
     assert threat.clip is None
-    enclosure, rows = (
+    layer_bounds, rows = (
         enclosed(network, x, threat, torch.float32),
         torch.tensor([[[1.0, -1.0]]]).double().expand(50, 1, 2),
     )
-    form, offset = enclosure.objective(rows)
-    steps = enclosure.region.minimise(enclosure.relaxed.substitute(form)[0])[1]
+    form, offset = layer_bounds.objective(rows)
+    steps = layer_bounds.region.minimise(layer_bounds.relaxed.substitute(form)[0])[1]
     seen = (rows @ network.forward(with_worst_steps(x[:, None], x, threat, steps)).mT).amin(-1)
-    assert (enclosure.relaxed.lowest(form) + offset <= seen).all()
+    assert (layer_bounds.relaxed.lowest(form) + offset <= seen).all()
 
 
 @pytest.mark.parametrize("seed", range(18))

@@ -62,12 +62,12 @@ def _joined(parts: list[_Nodes]) -> _Nodes:
 class Brancher:
     """Splits a neuron's range in two, tunes both halves, and repeats on those still unproven."""
 
-    def __init__(self, enclosure: LayerBounds, goals: Goals, ledger: BranchBudget) -> None:
-        self.enclosure, self.goals, self.ledger = enclosure, goals, ledger
-        self.layers = enclosure.graph.layers[:-1]
+    def __init__(self, layer_bounds: LayerBounds, goals: Goals, ledger: BranchBudget) -> None:
+        self.layer_bounds, self.goals, self.ledger = layer_bounds, goals, ledger
+        self.layers = layer_bounds.graph.layers[:-1]
         self.sizes = [len(layer.bias) for layer in self.layers]
         self.starts = torch.tensor([0, *self.sizes], device=goals.sample.device).cumsum(0)
-        self.spans = Span(*(torch.cat(parts, -1) for parts in zip(*enclosure.spans[:-1], strict=True)))
+        self.spans = Span(*(torch.cat(parts, -1) for parts in zip(*layer_bounds.spans[:-1], strict=True)))
         self.queue: deque[_Nodes] = deque()
 
     def run(self, root: Tuned) -> None:
@@ -76,10 +76,10 @@ class Brancher:
         none = root.bound.new_zeros(len(goal), 0)
         nodes = _Nodes(goal, root.bound, none, none.long(), none, none, none, none)
         self.ledger.opened(self.goals.sample, root.bound)
-        size = max(1, self.enclosure.graph.batch_rows(len(self.layers), tuned=True) // 2)
+        size = max(1, self.layer_bounds.graph.batch_rows(len(self.layers), tuned=True) // 2)
         for part in goal.split(2 * size):
             sample, tuned = self.goals.sample[part], Tuned(*(each[part] for each in root))
-            self._file(nodes.pick(part), self.spans.pick(sample), self.enclosure.relaxed[sample], tuned)
+            self._file(nodes.pick(part), self.spans.pick(sample), self.layer_bounds.relaxed[sample], tuned)
         while (parents := self._next(size)) is not None:
             nodes = parents.pick(torch.arange(len(parents.goal), device=goal.device).repeat(2))
             nodes.side[:, -1] = 1
@@ -128,7 +128,7 @@ class Brancher:
         layer = torch.bucketize(neuron, self.starts, right=True) - 1
         level = (side * (point - centre) - slack) * side.abs()
         relaxed = replace(
-            self.enclosure.relaxed, relaxations=relaxations, region=self.enclosure.region[sample]
+            self.layer_bounds.relaxed, relaxations=relaxations, region=self.layer_bounds.region[sample]
         )
         return span, relaxed, Splits(layer, neuron - self.starts[layer], side, level, unit)
 

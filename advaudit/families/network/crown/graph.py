@@ -18,31 +18,31 @@ from advaudit.families.network.model import Layer, MaxPool, Network, Term
 
 
 @dataclass(frozen=True, eq=False)
-class Graph:
+class BoundGraph:
     exact: Network  # float64, on the samples themselves
-    steps: Network  # the same layers in the working precision, on steps in units of the features' budgets
+    working: Network  # the same layers in the working precision, on steps in units of the features' budgets
     check: Callable[[], None]  # called between batches; raises to end the work
     scale: Tensor | None = None  # the features' budgets, in the working precision
 
     @staticmethod
     def of(
         network: Network, scale: Tensor | None, dtype: torch.dtype, device: str, check: Callable[[], None]
-    ) -> Graph:
+    ) -> BoundGraph:
         exact = _unchain(_pool_first(network))
         steps = exact if scale is None else _scaled(exact, scale)
         scale = None if scale is None else scale.to(device, dtype)
-        return Graph(
+        return BoundGraph(
             exact.without_rounding().to(torch.float64, device), steps.to(dtype, device), check, scale
         )
 
     @cached_property
-    def real_valued(self) -> Graph:
+    def real_valued(self) -> BoundGraph:
         """Without the runtime's rounding. Its bounds explain why a sample is open, and certify nothing."""
-        return replace(self, steps=self.steps.without_rounding())
+        return replace(self, working=self.working.without_rounding())
 
     @property
     def layers(self) -> tuple[Layer, ...]:
-        return self.steps.layers
+        return self.working.layers
 
     @property
     def dtype(self) -> torch.dtype:
@@ -68,13 +68,13 @@ class Graph:
         ]
 
     @property
-    def entries(self) -> list[Linear]:
+    def input_maps(self) -> list[Linear]:
         """The maps that read the input."""
         return [op for layer in self.layers for source, op in layer.terms if not source]
 
     @cached_property
     def windows(self) -> list[Window | None]:
-        return [window_of(self.steps, index) for index in range(len(self.layers))]
+        return [window_of(self.working, index) for index in range(len(self.layers))]
 
     @cached_property
     def ancestors(self) -> list[set[int]]:
@@ -98,7 +98,7 @@ class Graph:
         return sum(work(op) for op in self._pass(target))
 
     @cached_property
-    def relaxation_work(self) -> int:
+    def crown_multiplications(self) -> int:
         """Of one sample's bounds, if both sides of every neuron took a backward pass."""
         return sum(
             2 * len(layer.bias) * self.row_cost(at)
@@ -178,3 +178,7 @@ def _scaled(network: Network, scale: Tensor) -> Network:
 
     layers = (replace(layer, terms=tuple(map(scaled, layer.terms))) for layer in network.layers)
     return replace(network, layers=tuple(layers))
+Graph = BoundGraph  # TEMP
+Graph.steps = property(lambda s: s.working)  # TEMP
+Graph.entries = Graph.input_maps  # TEMP
+Graph.relaxation_work = property(lambda s: s.crown_multiplications)  # TEMP

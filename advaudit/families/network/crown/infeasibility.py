@@ -12,7 +12,7 @@ from advaudit.threats.region import Region, rounding
 _MOST_POINTS = 300
 
 
-def refute(slopes: Tensor, heights: Tensor, region: Region, check: Callable[[], None]) -> tuple[bool, Tensor]:
+def prove_infeasible(slopes: Tensor, heights: Tensor, region: Region, check: Callable[[], None]) -> tuple[bool, Tensor]:
     """Whether slopes·u + heights has a positive entry at every step u of one sample's region. If that is
     not proven, the step (1, 1, features) is one at which the largest entry is small.
 
@@ -52,3 +52,4 @@ def refute(slopes: Tensor, heights: Tensor, region: Region, check: Callable[[], 
             break
         points = torch.cat([points, point[0]])
     return False, step[None]
+refute = prove_infeasible  # TEMP

@@ -12,7 +12,7 @@ from advaudit.core.linear_maps import Dense
 from advaudit.families.network.activations import Activation
 from advaudit.families.network.crown.ascent import Schedule, raised
 from advaudit.families.network.crown.backward import Form, Relaxed, finite, pass_back
-from advaudit.families.network.crown.graph import Graph, fan
+from advaudit.families.network.crown.graph import BoundGraph, fan
 from advaudit.families.network.model import Layer
 from advaudit.families.network.relaxation import Relaxation, Span, bend, image, relax
 from advaudit.families.network.rounding import Bounds
@@ -22,13 +22,13 @@ from advaudit.threats.region import Region, dot, lowest_in_box, rounding
 Selector = Callable[[int, Tensor], Tensor]
 
 
-def everything(index: int, bends: Tensor) -> Tensor:
+def all_unstable(index: int, bends: Tensor) -> Tensor:
     return bends > 0
 
 
 @dataclass(eq=False)
 class LayerBounds:
-    graph: Graph
+    graph: BoundGraph
     region: Region
     samples: Tensor  # (samples, 1, features), in the working precision
     centres: list[Tensor]  # every layer's pre-activations at the samples
@@ -37,7 +37,7 @@ class LayerBounds:
     relaxations: dict[int, Relaxation] = field(default_factory=dict)
 
     @staticmethod
-    def around(graph: Graph, x: Tensor, region: Region) -> LayerBounds:
+    def around(graph: BoundGraph, x: Tensor, region: Region) -> LayerBounds:
         """Ready for `propagate`. x is float64."""
         trace = graph.exact.trace(x[:, None])
         values = [
@@ -73,7 +73,7 @@ class LayerBounds:
     def relaxed(self) -> Relaxed:
         return Relaxed(self.graph.layers, self.relaxations, self.region, self.graph.check)
 
-    def propagate(self, select: Selector | None = everything, schedule: Schedule | None = None) -> None:
+    def propagate(self, select: Selector | None = all_unstable, schedule: Schedule | None = None) -> None:
         """Bound each layer in turn: an interval step, then a backward pass for the selected neurons.
 
         Bounds only ever tighten, so this may be called again with more effort.
@@ -93,7 +93,7 @@ class LayerBounds:
             self.relaxations[index] = relax(layer.nonlinearity, span)
             ranges.append(image(layer.nonlinearity, span))
 
-    def by_intervals(self) -> Callable[[Tensor], Tensor]:
+    def ibp(self) -> Callable[[Tensor], Tensor]:
         """Gives lower bounds on rows·scores from interval arithmetic alone, which needs no relaxation."""
         self.spans, ranges = [], [(self.region.low, self.region.high)]
         for index, layer in enumerate(self.graph.layers):
@@ -127,12 +127,12 @@ class LayerBounds:
             if source == 0 and (reach := self.region.reach(op)) is not None:
                 down, up = torch.fmax(down, reach[0]), torch.fmin(up, reach[1])
             low, high = low + down, high + up
-            noise += rounding(fan_out + self.graph.steps.readers[source], dtype) * size
+            noise += rounding(fan_out + self.graph.working.readers[source], dtype) * size
         if layer.rounding is not None:  # the runtime's rounding disturbs the pre-activations as ours does
             noise += layer.rounding.error(
                 {at: self._bounds(at, *ranges[at]) for at in layer.rounding.sources}
             )
-        noise *= 1 + 2 * rounding(self.graph.steps.width, dtype)
+        noise *= 1 + 2 * rounding(self.graph.working.width, dtype)
         # A range so wide that sums of its ends could overflow proves nothing.
         noise += 0 * (4 * (high - low + centre.abs()))
         return Span(centre, centre + (low - noise), centre + (high + noise), noise)
@@ -226,3 +226,5 @@ def _neuron_form(layer: Layer, neurons: Tensor, sides: Tensor) -> Form:
         }
     rows = sides.new_zeros(*neurons.shape, len(layer.bias)).scatter_(-1, neurons[..., None], sides[..., None])
     return pass_back(layer, rows, {})
+everything = all_unstable  # TEMP
+LayerBounds.by_intervals = LayerBounds.ibp  # TEMP

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from advaudit.families.network.crown.ascent import Splits
 from advaudit.families.network.crown.backward import Form, Relaxed, pass_back
-from advaudit.families.network.crown.infeasibility import refute
+from advaudit.families.network.crown.infeasibility import prove_infeasible
 
 
 def settle(relaxed: Relaxed, form: Form, offset: Tensor, splits: Splits) -> tuple[bool, Tensor]:
@@ -23,4 +23,4 @@ def settle(relaxed: Relaxed, form: Form, offset: Tensor, splits: Splits) -> tupl
         pass_back(relaxed.layer(index), rows, stacked)
     slopes, constant = relaxed.substitute(stacked)
     heights = torch.cat([offset[0], level]).double() + torch.as_tensor(constant).double()
-    return refute(slopes[0], heights.flatten(), relaxed.region, relaxed.check)
+    return prove_infeasible(slopes[0], heights.flatten(), relaxed.region, relaxed.check)

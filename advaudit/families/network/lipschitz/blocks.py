@@ -14,18 +14,18 @@ from advaudit.families.network.model import Layer, MaxPool, Network, Term
 
 
 @dataclass(frozen=True, eq=False)
-class Stage:
+class Block:
     """A layer with the whole run of nonlinearities that follows it."""
 
     name: str
-    terms: tuple[Term, ...]  # sources count stages
+    terms: tuple[Term, ...]  # sources count blocks
     bias: Tensor
     nonlinearities: tuple[Activation | MaxPool, ...]
     reordered: bool = False  # a permutation stood between two of them
 
     @property
     def op(self) -> Linear:
-        """The map of a stage that is not a sum."""
+        """The map of a block that is not a sum."""
         (term,) = self.terms
         return term.op
 
@@ -61,12 +61,12 @@ class Stage:
         return "identity" if _is_permutation(self.op) else "scale"
 
 
-def stages(network: Network) -> list[Stage]:
+def blocks(network: Network) -> list[Block]:
     """Merge an affine network into one layer, and drop the identity between consecutive nonlinearities."""
     if network.is_affine and (len(network.layers) > 1 or len(network.layers[0].terms) > 1):
         return [_collapse(network)]
-    merged: list[Stage] = []
-    number = [0]  # the stage that gives each layer's output; 0 is the input
+    merged: list[Block] = []
+    number = [0]  # the block that gives each layer's output; 0 is the input
     for layer in network.layers:
         after = () if layer.nonlinearity is None else (layer.nonlinearity,)
         source, op = layer.terms[0]
@@ -81,15 +81,15 @@ def stages(network: Network) -> list[Stage]:
             number.append(number[source])
         else:
             terms = tuple(Term(number[term.source], term.op) for term in layer.terms)
-            merged.append(Stage(layer.name, terms, layer.bias, after))
+            merged.append(Block(layer.name, terms, layer.bias, after))
             number.append(len(merged))
     return merged
 
 
-def _collapse(network: Network) -> Stage:
+def _collapse(network: Network) -> Block:
     scores, pullback = network.linearise(torch.zeros(1, network.in_size, dtype=torch.float64))
     matrix = pullback(torch.eye(network.out_size, dtype=torch.float64))
-    return Stage(network.layers[-1].name, (Term(0, Dense(matrix)),), scores[0], ())
+    return Block(network.layers[-1].name, (Term(0, Dense(matrix)),), scores[0], ())
 
 
 def _only_activates(layer: Layer) -> bool:
@@ -103,3 +103,4 @@ def _is_permutation(op: Linear) -> bool:
 
 def _is_pooling(conv: Conv) -> bool:
     return conv.groups == len(conv.weight) and bool((conv.weight == conv.weight[..., :1, :1]).all())
+Stage, stages = Block, blocks  # TEMP
