@@ -43,24 +43,17 @@ REPORT_SECONDS = 0.1
 @click.command(short_help="Bound the adversarial risk of a model, and gate on it.")
 @params.model_argument
 @params.data_argument
-@params.eps_option
-@params.threat_options
-@params.number_option("--radius", "R", "A known bound on the l2 norm of inputs, for Theorem 1.")
-@params.data_options
-@params.delta_option
-@params.number_option("--gamma", "G", "The ramp loss's margin, for Theorem 1.", default=Options.gamma)
-@params.work_options
-@params.number_option("--max-risk", "R", "Fail unless the risk's upper limit is at most R.")
-@params.number_option("--max-bound", "B", "Fail unless Theorem 1's rigorous total is at most B.")
-@click.option(
-    "--require",
-    metavar="'PATH<=V'",
-    multiple=True,
-    help="Fail unless this holds of a number in the JSON report; >= too. Repeatable.",
-)
-@click.option("--stop-early/--no-stop-early", help="Stop as soon as the gates' outcome is certain.")
+@params.declared("eps", required=True)
+@params.group("threat")
+@params.declared("radius")
+@params.group("data")
+@params.declared("training_data")
+@params.declared("delta")
+@params.declared("gamma")
+@params.group("work")
+@params.group("gates")
 @params.stack(*(params.export_option(name, export.help) for name, export in EXPORTS.items()))
-@params.trust_option
+@params.declared("trust_pickle")
 @config_option
 def bound(model: str, data: str, **keywords: Any) -> None:
     """Audit MODEL on DATA: how often can an adversary who moves each input by at most E make it err?

@@ -6,14 +6,19 @@ from advaudit.cli import params
 from advaudit.cli.config import config_option
 from advaudit.cli.files import check_destinations
 from advaudit.cli.output import GATE_FAILED, deliver
+from advaudit.options import kinds
 from advaudit.results.report import to_json
 
 
 @click.command(short_help="Show what changed between two reports, and fail if the risk rose.")
-@click.argument("old", type=params.Source())
-@click.argument("new", type=params.Source())
+@click.argument("old", type=params.InputFile())
+@click.argument("new", type=params.InputFile())
 @params.number_option(
-    "--tolerance", "T", "How far the risk's upper limit may rise: 0.01 is one percentage point.", default=0.0
+    "--tolerance",
+    kinds.ANY_NUMBER,
+    "T",
+    "How far the risk's upper limit may rise: 0.01 is one percentage point.",
+    default=0.0,
 )
 @params.json_option
 @params.export_option("markdown", "Write a summary for a pull request.")

@@ -12,7 +12,7 @@ from typing import Any
 import click
 
 from advaudit.cli.files import STANDARD_OUTPUT, is_standard_output
-from advaudit.cli.params import Destination, Numbers, Source
+from advaudit.cli.params import InputFile, OutputFile
 from advaudit.errors import InputError
 from advaudit.options import FEATURE_STATISTICS, suggestion
 
@@ -42,14 +42,14 @@ def _apply(ctx: click.Context, _: click.Parameter, given: str | None) -> str | N
     ctx.default_map = {}
     for key, value in (inherited | own.get(name, {})).items():
         ctx.default_map[options[key].name or ""] = default = _default(path, key, value, options[key], ctx)
-        if not given and isinstance(options[key].type, Destination):
+        if not given and isinstance(options[key].type, OutputFile):
             _require_in_repository(path, key, default)
     return str(path)
 
 
 config_option = click.option(
     "--config",
-    type=Source(),
+    type=InputFile(),
     metavar="FILE",
     is_eager=True,
     callback=_apply,
@@ -122,8 +122,8 @@ def _by_key(path: Path, table: dict[str, Any], known: set[str]) -> dict[str, Any
 
 def _inherits(command: str, option: click.Option) -> bool:
     """Other commands neither overwrite the audit's exports nor take its one ε for their list of points."""
-    is_points = option.name == "eps" and isinstance(option.type, Numbers)
-    return command == "bound" or not (is_points or isinstance(option.type, Destination))
+    is_points = command == "curve" and option.name == "eps"
+    return command == "bound" or not (is_points or isinstance(option.type, OutputFile))
 
 
 def _default(path: Path, key: str, value: Any, option: click.Option, ctx: click.Context) -> Any:
@@ -137,7 +137,7 @@ def _default(path: Path, key: str, value: Any, option: click.Option, ctx: click.
         raise InputError(f"{path}: {key} should be a number, a string or a list of those.")
     words = [str(entry) for entry in entries]
     if isinstance(option.type, click.Path):
-        special = (STANDARD_OUTPUT,) if isinstance(option.type, Destination) else FEATURE_STATISTICS
+        special = (STANDARD_OUTPUT,) if isinstance(option.type, OutputFile) else FEATURE_STATISTICS
         words = [word if word in special else str(path.parent / word) for word in words]
     spelled = words if option.multiple or option.nargs > 1 else ",".join(words)
     try:

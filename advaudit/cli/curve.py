@@ -14,7 +14,7 @@ from advaudit.cli.files import check_destinations
 from advaudit.cli.output import GATE_FAILED, deliver
 from advaudit.cli.session import session
 from advaudit.errors import InputError
-from advaudit.options import Options
+from advaudit.options import Options, kinds
 from advaudit.results.report import to_json
 
 if TYPE_CHECKING:
@@ -29,21 +29,20 @@ VIEW_SECONDS, PLOT_SECONDS = 0.1, 1.0  # to set aside under --timeout
 @params.data_argument
 @click.option(
     "--eps",
-    type=params.Numbers(),
+    type=params.Checked(kinds.Numbers(kinds.EPSILON).check),
     metavar="A,B,...",
     help="The points: numbers or fractions, in the data's units after --scale. By default ten are chosen.",
 )
-@params.threat_options
-@params.data_options
-@params.delta_option
-@params.work_options
-@params.number_option(
-    "--max-risk", "R", "Find the largest eps whose risk is at most R. Fail if there is none."
-)
+@params.group("threat")
+@params.group("data")
+@params.declared("training_data")
+@params.declared("delta")
+@params.group("work")
+@params.declared("max_risk", help="Find the largest eps whose risk is at most R. Fail if there is none.")
 @params.json_option
 @params.export_option("plot", "Draw the curve in a .png or .svg file.")
 @params.export_option("samples", "Write each sample's proven and attacked radius as CSV.")
-@params.trust_option
+@params.declared("trust_pickle")
 @config_option
 def curve(
     model: str,

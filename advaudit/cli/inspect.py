@@ -1,7 +1,6 @@
 """`advaudit inspect`: a model's layers and norms, without data."""
 
 import re
-from typing import Any
 
 import click
 
@@ -13,26 +12,23 @@ from advaudit.cli.session import session
 from advaudit.results.report import to_json
 
 
-class Shape(click.types.StringParamType):
-    name = "shape"
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        sizes = re.split(r"\s*[,x×]\s*", value.strip("()[] ,"))
-        if not all(size.isdecimal() and int(size) > 0 for size in sizes):
-            self.fail(f"{value!r} is not a shape such as 784 or 3,32,32.", param, ctx)
-        return tuple(map(int, sizes))
+def _parse_shape(text: str) -> tuple[int, ...]:
+    sizes = re.split(r"\s*[,x×]\s*", text.strip("()[] ,"))
+    if not all(size.isdecimal() and int(size) > 0 for size in sizes):
+        raise ValueError(f"{text!r} is not a shape such as 784 or 3,32,32.")
+    return tuple(map(int, sizes))
 
 
 @click.command(short_help="Show a model's layers, norms and Lipschitz bounds.")
 @params.model_argument
 @click.option(
     "--input-shape",
-    type=Shape(),
+    type=params.Checked(_parse_shape),
     metavar="C,H,W",
     help="The shape of one sample, without the batch, for a model that does not fix it.",
 )
 @params.json_option
-@params.trust_option
+@params.declared("trust_pickle")
 @config_option
 def inspect(
     model: str,

@@ -15,8 +15,8 @@ from typing import TYPE_CHECKING
 import click
 
 from advaudit.cli.files import discard_drafts
+from advaudit.cli.limits import check_address_space
 from advaudit.cli.output import INTERRUPTED
-from advaudit.cli.process import check_address_space
 from advaudit.cli.progress import ProgressBar
 from advaudit.options import Options
 

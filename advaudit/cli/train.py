@@ -9,32 +9,29 @@ from click.core import ParameterSource
 from advaudit.cli import params
 from advaudit.cli.config import config_option
 from advaudit.cli.files import check_destinations, is_standard_output, write_atomically
+from advaudit.cli.limits import check_address_space
 from advaudit.cli.output import deliver
-from advaudit.cli.process import check_address_space
 from advaudit.cli.progress import ProgressBar
-from advaudit.options import Options, items
+from advaudit.options import Options, items, kinds
 from advaudit.results.formatting import plain
 from advaudit.results.report import to_json
 from advaudit.train.plan import HIDDEN, KINDS, PENALTIES, Plan
 
 
-class Widths(click.types.StringParamType):
-    name = "widths"
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        widths = [str(width) for width in items(value)]
-        if not all(width.isdecimal() and int(width) > 0 for width in widths):
-            self.fail(f"{value!r} is not a list of layer widths such as 128,64.", param, ctx)
-        return tuple(map(int, widths))
+def _parse_widths(given: Any) -> tuple[int, ...]:
+    widths = [str(width) for width in items(given)]
+    if not all(width.isdecimal() and int(width) > 0 for width in widths):
+        raise ValueError(f"{given!r} is not a list of layer widths such as 128,64.")
+    return tuple(map(int, widths))
 
 
 @click.command(short_help="Fit an MLP or a linear SVM that the audit can certify.")
 @params.data_argument
-@params.eps_option
+@params.declared("eps", required=True)
 @click.option(
     "-o",
     "--output",
-    type=params.Destination(),
+    type=params.OutputFile(),
     metavar="MODEL.onnx",
     required=True,
     help="The file to write.",
@@ -42,15 +39,21 @@ class Widths(click.types.StringParamType):
 @click.option("--kind", type=click.Choice(KINDS), default=KINDS[0], show_default=True, help="What to fit.")
 @click.option(
     "--hidden",
-    type=Widths(),
+    type=params.Checked(_parse_widths),
     metavar="W[,W...]",
     default=",".join(map(str, HIDDEN)),
     show_default=True,
     help="The MLP's hidden layers.",
 )
-@click.option("--init", type=params.Source(), metavar="MODEL", help="Fine-tune this linear or dense model.")
-@params.number_option("--eta", "ETA", "The penalty's weight, from 0 to 1. Searched if not given.")
-@params.number_option("--gamma", "G", "The margin that the loss asks for. Searched if not given.")
+@click.option(
+    "--init", type=params.InputFile(), metavar="MODEL", help="Fine-tune this linear or dense model."
+)
+@params.number_option(
+    "--eta", kinds.ANY_NUMBER, "ETA", "The penalty's weight, from 0 to 1. Searched if not given."
+)
+@params.number_option(
+    "--gamma", kinds.POSITIVE, "G", "The margin that the loss asks for. Searched if not given."
+)
 @click.option(
     "--penalty",
     type=click.Choice(PENALTIES),
@@ -58,12 +61,10 @@ class Widths(click.types.StringParamType):
     "with --eta given, corollary.",
 )
 @click.option("--steps", type=click.IntRange(min=1), metavar="N", help="Gradient steps for each fit.")
-@params.threat_options
-@params.scale_option
-@params.normalisation_options
-@params.reading_options
+@params.group("threat")
+@params.group("data")
 @params.json_option
-@params.trust_option
+@params.declared("trust_pickle")
 @config_option
 def train(data: str, output: str, json_file: str | None, **keywords: Any) -> None:
     """Fit a classifier to DATA that resists an adversary who moves each input by at most E.

@@ -16,6 +16,7 @@ from advaudit.core.dataset import Dataset
 from advaudit.core.rules import Label
 from advaudit.errors import InputError
 from advaudit.families.network.estimator import Estimator
+from advaudit.options import DataOptions
 from advaudit.readers.data.columns import sample_shape, split_table
 from advaudit.readers.data.copies import judge_copies
 from advaudit.readers.data.feature_scale import feature_scales
@@ -23,7 +24,6 @@ from advaudit.readers.data.label_file import read_labels
 from advaudit.readers.data.labels import find_classes, match_labels, one_a_row, with_classes
 from advaudit.readers.data.layout import Fit, fit_columns, fit_shape
 from advaudit.readers.data.normalisation import normalised
-from advaudit.readers.data.options import DataOptions
 from advaudit.readers.data.overlap import judge_overlap
 from advaudit.readers.data.samples import Samples
 from advaudit.readers.data.sources import open_data, reading

@@ -12,7 +12,7 @@ import pytest
 from click.testing import CliRunner
 
 from advaudit.cli.group import cli
-from advaudit.cli.process import cpu_quota
+from advaudit.cli.limits import cpu_quota
 from advaudit.workflows import audit as auditing
 from tests.cli.svm import BOUND, DATA
 

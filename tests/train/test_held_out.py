@@ -5,8 +5,8 @@ from click.testing import CliRunner
 
 import advaudit
 from advaudit.cli.group import cli
+from advaudit.options import DataOptions
 from advaudit.readers.data.hashing import rows_digest
-from advaudit.readers.data.options import DataOptions
 from advaudit.readers.inputs import load, load_training
 
 RNG = np.random.default_rng(0)

@@ -14,7 +14,7 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from advaudit.errors import InputError
-from advaudit.readers.data.options import DataOptions
+from advaudit.options import DataOptions
 from advaudit.readers.data.samples import MAX_DATA_BYTES, Samples, check_size, listing
 from advaudit.readers.files import in_units, open_archive
 

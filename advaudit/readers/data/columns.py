@@ -11,9 +11,9 @@ import numpy as np
 from advaudit.core.classifier import Classifier
 from advaudit.core.rules import Label
 from advaudit.errors import InputError
+from advaudit.options import DataOptions
 from advaudit.readers.data.labels import is_class
 from advaudit.readers.data.layout import find_columns
-from advaudit.readers.data.options import DataOptions
 from advaudit.readers.data.samples import LABEL_NAMES, Samples, fold, listing
 from advaudit.readers.data.table import Column, Table
 

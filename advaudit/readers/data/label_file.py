@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from advaudit.errors import InputError
+from advaudit.options import DataOptions
 from advaudit.readers.data.columns import is_identifier, locate, named_label, value_columns
 from advaudit.readers.data.identifiers import pair_rows, shared_columns
 from advaudit.readers.data.labels import hot_columns
-from advaudit.readers.data.options import DataOptions
 from advaudit.readers.data.samples import Samples
 from advaudit.readers.data.sources import open_values, reading
 from advaudit.readers.data.table import Table

@@ -12,9 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from advaudit.errors import AuditError, InputError
+from advaudit.options import DataOptions
 from advaudit.readers.data.arrays import read_npy, read_npz, read_npz_array
 from advaudit.readers.data.memory import from_memory
-from advaudit.readers.data.options import DataOptions
 from advaudit.readers.data.samples import MAX_DATA_BYTES, Samples
 from advaudit.readers.data.table import Table
 from advaudit.readers.files import existing_file

@@ -6,8 +6,8 @@ from advaudit.core.classifier import Classifier
 from advaudit.core.linear_maps import Dense
 from advaudit.core.rules import ArgMax
 from advaudit.families.network.builder import Builder
+from advaudit.options import DataOptions
 from advaudit.readers import inputs
-from advaudit.readers.data.options import DataOptions
 
 
 def linear_model(shape, classes, names):

@@ -11,8 +11,8 @@ import torch
 from scipy import sparse
 
 from advaudit.errors import InputError
+from advaudit.options import DataOptions
 from advaudit.readers import files
-from advaudit.readers.data.options import DataOptions
 from advaudit.readers.inputs import load_training
 
 

@@ -14,8 +14,8 @@ from advaudit.core.linear_maps import Conv, Gather
 from advaudit.core.rules import ArgMax
 from advaudit.errors import InputError
 from advaudit.families.network.builder import Builder
+from advaudit.options import DataOptions
 from advaudit.readers import inputs
-from advaudit.readers.data.options import DataOptions
 from advaudit.readers.inputs import make_threat
 
 HWC = np.random.default_rng(2).random((12, 5, 6, 3))

@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 
 from advaudit.errors import InputError
+from advaudit.options import DataOptions
 from advaudit.readers.data import parquet, text
-from advaudit.readers.data.options import DataOptions
 from advaudit.readers.inputs import load_training
 
 NAMES = ("sepal length", "width", "Mass", "tilt")

@@ -1,0 +1,212 @@
+"""The options of an audit. This package imports neither numpy nor torch, so usage errors answer at once.
+
+One field declares an option. Its Python keyword, its flag, its key in the configuration and its check all
+follow from that field, and its `group` puts it on every command that takes the group.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass, field, fields
+from typing import Any, NamedTuple
+
+from advaudit.errors import InputError
+from advaudit.options import kinds
+from advaudit.options.kinds import items
+
+__all__ = ["CHOICES", "DECLARATIONS", "FEATURE_STATISTICS", "DataOptions", "Options", "items", "suggestion"]
+
+CHOICES = {
+    "norm": ("2", "inf", "1"),
+    "effort": ("theory", "fast", "standard", "thorough"),
+    "layout": ("chw", "hwc"),
+}
+FEATURE_STATISTICS = ("std", "range")  # the values of `feature_scale` that are not files
+
+
+class Declaration(NamedTuple):
+    default: Any
+    kind: kinds.OptionKind
+    help: str
+    metavar: str | None
+    group: str | None  # "threat", "data", "work" or "gates"; without one, a command names the option itself
+
+
+def option(
+    default: Any,
+    kind: kinds.OptionKind,
+    help: str = "",
+    metavar: str | None = None,
+    group: str | None = None,
+) -> Any:
+    """Return a dataclass field that carries its option's declaration."""
+    return field(default=default, metadata={"declaration": Declaration(default, kind, help, metavar, group)})
+
+
+@dataclass(frozen=True)
+class DataOptions:
+    """How to read the data."""
+
+    scale: float | None = option(
+        None, kinds.POSITIVE, "Divide the data by S. Pixel data needs --scale 255 or --scale 1.", "S", "data"
+    )
+    mean: tuple[float, ...] | None = option(
+        None,
+        kinds.Numbers(kinds.ANY_NUMBER),
+        "The model expects this subtracted from its input.",
+        "M[,M...]",
+        "data",
+    )
+    std: tuple[float, ...] | None = option(
+        None,
+        kinds.Numbers(kinds.POSITIVE),
+        "...and then division by this, a channel or feature.",
+        "S[,S...]",
+        "data",
+    )
+    label: str | None = option(
+        None, kinds.Text(), "The column of labels: a name, or a position from 0.", "COLUMN", "data"
+    )
+    labels: str | os.PathLike[str] | None = option(
+        None, kinds.File(), "A separate file of labels.", "FILE", "data"
+    )
+    x_key: str | None = option(None, kinds.Text(), "The array of samples in an .npz file.", "KEY", "data")
+    y_key: str | None = option(None, kinds.Text(), "The array of labels in an .npz file.", "KEY", "data")
+    drop: tuple[str, ...] = option(
+        (), kinds.Repeated(), "A column that is no feature. Repeatable.", "COLUMN", "data"
+    )
+    classes: tuple[str, ...] | None = option(
+        None, kinds.Names(), "The label of each model output, in order.", "A,B,...", "data"
+    )
+    layout: str | None = option(
+        None, kinds.OneOf(CHOICES["layout"]), "The layout of the data's images.", group="data"
+    )
+    limit: int | None = option(
+        None,
+        kinds.Number("a whole number of at least 1", lambda value: value >= 1, whole=True),
+        "Use a random subsample of N rows.",
+        "N",
+        "data",
+    )
+    seed: int = option(
+        0,
+        kinds.Number("a whole number from 0 to 2^32 - 1", lambda value: 0 <= value < 2**32, whole=True),
+        "Seeds every random choice.",
+        "N",
+        "data",
+    )
+    training_data: bool = option(False, kinds.Flag(), "The model saw this data, so make no held-out claim.")
+
+
+@dataclass(frozen=True)
+class Options:
+    """Everything that an audit can be told. Build one with `from_keywords`, which checks every value."""
+
+    eps: float = option(
+        0.0,
+        kinds.EPSILON,
+        "How far the adversary may move an input: a number or a fraction (8/255), in the data's units after "
+        "--scale.",
+        "E",
+    )
+    norm: str = option("2", kinds.OneOf(CHOICES["norm"]), "The adversary's norm.", group="threat")
+    clip: tuple[float, float] | None = option(
+        None, kinds.NumberRange(), "Valid input range. Data outside it is an error.", "LO HI", "threat"
+    )
+    feature_scale: Any = option(
+        None, kinds.File(), "Multiplies E for each feature; 0 freezes a feature.", "FILE|std|range", "threat"
+    )
+    radius: float | None = option(
+        None, kinds.POSITIVE, "A known bound on the l2 norm of inputs, for Theorem 1.", "R"
+    )
+    delta: float = option(
+        0.05,
+        kinds.Number("a number between 0 and 1, such as 0.05", lambda value: 0 < value < 1),
+        "Bounds hold with probability at least 1 - D.",
+        "D",
+    )
+    gamma: float = option(1.0, kinds.POSITIVE, "The ramp loss's margin, for Theorem 1.", "G")
+    effort: str = option(
+        "standard",
+        kinds.OneOf(CHOICES["effort"]),
+        "More effort leaves fewer samples undecided.",
+        group="work",
+    )
+    timeout: float | None = option(
+        None,
+        kinds.POSITIVE,
+        "Limit for the whole command. What is left open is undecided.",
+        "SECONDS",
+        "work",
+    )
+    device: str = option("cpu", kinds.Text(), "A torch device.", "DEVICE", "work")
+    cluster: str | None = option(
+        None, kinds.OptionKind(), "Send the work to this Dask scheduler.", "ADDRESS", "work"
+    )
+    max_risk: float | None = option(
+        None, kinds.SHARE, "Fail unless the risk's upper limit is at most R.", "R", "gates"
+    )
+    max_bound: float | None = option(
+        None,
+        kinds.Number("a number of at least 0", lambda value: value >= 0),
+        "Fail unless Theorem 1's rigorous total is at most B.",
+        "B",
+        "gates",
+    )
+    require: tuple[str, ...] = option(
+        (),
+        kinds.Repeated(),
+        "Fail unless this holds of a number in the JSON report; >= too. Repeatable.",
+        "'PATH<=V'",
+        "gates",
+    )
+    stop_early: bool = option(
+        False, kinds.Flag(), "Stop as soon as the gates' outcome is certain.", group="gates"
+    )
+    trust_pickle: bool = option(False, kinds.Flag(negatable=False), "Allow the model file to run code.")
+    keep_examples: bool = option(False, kinds.Flag())  # every adversarial example, not just a few to show
+    config: str | None = option(None, kinds.File())  # the file that supplied defaults
+    data: DataOptions = field(default_factory=DataOptions)
+
+    @classmethod
+    def from_keywords(cls, **keywords: Any) -> Options:
+        """Take the fields of this class and of DataOptions side by side. None stands for the default."""
+        if unknown := sorted(keywords.keys() - DECLARATIONS.keys()):
+            raise InputError(f"There is no option {unknown[0]!r}.{suggestion(unknown[0], DECLARATIONS)}")
+        values = {}
+        for name, value in keywords.items():
+            try:
+                if value is not None:
+                    values[name] = DECLARATIONS[name].kind.check(value)
+            except ValueError as error:
+                raise InputError(f"--{name.replace('_', '-')}: {error}") from None
+        of_data = {item.name: values.pop(item.name) for item in fields(DataOptions) if item.name in values}
+        return cls(**values, data=DataOptions(**of_data))
+
+    @property
+    def files(self) -> list[str]:
+        """The input files that the options name."""
+        values = vars(self) | vars(self.data)
+        named = [values[name] for name, declared in DECLARATIONS.items() if type(declared.kind) is kinds.File]
+        paths = [os.fspath(path) for path in named if isinstance(path, str | os.PathLike)]
+        return [path for path in paths if path not in FEATURE_STATISTICS]
+
+
+DECLARATIONS: dict[str, Declaration] = {
+    item.name: item.metadata["declaration"]
+    for item in (*fields(Options), *fields(DataOptions))
+    if "declaration" in item.metadata
+}
+
+
+def number(name: str, given: Any) -> float:
+    return kinds.ANY_NUMBER.check(given)
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """Return a sentence, with a space before it, that offers the nearest known word. It may be empty."""
+    from difflib import get_close_matches
+
+    matches = get_close_matches(word, list(known), 1)
+    return f" Did you mean {matches[0]!r}?" if matches else ""
