@@ -9,7 +9,7 @@ from torch import Tensor
 
 from advaudit.attacks.certain import surely_wrong
 from advaudit.core.classifier import Classifier
-from advaudit.threats.region import Region, rounding
+from advaudit.threats.region import rounding
 from advaudit.threats.threat import Threat
 
 # Shares of the step to try. The first leaves room for anybody else's rounding of the distance.
@@ -31,7 +31,7 @@ def confirm(model: Classifier, threat: Threat, x: Tensor, y: Tensor, eps: Tensor
     A witness is a vector of the model's dtype, inside the allowed set, on which the model's own runtime
     errs, whatever the real-valued function says. All tensors are on the CPU, and x and eps are float64.
     """
-    shape, scale = Region.shape(threat), 1.0 if threat.scale is None else threat.scale
+    shape, scale = type(threat.region(x[:0], eps[:0], torch.float64)), 1.0 if threat.scale is None else threat.scale
     steps = steps.double()
     steps = steps * (eps[:, None] / shape.norm(steps)).nan_to_num_(1).clamp_(max=1) * scale
     examples, predictions = x.clone(), y.clone()

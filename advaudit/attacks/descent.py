@@ -144,7 +144,7 @@ class AttackModel:
             pace = pace * torch.where(margin > previous, 0.75, 1.1)
             pace, previous = pace.clamp_(max=1), margin
             length = pace * (strides[places] * (0.03 + math.cos(math.pi / 2 * number / steps) ** 2))
-            way = region.downhill(gradient if self.scale is None else gradient * self.scale, point)
+            way = region.steepest_descent(gradient if self.scale is None else gradient * self.scale, point)
             ahead = region.project(
                 torch.addcmul(point, way, length[:, None, None]).add_(heading, alpha=_INERTIA)
             )

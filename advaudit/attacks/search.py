@@ -96,5 +96,5 @@ def _fresh_starts(
     start = target.beacons(x, y, which) if part.blurred else None
     if start is None:
         noise = torch.randn(region.low.shape, generator=generator).to(x)
-        start = region.downhill(noise, 0 * noise) * size[:, None, None]
+        start = region.steepest_descent(noise, 0 * noise) * size[:, None, None]
     return region.project(start), 1.5 * size

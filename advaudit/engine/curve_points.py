@@ -10,7 +10,6 @@ from advaudit.core.classifier import Classifier
 from advaudit.core.dataset import Dataset
 from advaudit.core.verdicts import CleanPass, Control
 from advaudit.engine.batch import Expired, StageContext
-from advaudit.threats.region import Region
 from advaudit.threats.threat import Threat
 
 _POINTS = 10
@@ -27,15 +26,13 @@ def sensible_points(
     count = max(4, min(_SAMPLES, 10**10 // context.work))
     index = correct[torch.randperm(len(correct), generator=torch.Generator().manual_seed(0))[:count]]
     # No sensible ε carries a sample further than across the data.
-    across = torch.full((threat.dim,), (clean.high - clean.low) or 1.0, dtype=torch.float64)
-    if threat.scale is not None:
-        across = (across / threat.scale).nan_to_num(0, 0)
-    top = float(Region.shape(threat).norm(across)) or 1.0
+    across = ((clean.high - clean.low) or 1.0) * (threat.reach > 0).double()
+    top = float(threat.distance(torch.zeros_like(across), across)) or 1.0
     if len(index):
         target, x, y = context.target, data.take(index).to(control.device), data.y[index].to(control.device)
 
         def falls(samples: Tensor, eps: Tensor) -> Tensor:
-            region = Region.around(x[samples], eps, threat, target.dtype)
+            region = threat.region(x[samples], eps, target.dtype)
             start = torch.zeros_like(region.low)
             return (
                 target.descend(x[samples].to(target.dtype), y[samples], region, start, 4).margin == -torch.inf

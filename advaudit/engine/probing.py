@@ -1,4 +1,4 @@
-"""Hold the reading of a model against its own runtime, away from the clean data.
+"""Check the reading of a model against its own runtime, away from the clean data.
 
 The data alone can hide a misreading: a blank border hides a wrong padding, and positive features hide a wrong
 slope below zero. An adversary is not so confined.
@@ -12,10 +12,9 @@ from advaudit.core.classifier import Classifier
 from advaudit.core.dataset import Dataset
 from advaudit.core.work import batch_size, work
 from advaudit.errors import InputError, Overflow
-from advaudit.threats.region import Region
 from advaudit.threats.threat import Threat
 
-_WORK = 2**27  # for each of the four kinds of points
+_WORK = 2**27  # multiplications for each of the four kinds of points
 _FEWEST, _MOST = 4, 64  # points of each kind
 
 
@@ -45,22 +44,20 @@ def probe(model: Classifier, data: Dataset, threat: Threat) -> None:
 
 
 def _allowed_points(x: Tensor, threat: Threat, random: np.random.Generator) -> Tensor:
-    """For each sample an extreme point of its allowed set, and a point on the way to another."""
-    region = Region.around(x, x.new_full((len(x),), threat.eps), threat, torch.float64)
-    steps = region.minimise(torch.from_numpy(random.normal(size=(len(x), 2, threat.dim))))[1]
-    steps[:, 1] *= torch.from_numpy(random.random((len(x), 1)))
-    return (x[:, None] + (steps if threat.scale is None else steps * threat.scale)).flatten(0, 1)
+    """Return for each sample an extreme point of its allowed set, and a point on the way to another."""
+    region = threat.region(x, x.new_full((len(x),), threat.eps), torch.float64)
+    perturbations = region.minimise(torch.from_numpy(random.normal(size=(len(x), 2, threat.dim))))[1]
+    perturbations[:, 1] *= torch.from_numpy(random.random((len(x), 1)))
+    return threat.input_map.perturb(x[:, None], perturbations).flatten(0, 1)
 
 
 def _dense_points(x: Tensor, threat: Threat, random: np.random.Generator) -> Tensor:
-    """Points in a box around the samples, and corners of it. Every feature varies, blank or not."""
+    """Return points in a box around the samples, and corners of it. Every feature varies, blank or not."""
     low, high = x.amin(0), x.amax(0)
     widths = high - low
     usual = float(widths[widths > 0].median()) if widths.any() else 1.0
-    room = widths.where(widths > 0, usual) / 2 + threat.eps * (1 if threat.scale is None else threat.scale)
-    low, high = low - room, high + room
-    if threat.clip is not None:
-        low, high = low.clamp(*threat.clip), high.clamp(*threat.clip)
+    room = widths.where(widths > 0, usual) / 2 + threat.eps * threat.reach
+    low, high = threat.clamp(low - room), threat.clamp(high + room)
     shares = torch.from_numpy(random.random((2, *x.shape)))
     shares[1].round_()
     return (low + shares * (high - low)).flatten(0, 1)

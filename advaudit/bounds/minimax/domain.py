@@ -17,34 +17,31 @@ STORAGE_ROUNDING = 1e-6  # float32 rows that were scaled to length R miss it by 
 
 @dataclass(frozen=True)
 class Domain:
-    """The origin-centred ball of radius r, within the box."""
+    """The origin-centred ball of radius r, within the valid range."""
 
     radius: float
     source: str  # of the radius: "clip", "radius" or "data"
-    clip: tuple[float, float] | None
+    threat: Threat  # knows the valid range
 
     @property
     def diameter(self) -> float:
         """diam(Z) = 2r + 1."""
         return 2 * self.radius + 1
 
-    def move(self, x: Tensor, step: Tensor) -> Tensor:
-        """x + step drawn into the domain, or x itself, which lies in it, where that fails."""
-        moved = x + step
+    def move(self, x: Tensor, change: Tensor) -> Tensor:
+        """Return x + change drawn back into the domain. Where that fails, return x, which lies in it."""
+        moved = x + change
         moved = moved * (self.radius * (1 - 1e-12) / moved.norm(dim=1, keepdim=True)).clamp(max=1)
-        if self.clip is not None:
-            moved = moved.clamp(*self.clip)
+        moved = self.threat.clamp(moved)
         return torch.where(moved.norm(dim=1, keepdim=True) <= self.radius, moved, x)
 
 
 def find_domain(data: Dataset, threat: Threat, lengths: Tensor, radius: float | None) -> Domain:
-    """r is the smaller of the box's farthest corner and R + ε_B; with neither, max‖x_i‖₂ + ε_B."""
+    """Take r as the smaller of the range's farthest corner and R + ε_B, or else as max‖x_i‖₂ + ε_B."""
     longest, name = float(lengths.max()), data.path or "the data"
     if not math.isfinite(2 * (longest + threat.eps_b)):
         raise InputError(f"The length of a sample of {name} plus ε overflows. Check --scale and --eps.")
-    declared = {}
-    if threat.clip is not None:
-        declared["clip"] = math.sqrt(threat.dim) * max(map(abs, threat.clip))
+    declared = {"clip": threat.longest_input}
     if radius is not None:
         if longest > radius * (1 + STORAGE_ROUNDING):
             raise InputError(
@@ -53,4 +50,4 @@ def find_domain(data: Dataset, threat: Threat, lengths: Tensor, radius: float | 
             )
         declared["radius"] = max(radius, longest) + threat.eps_b
     usable = [(value, source) for source, value in declared.items() if math.isfinite(2 * value)]
-    return Domain(*min(usable, default=(longest + threat.eps_b, "data")), threat.clip)
+    return Domain(*min(usable, default=(longest + threat.eps_b, "data")), threat)
