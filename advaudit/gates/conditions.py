@@ -8,9 +8,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from advaudit.errors import InputError
+from advaudit.gates.paths import lookup, section_of
 from advaudit.options import Options, number, suggestion
 
 if TYPE_CHECKING:
@@ -20,39 +21,63 @@ RISK, BOUND = "adversarial_risk.upper", "theorem1.rigorous_total"
 SCHEMA_FILE = Path(__file__).parents[1] / "report" / "schema.json"
 
 
-@dataclass(frozen=True)
-class Condition:
+class NamedGate(NamedTuple):
+    """An option that puts an upper limit on one number. `Options` has a field of the same name."""
+
     name: str
     path: str
-    relation: str
+    metavar: str
+    help: str
+
+
+NAMED_GATES = (
+    NamedGate("max-risk", RISK, "R", "Fail unless the risk's upper limit is at most R."),
+    NamedGate("max-bound", BOUND, "B", "Fail unless Theorem 1's rigorous total is at most B."),
+)
+
+
+@dataclass(frozen=True)
+class Condition:
+    """A limit on the number at one path of the JSON report."""
+
+    name: str
+    path: str
+    relation: str  # "<=" or ">="
     limit: float
 
     def value(self, document: Mapping[str, Any]) -> float | None:
-        """None if the report has no number there."""
-        node: Any = document
+        """Return the number at the path, or None if the report has none there."""
         try:
-            for step in self.path.split("."):
-                node = node[int(step) if isinstance(node, list) else step]
-        except (LookupError, TypeError):
+            found = lookup(document, self.path)
+        except LookupError:
             return None
-        return node if isinstance(node, int | float) and not isinstance(node, bool) else None
+        return found if isinstance(found, int | float) and not isinstance(found, bool) else None
+
+    def accepts(self, value: float | None) -> bool:
+        if value is None:
+            return False
+        return value <= self.limit if self.relation == "<=" else value >= self.limit
 
     def holds(self, document: Mapping[str, Any]) -> bool:
-        value = self.value(document)
-        return value is not None and (value <= self.limit if self.relation == "<=" else value >= self.limit)
+        return self.accepts(self.value(document))
 
 
 def conditions(options: Options) -> tuple[Condition, ...]:
-    named = (("max-risk", RISK, options.max_risk), ("max-bound", BOUND, options.max_bound))
-    found = [Condition(name, path, "<=", limit) for name, path, limit in named if limit is not None]
+    """Return the conditions of the named gates that are set, and then those of --require."""
+    found = []
+    for gate in NAMED_GATES:
+        limit = getattr(options, gate.name.replace("-", "_"))
+        if limit is not None:
+            found.append(Condition(gate.name, gate.path, "<=", limit))
     found += map(parse, options.require)
     if options.stop_early and not found:
-        raise InputError("--stop-early needs a gate to wait for. Add --max-risk, --max-bound or --require.")
+        names = ", ".join(f"--{gate.name}" for gate in NAMED_GATES)
+        raise InputError(f"--stop-early needs a gate to wait for. Add {names} or --require.")
     return tuple(found)
 
 
 def parse(text: str) -> Condition:
-    """`PATH<=V` or `PATH>=V`, where PATH leads to a number that the schema knows."""
+    """Read `PATH<=V` or `PATH>=V`, where PATH leads to a number that the schema knows."""
     match = re.fullmatch(r"\s*([^<>=\s]+)\s*(<=|>=)\s*(\S+)\s*", text)
     if match is None:
         raise InputError(
@@ -71,7 +96,7 @@ def parse(text: str) -> Condition:
 
 @cache
 def numeric_paths() -> tuple[str, ...]:
-    """Every number that a condition can name, with 0 for any index. A gate cannot read the gate."""
+    """List every number that a condition can name, with 0 for any index. A gate cannot read the gate."""
     sections = json.loads(SCHEMA_FILE.read_bytes())["properties"]
     return tuple(path for name, node in sections.items() if name != "gate" for path in _numbers(name, node))
 
@@ -87,25 +112,25 @@ def _numbers(path: str, node: Mapping[str, Any]) -> Iterator[str]:
 
 
 def all_decided(counts: Counts, verdict: str) -> Counts:
-    """The counts if every open sample got this verdict."""
+    """Return the counts if every undecided sample got this verdict."""
     return counts._replace(undecided=0, **{verdict: getattr(counts, verdict) + counts.undecided})
 
 
 def extremes(counts: Counts) -> list[Counts]:
-    """The ends of what more work can do: decide nothing more, or every open sample in one way.
+    """Return the counts if no more samples are decided, if all the rest are attacked, and if certified.
 
-    Each count, and each limit of the risk, is monotone in them, so it ends between its values at these.
+    Each count, and each limit of the risk, is monotone in the verdicts, so it ends between these extremes.
     """
     return [counts, all_decided(counts, "attacked"), all_decided(counts, "certified")]
 
 
 def settled(gate: Sequence[Condition], ends: Sequence[Mapping[str, Any]]) -> bool:
-    """Whether more work cannot change the gate's outcome.
+    """Tell whether more work cannot change the gate's outcome.
 
     `ends` are partial reports at the `extremes`. A number from a section that they lack is not known yet.
     """
     outcomes = [
-        {condition.holds(end) for end in ends} if condition.path.split(".")[0] in ends[0] else {True, False}
+        {condition.holds(end) for end in ends} if section_of(condition.path) in ends[0] else {True, False}
         for condition in gate
     ]
     return {False} in outcomes or all(outcome == {True} for outcome in outcomes)

@@ -16,9 +16,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
 
 from advaudit.bounds.minimax import section as theorem_text
-from advaudit.gates.conditions import RISK
 from advaudit.report import curve_text
+from advaudit.report.curve_trace import trace_curve
 from advaudit.report.escaping import shortened, xml_text
+from advaudit.report.next_step import risk_checks
 from advaudit.results.formatting import confidence, exact_percent, number, percent
 from advaudit.results.report import Report
 
@@ -60,8 +61,7 @@ def verdicts(report: Report) -> bytes:
             words = f"risk {percent(risk.lower, 'down')} to {percent(risk.upper, 'up')}"
             left = risk.lower < 0.55
             axes.text(risk.lower if left else risk.upper, 1.15, words, ha="left" if left else "right")
-        checks = report.gate.checks if report.gate else ()
-        limits = [c.limit for c in checks if (c.path, c.relation) == (RISK, "<=") and 0 <= c.limit <= 1]
+        limits = [check.limit for check in risk_checks(report) if 0 <= check.limit <= 1]
         if limits:
             limit = min(limits)
             axes.vlines(limit, -1.1, 0.6, INK, "dashed", linewidth=1.2, clip_on=False)
@@ -116,13 +116,13 @@ def norms(report: Report) -> bytes:
 
 def risk_curve(curve: Curve, file_format: str) -> bytes:
     """Risk against ε, as "png" or "svg"."""
-    trace = curve.trace(500)
+    trace = trace_curve(curve, 500)
     eps, marks = trace.eps, [point.eps for point in curve.points]
     with _chart(7.5, 5) as (figure, axes):
-        axes.fill_between(eps, trace.broken, color=COLOURS["attacked"], alpha=0.14, linewidth=0)
-        axes.fill_between(eps, trace.broken, trace.unproven, color="#f8e4ae", label="undecided")
+        axes.fill_between(eps, trace.errors, color=COLOURS["attacked"], alpha=0.14, linewidth=0)
+        axes.fill_between(eps, trace.errors, trace.unproven, color="#f8e4ae", label="undecided")
         axes.plot(
-            eps, trace.broken, color=COLOURS["attacked"], linewidth=3, label="attacked or misclassified"
+            eps, trace.errors, color=COLOURS["attacked"], linewidth=3, label="attacked or misclassified"
         )
         axes.plot(eps, trace.unproven, color=COLOURS["certified"], label="not certified")
         if trace.band is not None:

@@ -2,35 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from rich.console import RenderableType
 
-from advaudit.bounds.minimax import section as theorem_text
 from advaudit.report import facts, markdown, sentences, terminal
+from advaudit.report.compared_numbers import BOUNDS, RISKS
 from advaudit.report.escaping import markdown_name, markdown_text
 from advaudit.report.terminal import indented, text
 from advaudit.results.comparison import Change, Comparison, LayerChange, Side, points
 from advaudit.results.formatting import Rounding, number, percent
 
+OUTCOME = "Risk and samples"
 COLUMNS = (">old", ">new", ">change")
-RISKS = {
-    "adversarial_risk.upper": "risk, upper limit",
-    "adversarial_risk.lower": "risk, lower limit",
-    "shift_risk.upper": "shift risk",
-}
-THEORY = {
-    **{f"theorem1.terms.{key}": f"{symbol} {name}" for key, (symbol, name, _) in theorem_text.TERMS.items()},
-    "theorem1.total": "total",
-    "theorem1.class_selection": "class selection",
-    "theorem1.rigorous_total": "rigorous total",
-    "lipschitz.lower": "Lipschitz constant, at least",
-    "lipschitz.upper": "Lipschitz constant, at most",
-    "lipschitz.product": "product of the layers' norms",
-}
 
 
-class Row(NamedTuple):
+class ChangeRow(NamedTuple):
     label: str
     old: str
     new: str
@@ -43,10 +31,11 @@ def comparison_view(comparison: Comparison) -> RenderableType:
     (check,) = gate.checks
     headline = text(_headline(comparison), "bold green" if gate.passed else "bold red")
     sides = [(role, f"{side.report} ({_audit(side)})") for role, side in _sides(comparison)]
+    tables = {OUTCOME: _outcome(comparison)} | _bounds(comparison) | _norms(comparison)
     return terminal.sections(
         [terminal.pairs(sides)],
         [headline, indented(text(check.explanation))],
-        *(_terminal_table(title, rows) for title, rows in _tables(comparison).items()),
+        *(_terminal_table(title, rows) for title, rows in tables.items()),
         terminal.bullets("Notes", comparison.notes),
     )
 
@@ -54,10 +43,9 @@ def comparison_view(comparison: Comparison) -> RenderableType:
 def render_markdown(comparison: Comparison) -> str:
     gate = comparison.gate
     (check,) = gate.checks
-    (title, outcome), (theory, terms), *norms = _tables(comparison).items()
     headers = [column.title() for column in COLUMNS]
 
-    def table(first: str, rows: list[Row], names: bool = False) -> str:
+    def table(first: str, rows: list[ChangeRow], names: bool = False) -> str:
         label = markdown_name if names else markdown_text
         return markdown.table([first, *headers], [(label(r.label), r.old, r.new, r.change) for r in rows])
 
@@ -73,11 +61,14 @@ def render_markdown(comparison: Comparison) -> str:
     return markdown.blocks(
         f"## {markdown.MARKS[gate.passed]} Audits compared: {_headline(comparison).lower()}",
         markdown_text(check.explanation),
-        table(title, outcome),
+        table(OUTCOME, _outcome(comparison)),
         markdown.bullets(comparison.notes),
         markdown.table(["Audit", "Report", "Model", "Effort"], sides),
-        markdown.details(theory, table("Quantity", terms)),
-        *(markdown.details(kind, table("Layer", rows, names=True)) for kind, rows in norms if rows),
+        *(markdown.details(title, table("Quantity", rows)) for title, rows in _bounds(comparison).items()),
+        *(
+            markdown.details(kind, table("Layer", rows, names=True))
+            for kind, rows in _norms(comparison).items()
+        ),
     )
 
 
@@ -94,20 +85,35 @@ def _audit(side: Side) -> str:
     return f"{side.model or facts.IN_MEMORY}, effort {side.effort}, {side.date[:10]}"
 
 
-def _tables(comparison: Comparison) -> dict[str, list[Row]]:
-    known = {path: one for path, one in comparison.changes.items() if (one.old, one.new) != (None, None)}
-    layers = [(_layer_name(layer), layer) for layer in comparison.layers]
+def _outcome(comparison: Comparison) -> list[ChangeRow]:
+    risks = [_risk(*known) for known in _known(comparison, RISKS)]
+    counts = [_count(verdict, comparison.changes[f"samples.{verdict}"]) for verdict in sentences.MEANINGS]
+    return risks + counts
+
+
+def _bounds(comparison: Comparison) -> dict[str, list[ChangeRow]]:
+    """Return a table for each bound that either report has."""
+    tables = {
+        title: [_size(*known) for known in _known(comparison, labels)] for title, labels in BOUNDS.items()
+    }
+    return {title: rows for title, rows in tables.items() if rows}
+
+
+def _norms(comparison: Comparison) -> dict[str, list[ChangeRow]]:
+    if not comparison.layers:
+        return {}
     return {
-        "Risk and samples": [_risk(name, known[p], _rounding(p)) for p, name in RISKS.items() if p in known]
-        + [_count(verdict, known[f"samples.{verdict}"]) for verdict in sentences.MEANINGS],
-        "Theorem 1": [_size(name, known[p], _rounding(p)) for p, name in THEORY.items() if p in known],
-        "Spectral norms": [_size(name, layer.spectral_norm) for name, layer in layers],
-        "Frobenius norms": [_size(name, layer.frobenius_norm) for name, layer in layers],
+        "Spectral norms": [_size(_layer_name(layer), layer.spectral_norm) for layer in comparison.layers],
+        "Frobenius norms": [_size(_layer_name(layer), layer.frobenius_norm) for layer in comparison.layers],
     }
 
 
-def _rounding(path: str) -> Rounding:
-    return "down" if path.endswith(".lower") else "up"
+def _known(comparison: Comparison, labels: Mapping[str, str]) -> Iterator[tuple[str, Change, Rounding]]:
+    """Yield the label, the change and the safe rounding of each number that either report has."""
+    for path, label in labels.items():
+        change = comparison.changes[path]
+        if (change.old, change.new) != (None, None):
+            yield label, change, "down" if path.endswith(".lower") else "up"
 
 
 def _layer_name(layer: LayerChange) -> str:
@@ -115,30 +121,30 @@ def _layer_name(layer: LayerChange) -> str:
     return " → ".join(dict.fromkeys(names))
 
 
-def _risk(label: str, one: Change, rounding: Rounding) -> Row:
+def _risk(label: str, one: Change, rounding: Rounding) -> ChangeRow:
     shown = percent(one.old, rounding), percent(one.new, rounding)
     return _row(label, *shown, one.change, points(abs(one.change or 0)))
 
 
-def _count(verdict: str, one: Change) -> Row:
+def _count(verdict: str, one: Change) -> ChangeRow:
     row = _row(verdict, number(one.old), number(one.new), one.change, number(abs(one.change or 0)))
     return row._replace(worse=not row.worse) if verdict == "certified" and one.change else row
 
 
-def _size(label: str, one: Change, rounding: Rounding = "nearest") -> Row:
+def _size(label: str, one: Change, rounding: Rounding = "nearest") -> ChangeRow:
     """The change is relative, where there is something to relate it to."""
     size = abs(one.change or 0)
     amount = f"{number(size / one.old * 100, digits=3)}%" if one.old else number(size)
     return _row(label, number(one.old, rounding), number(one.new, rounding), one.change, amount)
 
 
-def _row(label: str, old: str, new: str, change: float | None, amount: str) -> Row:
+def _row(label: str, old: str, new: str, change: float | None, amount: str) -> ChangeRow:
     if not change:
-        return Row(label, old, new, "", None)
-    return Row(label, old, new, f"{'+' if change > 0 else '-'}{amount}", change > 0)
+        return ChangeRow(label, old, new, "", None)
+    return ChangeRow(label, old, new, f"{'+' if change > 0 else '-'}{amount}", change > 0)
 
 
-def _terminal_table(title: str, rows: list[Row]) -> list[RenderableType]:
+def _terminal_table(title: str, rows: list[ChangeRow]) -> list[RenderableType]:
     grid = terminal.table(title, *COLUMNS)
     grid.columns[0].header_style = "bold not dim"
     for column, width in zip(grid.columns, (30, 11, 11, 15), strict=True):
@@ -146,4 +152,4 @@ def _terminal_table(title: str, rows: list[Row]) -> list[RenderableType]:
     for row in rows:
         style = {True: "red", False: "green", None: ""}[row.worse]
         grid.add_row(indented(text(row.label)), row.old, row.new, text(row.change, style))
-    return [grid] if rows else []
+    return [grid]

@@ -11,15 +11,16 @@ from rich.table import Table
 from rich.text import Text
 
 from advaudit.report import curve_text, facts, sentences, terminal
+from advaudit.report.curve_trace import CurveTrace, trace_curve
 from advaudit.report.terminal import COLOURS, bullets, indented, sections, table, text
-from advaudit.results.curve import Curve, Trace
+from advaudit.results.curve import Curve
 from advaudit.results.formatting import exact_percent, number, percent
 
 HEIGHT = 15  # lines, a multiple of the five steps of the axis
 GUTTER = 5  # columns left of the drawing
 TICK_SPACING = 11  # columns, enough for any number
 Mark = tuple[str, str]  # a character and its style; the characters differ, so that no colour is needed
-BROKEN, UNDECIDED, BAND = ("█", COLOURS["attacked"]), ("▒", COLOURS["undecided"]), ("░", "blue")
+ERRORS, UNDECIDED, BAND = ("█", COLOURS["attacked"]), ("▒", COLOURS["undecided"]), ("░", "blue")
 SHIFT, LIMIT, EMPTY = ("•", "bold"), ("╌", "bold"), (" ", "")
 
 
@@ -43,7 +44,7 @@ class Drawing:
 
     def __rich_console__(self, _: Console, options: ConsoleOptions) -> Iterator[RenderableType]:
         width = max(TICK_SPACING, options.max_width - GUTTER - 2)
-        trace = self.curve.trace(width)
+        trace = trace_curve(self.curve, width)
         for line, marks in reversed(list(enumerate(self._cells(trace), 1))):
             label = "│" if line % (HEIGHT // 5) else f"{exact_percent(trace.top * line / HEIGHT)}┤"
             yield Text.assemble((label.rjust(GUTTER), "dim"), *marks, no_wrap=True)
@@ -59,9 +60,9 @@ class Drawing:
         yield text(curve_text.axis(self.curve).center(width + 2 * GUTTER).rstrip(), "dim")
         yield indented(self._legend())
 
-    def _cells(self, trace: Trace) -> list[list[Mark]]:
+    def _cells(self, trace: CurveTrace) -> list[list[Mark]]:
         """From the bottom up, with each share rounded to the nearest line."""
-        areas = [(trace.broken, BROKEN), (trace.unproven, UNDECIDED), (trace.band, BAND)]
+        areas = [(trace.errors, ERRORS), (trace.unproven, UNDECIDED), (trace.band, BAND)]
         cells = [
             [
                 next((mark for tops, mark in areas if tops is not None and tops[column] >= height), EMPTY)
@@ -82,18 +83,18 @@ class Drawing:
         return cells
 
     def _legend(self) -> Text:
-        entries = [(BROKEN, "attacked or misclassified"), (UNDECIDED, "undecided")]
+        entries = [(ERRORS, "attacked or misclassified"), (UNDECIDED, "undecided")]
         if self.curve.band_width is not None:
             entries += [(BAND, "band"), (SHIFT, "shift risk")]
             entries += [(LIMIT, "limit")] if self.curve.claim else []
         return Text("  ").join(Text.assemble(mark, f" {name}") for mark, name in entries)
 
 
-def _column(trace: Trace, eps: float) -> int:
+def _column(trace: CurveTrace, eps: float) -> int:
     return int(abs(trace.eps - eps).argmin())
 
 
-def _ticks(trace: Trace) -> dict[int, str]:
+def _ticks(trace: CurveTrace) -> dict[int, str]:
     """Round values of ε by column, far enough apart for their labels."""
     first, last = float(trace.eps[0]), float(trace.eps[-1])
     most = max(1, len(trace.eps) // TICK_SPACING)

@@ -9,6 +9,7 @@ from markupsafe import Markup, escape
 from advaudit.bounds.minimax import section as theorem_text
 from advaudit.report import charts, examples, facts, sentences
 from advaudit.report.escaping import COMMAND
+from advaudit.report.next_step import next_step
 from advaudit.results import formatting
 from advaudit.results.report import Report
 
@@ -32,6 +33,7 @@ def render(report: Report) -> str:
         examples=examples.show(report),
         charts=charts,
         facts=facts,
+        next_step=next_step,
         sentences=sentences,
         theorem_text=theorem_text,
     )

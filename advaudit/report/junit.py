@@ -7,6 +7,7 @@ from xml.etree.ElementTree import Element, SubElement
 
 from advaudit.report import facts, sentences
 from advaudit.report.escaping import xml_text
+from advaudit.report.next_step import next_step
 from advaudit.results.formatting import number
 from advaudit.results.report import Report
 
@@ -51,7 +52,7 @@ def _cases(report: Report) -> list[Element]:
         checks = report.gate.checks
         return [case(sentences.check_title(c), "failure", c.failure, c.explanation) for c in checks]
     if report.run.interrupted:
-        return [case("audit", "error", "interrupted", sentences.next_step(report))]
+        return [case("audit", "error", "interrupted", next_step(report))]
     return [case("audit", "error", None, sentences.answer(report))]
 
 
@@ -94,6 +95,6 @@ def _summary(report: Report) -> str:
         sentences.answer(report),
         *facts.alerts(report),
         f"Of {sentences.data_summary(report.data, report.run)}: {counts}.",
-        f"Next step: {sentences.next_step(report)}",
+        f"Next step: {next_step(report)}",
     ]
     return "\n".join(map(xml_text, lines))

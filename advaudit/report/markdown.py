@@ -6,6 +6,7 @@ from advaudit.bounds.minimax import section as theorem_text
 from advaudit.report import facts, sentences
 from advaudit.report.escaping import markdown_name as name
 from advaudit.report.escaping import markdown_text as text
+from advaudit.report.next_step import next_step
 from advaudit.results.formatting import number, percent
 from advaudit.results.report import Check, Gate, Report
 
@@ -22,7 +23,7 @@ def render(report: Report) -> str:
         *(f"> ⚠️ {text(alert)}" for alert in facts.alerts(report)),
         "\n".join(map(_check, report.gate.checks)) if report.gate else "",
         _counts(report),
-        f"**Next step.** {text(sentences.next_step(report))}",
+        f"**Next step.** {text(next_step(report))}",
         table(["Input", "File", "Contents"], files),
         details("By class", _classes(report)),
         details(theorem_text.title(report), *_theorem(report)),

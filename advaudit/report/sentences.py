@@ -5,10 +5,8 @@ Numbers are formatted in `formatting`, and Theorem 1 is put into words in `theor
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
-from advaudit.gates.conditions import RISK
-from advaudit.options import CHOICES
+from advaudit.gates.advice import independent_samples, more_data  # noqa: F401
+from advaudit.report.warnings import left_open, near_chance, rounded_class  # noqa: F401
 from advaudit.results.formatting import NORM_NAMES, confidence, count, number, percent
 from advaudit.results.report import (
     Check,
@@ -16,7 +14,6 @@ from advaudit.results.report import (
     Gate,
     LipschitzBounds,
     ModelInfo,
-    Obstacles,
     Report,
     Run,
     ThreatInfo,
@@ -28,10 +25,6 @@ MEANINGS = {
     "misclassified": "wrong with no change at all",
     "undecided": "neither a proof nor an attack was found",
 }
-RETRAIN = "Use a more robust model (`advaudit train` fits one), or see which ε holds with `advaudit curve`."
-LESS_ROUNDING = "Scale the features to similar sizes, and run the model in float32 or wider."
-NO_SATURATION = "Export the scores (logits), and take the class from them and not from the probabilities."
-FEWEST_ERRORS = 5  # fewer are no sign of a wrong set-up, however few the samples
 _KINDS = {
     "linear": "linear model",
     "mlp": "dense network",
@@ -103,11 +96,6 @@ def data_summary(data: DataInfo, run: Run) -> str:
     return count(data.n, "held-out sample" if data.held_out else "training sample") + distinct + drawn
 
 
-def independent_samples(n: int, data: DataInfo) -> str:
-    """A number of samples in advice, which more copies of the same rows would not meet."""
-    return count(n, "distinct sample" if data.independent < data.n else "sample")
-
-
 def decided_by(report: Report, verdict: str) -> str:
     """Such as "lipschitz 12, relaxation 340". Nothing for the misclassified, which take no method."""
     found = (one for one in report.methods if one.verdict == verdict != "misclassified")
@@ -161,100 +149,3 @@ def check_title(check: Check) -> str:
 def check_outcome(check: Check) -> str:
     """The kind of failure, if any. `check.explanation` says the rest."""
     return check.failure or "passed"
-
-
-def more_effort(report: Report) -> str:
-    """How to decide more samples."""
-    run, efforts = report.run, CHOICES["effort"]
-    if report.searched and 2 * report.open_by.total > report.samples.undecided:
-        return f"Most are open because of the runtime's arithmetic. {better_arithmetic(report.open_by)}"
-    if run.stopped == "timeout":
-        return "Raise --timeout."
-    if run.stopped == "settled":
-        return "Run without --stop-early."
-    if run.effort == efforts[-1]:
-        return "No method decides them at this ε: see which ε holds with `advaudit curve`."
-    following = efforts[max(efforts.index(run.effort) + 1, efforts.index("standard"))]
-    return f"Run with --effort {following}{' and a --timeout' if following == efforts[-1] else ''}."
-
-
-def better_arithmetic(open_by: Obstacles) -> str:
-    """The remedy for each obstacle that occurs."""
-    remedies = ((open_by.saturation, NO_SATURATION), (open_by.rounding, LESS_ROUNDING))
-    return " ".join(remedy for samples, remedy in remedies if samples)
-
-
-def left_open(open_by: Obstacles) -> str | None:
-    """A warning if the runtime's arithmetic is what keeps samples from a certificate."""
-    causes = {
-        "The model's last step saturates, and its outputs may tie. That": open_by.saturation,
-        "The runtime's rounding": open_by.rounding,
-    }
-    found = [f"{cause} leaves {count(samples)} undecided." for cause, samples in causes.items() if samples]
-    return " ".join([*found, better_arithmetic(open_by)]) if found else None
-
-
-def rounded_class(samples: int) -> str | None:
-    """A warning if rounding decides the class of unchanged samples."""
-    if not samples:
-        return None
-    return (
-        f"On {count(samples)}, rounding or saturation makes the model's own runtime predict another class "
-        f"than exact arithmetic would. Verdicts follow the runtime. {NO_SATURATION} {LESS_ROUNDING}"
-    )
-
-
-def more_data(data: DataInfo) -> str:
-    return "Raise or drop --limit" if data.subsampled else "Audit on more held-out data"
-
-
-def better_model(report: Report, limit: float) -> str:
-    """Neither robustness nor a smaller ε helps a model whose errors on unchanged data pass the limit."""
-    if report.samples.misclassified / report.data.n > limit:
-        return "Use a more accurate model: this one exceeds the limit on unchanged data."
-    return RETRAIN
-
-
-def next_step(report: Report) -> str:
-    """The one step that would most tighten the result."""
-    counts, risk, n = report.samples, report.adversarial_risk, report.data.n
-    if report.run.interrupted:
-        return "Run the audit again and let it finish, or bound its time with --timeout."
-    if near_chance([row.n for row in report.per_class], [row.misclassified for row in report.per_class]):
-        return "Find out why the model is wrong on unchanged data. Until then these figures say little."
-    if risk is None:
-        return "Audit on data that the model has not seen: that gives a risk interval to gate on."
-    width, open_share = risk.upper - risk.lower, counts.undecided / n
-    checks = report.gate.checks if report.gate else ()
-    failed = {c.failure: c.limit for c in checks if (c.path, c.relation) == (RISK, "<=") and not c.passed}
-    real = "The errors found are real, so no tighter proof can remove them."
-    if "refuted" in failed:
-        return f"{real} {better_model(report, failed['refuted'])}"
-    if "unproven" in failed:
-        return f"Undecided samples keep the gate from passing. {more_effort(report)}"
-    if counts.attacked / n > width and not (failed or (report.gate and report.gate.passed)):
-        return f"{real} {RETRAIN}"
-    if open_share > width / 2:
-        return f"Undecided samples make up most of the interval's width. {more_effort(report)}"
-    return (
-        f"Sampling error makes up most of the interval's width. {more_data(report.data)}: "
-        f"{independent_samples(4 * report.data.independent, report.data)} would about halve that error."
-    )
-
-
-def near_chance(sizes: Sequence[int], errors: Sequence[int]) -> str | None:
-    """A warning if accuracy is less than a fifth of the way from a blind guess to a perfect score.
-
-    Takes each class's samples and clean errors. Always answering with the commonest class is a guess too.
-    """
-    recalls = [1 - wrong / size for size, wrong in zip(sizes, errors, strict=True) if size]
-    accuracy, balanced, chance = 1 - sum(errors) / sum(sizes), sum(recalls) / len(recalls), 1 / len(sizes)
-    least = chance + (1 - chance) / 5
-    if min(accuracy, balanced) >= least or sum(errors) < FEWEST_ERRORS:
-        return None
-    averaged = f", but {percent(balanced)} averaged over the classes" if accuracy >= least else ""
-    return (
-        f"Clean accuracy is {percent(accuracy)}{averaged}, where chance gives {percent(chance)}: the "
-        "preprocessing or the labels are probably wrong. "
-        "Check --scale, --mean, --std, --layout and --classes."
-    )

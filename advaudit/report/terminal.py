@@ -13,6 +13,7 @@ from rich.text import Text
 
 from advaudit.bounds.minimax import section as theorem_text
 from advaudit.report import facts, sentences
+from advaudit.report.next_step import next_step
 from advaudit.results.formatting import number, percent, plain
 from advaudit.results.report import Check, Gate, Inspection, LipschitzBounds, ModelInfo, Report
 
@@ -33,7 +34,7 @@ def report_view(report: Report) -> RenderableType:
         _layers(report.model, report.lipschitz, MOST_LAYERS),
         bullets("Assumptions", report.assumptions),
         bullets("Notes", facts.remarks(report)),
-        [text("Next step", "bold"), indented(text(sentences.next_step(report)))],
+        [text("Next step", "bold"), indented(text(next_step(report)))],
         [text(sentences.in_brief(report), _gate_style(report.gate))],
     )
 

@@ -11,7 +11,8 @@ from advaudit.bounds.holdout.confidence import interval
 from advaudit.core.verdicts import Counts
 from advaudit.gates import conditions as gates
 from advaudit.gates.judging import judge
-from advaudit.report import sentences
+from advaudit.report.next_step import next_step
+from advaudit.report.warnings import left_open
 from advaudit.results.report import Obstacles
 from tests.report.cases import digits_report
 
@@ -31,8 +32,8 @@ def test_the_warning_the_gate_and_the_next_step_name_the_remedy(open_by, remedy,
     gate = judge([gates.parse("adversarial_risk.upper<=0.1"), gates.parse("samples.undecided<=0")], report)
     assert [check.failure for check in gate.checks] == ["unproven"] * 2
     advice = [
-        sentences.left_open(open_by),
-        sentences.next_step(report),
+        left_open(open_by),
+        next_step(report),
         *(c.explanation for c in gate.checks),
     ]
     assert all(remedy in words and other not in words and "--effort" not in words for words in advice)

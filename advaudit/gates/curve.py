@@ -1,0 +1,98 @@
+"""The gate of `advaudit curve`, which passes if some ε above 0 meets --max-risk."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from advaudit.bounds.holdout.confidence import band_width, interval
+from advaudit.core.verdicts import Counts
+from advaudit.gates import advice
+from advaudit.gates.conditions import Condition
+from advaudit.gates.diagnosis import GateCase, gate_of
+from advaudit.results.curve import Claim, Curve
+from advaudit.results.formatting import count, exact_percent, number, percent
+from advaudit.results.report import Gate
+
+
+def judge_curve(curve: Curve) -> Gate | None:
+    """Return the gate's outcome, or None without --max-risk."""
+    return None if curve.claim is None else gate_of([CurveCase(curve, curve.claim)])
+
+
+class CurveCase(GateCase):
+    """The claim's `ceiling` is 0 when the errors that are known already rule out every ε."""
+
+    def __init__(self, curve: Curve, claim: Claim) -> None:
+        super().__init__(Condition("max-risk", "claim.risk_upper", "<=", claim.max_risk), claim.risk_upper)
+        self.curve, self.claim = curve, claim
+
+    def holds(self) -> bool:
+        return self.claim.eps is not None
+
+    def remark(self) -> str:
+        """Say whether more work could raise the claim."""
+        eps, ceiling = self.claim.eps, self.claim.ceiling
+        if self.claim.unbounded or eps is None:
+            return "No ε exceeds the limit."
+        shown = number(eps, "down")
+        if ceiling is None:
+            return f"No attack rules out an ε above {shown}. {self._more_work('larger --eps')}"
+        if ceiling <= eps * 1.01:
+            return f"That is the model's own limit: attacks succeed too often just above ε = {shown}."
+        between = ",".join(f"{point:.4g}" for point in np.linspace(eps, ceiling, 5, endpoint=False))
+        remedy = self._more_work(f"--eps {between}")
+        return f"Attacks rule out a claim above ε = {number(ceiling, 'up')}. {remedy}"
+
+    def interrupted(self) -> str | None:
+        return "An interrupted run passes no gate. Run it again." if self.curve.run.interrupted else None
+
+    def missing(self) -> str:
+        return "The data is not held out, so no ε can be claimed. Use data that the model has not seen."
+
+    def refuted(self) -> str | None:
+        all_rows, distinct = self._clean_counts()
+        limit = self.claim.max_risk
+        if self.claim.ceiling != 0 or interval(all_rows, self.curve.delta, distinct).lower <= limit:
+            return None
+        return f"{self._clean_errors()}, too many for {exact_percent(limit)}. Use a more accurate model."
+
+    def unproven(self) -> str | None:
+        if self.claim.ceiling == 0:
+            return None
+        return f"Too few samples are certified at any ε above 0. {self._more_work('smaller --eps')}"
+
+    def too_little_data(self) -> str:
+        curve = self.curve
+        cause = (
+            f"{self._clean_errors()}, and the band adds {percent(curve.band_width, 'up')} for sampling error."
+        )
+        room = self.claim.max_risk - max(
+            counts.misclassified / sum(counts) for counts in self._clean_counts()
+        )
+        if room <= 0:
+            return f"{cause} More data would probably refute the limit."
+        needed = math.ceil(min((band_width(1, curve.delta) / room) ** 2, 1e18))
+        samples = advice.independent_samples(needed, curve.data)
+        return f"{cause} The limit needs at least {samples}. {advice.more_data(curve.data)}."
+
+    def _clean_counts(self) -> tuple[Counts, Counts]:
+        """Count the verdicts at ε = 0, of all rows and of the distinct ones."""
+        data, radii = self.curve.data, self.curve.radii
+        wrong = self.curve.points[0].misclassified
+        wrong_distinct = int(np.count_nonzero(radii.attacked[radii.distinct] == 0))
+        return Counts(wrong, 0, data.n - wrong, 0), Counts(
+            wrong_distinct, 0, data.independent - wrong_distinct, 0
+        )
+
+    def _clean_errors(self) -> str:
+        wrong = self.curve.points[0].misclassified
+        return f"With no attack at all the model errs on {number(wrong)} of {count(self.curve.data.n)}"
+
+    def _more_work(self, other_points: str) -> str:
+        """Say how to narrow the gap between the claim and the attacks."""
+        if self.curve.run.stopped == "timeout":
+            return "A longer --timeout may prove more."
+        effort = "" if self.curve.run.effort == "thorough" else ", or a higher --effort"
+        return f"To prove more, try {other_points}{effort}."

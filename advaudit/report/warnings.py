@@ -1,0 +1,47 @@
+"""Warnings about an audit's set-up, as plain text. Each function returns None if all is well."""
+
+from collections.abc import Sequence
+
+from advaudit.gates.advice import LESS_ROUNDING, NO_SATURATION, better_arithmetic
+from advaudit.results.formatting import count, percent
+from advaudit.results.report import Obstacles
+
+FEWEST_ERRORS = 5  # fewer are no sign of a wrong set-up, however few the samples
+
+
+def left_open(open_by: Obstacles) -> str | None:
+    """Warn if the runtime's arithmetic is what keeps samples from a certificate."""
+    causes = {
+        "The model's last step saturates, and its outputs may tie. That": open_by.saturation,
+        "The runtime's rounding": open_by.rounding,
+    }
+    found = [f"{cause} leaves {count(samples)} undecided." for cause, samples in causes.items() if samples]
+    return " ".join([*found, better_arithmetic(open_by)]) if found else None
+
+
+def rounded_class(samples: int) -> str | None:
+    """Warn if rounding decides the class of unchanged samples."""
+    if not samples:
+        return None
+    return (
+        f"On {count(samples)}, rounding or saturation makes the model's own runtime predict another class "
+        f"than exact arithmetic would. Verdicts follow the runtime. {NO_SATURATION} {LESS_ROUNDING}"
+    )
+
+
+def near_chance(sizes: Sequence[int], errors: Sequence[int]) -> str | None:
+    """Warn if accuracy is less than a fifth of the way from a blind guess to a perfect score.
+
+    Takes each class's samples and clean errors. Always answering with the commonest class is a guess too.
+    """
+    recalls = [1 - wrong / size for size, wrong in zip(sizes, errors, strict=True) if size]
+    accuracy, balanced, chance = 1 - sum(errors) / sum(sizes), sum(recalls) / len(recalls), 1 / len(sizes)
+    least = chance + (1 - chance) / 5
+    if min(accuracy, balanced) >= least or sum(errors) < FEWEST_ERRORS:
+        return None
+    averaged = f", but {percent(balanced)} averaged over the classes" if accuracy >= least else ""
+    return (
+        f"Clean accuracy is {percent(accuracy)}{averaged}, where chance gives {percent(chance)}: the "
+        "preprocessing or the labels are probably wrong. "
+        "Check --scale, --mean, --std, --layout and --classes."
+    )
