@@ -65,12 +65,10 @@ class CurveCase(GateCase):
 
     def too_little_data(self) -> str:
         curve = self.curve
-        cause = (
-            f"{self._clean_errors()}, and the band adds {percent(curve.band_width, 'up')} for sampling error."
-        )
-        room = self.claim.max_risk - max(
-            counts.misclassified / sum(counts) for counts in self._clean_counts()
-        )
+        width = percent(curve.band_width, "up")
+        cause = f"{self._clean_errors()}, and the band adds {width} for sampling error."
+        error_rate = max(counts.misclassified / sum(counts) for counts in self._clean_counts())
+        room = self.claim.max_risk - error_rate
         if room <= 0:
             return f"{cause} More data would probably refute the limit."
         needed = math.ceil(min((band_width(1, curve.delta) / room) ** 2, 1e18))

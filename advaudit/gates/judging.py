@@ -55,12 +55,13 @@ class RiskCase(AuditCase):
 
     def too_little_data(self) -> str:
         report, data, limit = self.report, self.report.data, self.condition.limit
-        best = min(self._with_certified(self._provable), key=lambda counts: counts.certified / sum(counts))
+        provable = self._provable
+        best = min(self._with_certified(provable), key=lambda counts: counts.certified / sum(counts))
         if (needed := samples_needed(best, report.delta, limit)) is not None:
-            proviso = f", even if all {number(self._provable)} undecided were certified"
+            proviso = f", even if all {number(provable)} undecided were certified" if provable else ""
             return (
                 f"At this error rate the limit needs about {advice.independent_samples(needed, data)}, "
-                f"not {number(data.independent)}{proviso if self._provable else ''}. {advice.more_data(data)}."
+                f"not {number(data.independent)}{proviso}. {advice.more_data(data)}."
             )
         if limit == 0:
             return "No number of samples can prove a risk of 0. Raise the limit."
@@ -112,7 +113,8 @@ class MinimaxCase(AuditCase):
         needed = draws * ratio * ratio
         if needed > 1e300:
             return f"No practical amount of data would do. {self.ALTERNATIVE}"
-        return f"The limit needs about {number(needed, 'up', 2)} samples, not {number(draws)}. {self.ALTERNATIVE}"
+        cause = f"The limit needs about {number(needed, 'up', 2)} samples, not {number(draws)}."
+        return f"{cause} {self.ALTERNATIVE}"
 
     @property
     def _floor(self) -> float:
