@@ -15,3 +15,19 @@ class SoundnessError(AuditError):
 
 class Overflow(InputError):
     """The model's own runtime gives scores that are not finite."""
+
+
+class UnsupportedStructure(InputError):
+    """The model is sound and safe to run, but advaudit cannot bound what it computes.
+
+    A damaged or unsafe file is a plain InputError. `reason` completes "It cannot be bounded because …".
+    The reader's entry point sets `subject`, the model's name, which then starts the message.
+    """
+
+    def __init__(self, reason: str, message: str) -> None:
+        super().__init__(reason, message)
+        self.reason, self.message = reason, message
+        self.subject = ""
+
+    def __str__(self) -> str:
+        return f"{self.subject} {self.message}".lstrip()

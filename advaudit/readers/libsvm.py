@@ -4,12 +4,13 @@ import torch
 from torch import Tensor
 
 
-def unpack_duels(packed: Tensor, counts: list[int]) -> Tensor:
-    """(pairs of classes, support vectors).
+def pairwise_coefficients(packed: Tensor, counts: list[int]) -> Tensor:
+    """The dual coefficients as a matrix with a row for each pair of classes and a column for each vector.
 
-    The vectors come grouped by class, `counts` of each, and `packed` has a row for each rival of their class.
+    The support vectors come grouped by class, `counts` of each. In a vector's column, `packed` has a row for
+    each class other than the vector's own.
     """
-    owner = torch.repeat_interleave(torch.tensor(counts))
+    vector_class = torch.repeat_interleave(torch.tensor(counts))
     first, second = torch.triu_indices(len(counts), len(counts), 1)
-    of_second = torch.where(owner == second[:, None], packed[first], 0)
-    return torch.where(owner == first[:, None], packed[second - 1], of_second)
+    of_second = torch.where(vector_class == second[:, None], packed[first], 0)
+    return torch.where(vector_class == first[:, None], packed[second - 1], of_second)

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import os
 import re
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple, NoReturn
 
 import torch
 
+from advaudit.core.aliases import Shape
 from advaudit.core.classifier import Classifier
-from advaudit.errors import InputError
+from advaudit.errors import InputError, UnsupportedStructure
 from advaudit.readers.files import MAX_MODEL_BYTES, existing_file, open_archive, sha256
 
 # What torch.save wrote first before it used zip files, and still does when asked.
@@ -22,16 +25,35 @@ _PICKLE = re.compile(
 )
 _KERAS = "this is a Keras or HDF5 file. Export the model with model.export('model.onnx', format='onnx')."
 _DATA = "this is a data file, not a model. Give the model first and the data second."
-_NOT_READ = {
-    b"\x89HDF": _KERAS,
-    b"\x93NUMPY": _DATA,
-    b"PAR1": _DATA,
-    b"version https://git-lfs": "this is a Git LFS pointer, not the model. Fetch it with `git lfs pull`.",
-}
+_LFS = "this is a Git LFS pointer, not the model. Fetch it with `git lfs pull`."
+
+
+@dataclass(frozen=True)
+class ModelFile:
+    """A file or folder to read, what identifies its format, and the user's options."""
+
+    path: Path
+    start: bytes  # the first bytes of a file; empty for a folder
+    members: list[str]  # the names in a zip archive or a folder
+    trust_pickle: bool
+    sample_shape: Shape | None
+
+    @property
+    def is_zip(self) -> bool:
+        return self.start.startswith(b"PK")
+
+    @property
+    def is_pickle(self) -> bool:
+        return _PICKLE.match(self.start) is not None
+
+
+class ModelFormat(NamedTuple):
+    matches: Callable[[ModelFile], bool]
+    read: Callable[[ModelFile], Classifier]  # imports its reader only when it is called
 
 
 def read_model(
-    source: object, *, trust_pickle: bool = False, sample_shape: tuple[int, ...] | None = None
+    source: object, *, trust_pickle: bool = False, sample_shape: Shape | None = None
 ) -> Classifier:
     """Read a model file, a fitted scikit-learn estimator or a torch module.
 
@@ -39,12 +61,28 @@ def read_model(
     """
     if not isinstance(source, str | os.PathLike):
         return _from_object(source, sample_shape)
+    file = _identify(source, trust_pickle, sample_shape)
+    for model_format in FORMATS:
+        if model_format.matches(file):
+            model = model_format.read(file)
+            # The reader of a folder gives the checksum of the model inside it.
+            return replace(model, path=os.fspath(source), sha256=model.sha256 or sha256(file.path))
+    raise InputError(f"{file.path}: this is a folder. Give the path of a file.")
+
+
+def _identify(source: str | os.PathLike[str], trust_pickle: bool, sample_shape: Shape | None) -> ModelFile:
+    if os.path.isdir(source) and os.access(source, os.R_OK):
+        return ModelFile(Path(source), b"", os.listdir(source), trust_pickle, sample_shape)
     path = existing_file(source, MAX_MODEL_BYTES)
-    model = _from_file(path, trust_pickle, sample_shape)
-    return replace(model, path=os.fspath(source), sha256=sha256(path))
+    with path.open("rb") as stream:
+        file = ModelFile(path, stream.read(256), [], trust_pickle, sample_shape)
+    if not file.is_zip:
+        return file
+    with open_archive(path) as archive:
+        return replace(file, members=archive.namelist())
 
 
-def _from_object(source: object, sample_shape: tuple[int, ...] | None) -> Classifier:
+def _from_object(source: object, sample_shape: Shape | None) -> Classifier:
     if isinstance(source, torch.nn.Module):
         from advaudit.readers.pytorch import from_module
 
@@ -54,59 +92,60 @@ def _from_object(source: object, sample_shape: tuple[int, ...] | None) -> Classi
     return from_estimator(source)
 
 
-def _from_file(path: Path, trust: bool, sample_shape: tuple[int, ...] | None) -> Classifier:
-    match _family(path):
-        case "torch":
-            from advaudit.readers.pytorch import read_torch
+def _read_onnx(file: ModelFile) -> Classifier:
+    from advaudit.readers.onnx import read_onnx
 
-            return read_torch(path, sample_shape, trust)
-        case "skops" | "pickle" as family:
-            return _from_pickle(path, family, trust, sample_shape)
-        case _:
-            from advaudit.readers.onnx import read_onnx
-
-            return read_onnx(path, sample_shape)
+    return read_onnx(file.path, file.sample_shape)
 
 
-def _from_pickle(path: Path, family: str, trust: bool, sample_shape: tuple[int, ...] | None) -> Classifier:
-    """Even a trusted file runs its code only if it cannot be read without."""
+def _read_torch(file: ModelFile) -> Classifier:
+    from advaudit.readers.pytorch import read_torch
+
+    return read_torch(file.path, file.sample_shape, file.trust_pickle)
+
+
+def _read_sklearn(file: ModelFile) -> Classifier:
+    """Read a pickle or a skops archive. Even a trusted file runs its code only if nothing else works."""
     from advaudit.readers.sklearn import NeedsTrust, read_pickle, read_skops
     from advaudit.readers.sklearn.trusted import load_trusted
 
     try:
-        return read_skops(path) if family == "skops" else read_pickle(path)
-    except NeedsTrust as refusal:
-        if not trust:
+        return read_skops(file.path) if file.is_zip else read_pickle(file.path)
+    except NeedsTrust as error:
+        if not file.trust_pickle:
             raise
-        file_format = refusal.file_format
-    loaded = load_trusted(path, file_format)
+        file_format = error.file_format
+    loaded = load_trusted(file.path, file_format)
     try:
-        return replace(_from_object(loaded, sample_shape), format=file_format)
+        return replace(_from_object(loaded, file.sample_shape), format=file_format)
+    except UnsupportedStructure as error:
+        error.subject = f"{file.path}: {error.subject}"
+        raise
     except InputError as error:
-        raise InputError(f"{path}: {error}") from error
+        raise InputError(f"{file.path}: {error}") from error
 
 
-def _family(path: Path) -> str:
-    """Which reader the file is for. ONNX has no signature, so it takes what no other claims."""
-    with path.open("rb") as stream:
-        head = stream.read(256)
-    if head.startswith(b"PK"):
-        return _archive_family(path)
-    if _PICKLE.match(head):
-        return "torch" if _TORCH_MAGIC in head[:32] else "pickle"
-    for signature, reason in _NOT_READ.items():
-        if head.startswith(signature):
-            raise InputError(f"{path}: {reason}")
-    return "onnx"
+def _refusing(reason: str) -> Callable[[ModelFile], NoReturn]:
+    def refuse(file: ModelFile) -> NoReturn:
+        raise InputError(f"{file.path}: {reason}")
+
+    return refuse
 
 
-def _archive_family(path: Path) -> str:
-    with open_archive(path) as archive:
-        names = archive.namelist()
-    if "schema.json" in names:
-        return "skops"
-    if "model.weights.h5" in names:
-        raise InputError(f"{path}: {_KERAS}")
-    if names and all(name.endswith(".npy") for name in names):
-        raise InputError(f"{path}: {_DATA}")
-    return "torch"
+def _is_npz(file: ModelFile) -> bool:
+    return file.is_zip and bool(file.members) and all(name.endswith(".npy") for name in file.members)
+
+
+# The first entry that matches is used. ONNX has no signature, so it takes every file that is left.
+FORMATS = [
+    ModelFormat(lambda file: file.is_zip and "schema.json" in file.members, _read_sklearn),
+    ModelFormat(lambda file: file.is_zip and "model.weights.h5" in file.members, _refusing(_KERAS)),
+    ModelFormat(_is_npz, _refusing(_DATA)),
+    ModelFormat(lambda file: file.is_zip, _read_torch),
+    ModelFormat(lambda file: file.is_pickle and _TORCH_MAGIC in file.start[:32], _read_torch),
+    ModelFormat(lambda file: file.is_pickle, _read_sklearn),
+    ModelFormat(lambda file: file.start.startswith(b"\x89HDF"), _refusing(_KERAS)),
+    ModelFormat(lambda file: file.start.startswith((b"\x93NUMPY", b"PAR1")), _refusing(_DATA)),
+    ModelFormat(lambda file: file.start.startswith(b"version https://git-lfs"), _refusing(_LFS)),
+    ModelFormat(lambda file: file.path.is_file(), _read_onnx),
+]

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from advaudit.errors import InputError
 from advaudit.readers.sklearn.arrays import as_array
-from advaudit.readers.sklearn.tree import Refusal
+from advaudit.readers.sklearn.inert import EstimatorError
 from advaudit.readers.sklearn.unpickle import read_tree
 
 _REMEDY = "Save it with a plain dtype, such as y.astype(str) or x.astype(float)."
@@ -19,7 +19,7 @@ def read_objects(stream: IO[bytes], name: str) -> NDArray[Any]:
     """An object array whose items are all numbers, strings or None."""
     try:
         tree, code = read_tree(stream.read())
-    except Refusal as error:
+    except EstimatorError as error:
         raise InputError(f"{name}: this object array is too large. {_REMEDY}") from error
     if code or (array := as_array(tree)) is None:
         raise _not_plain(name)

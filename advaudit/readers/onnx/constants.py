@@ -6,8 +6,9 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper, shape_inference
 
-from advaudit.readers.onnx.graph import Array, Graph, Node, Shape
-from advaudit.readers.onnx.refusal import MAX_WEIGHTS, checked_size
+from advaudit.core.aliases import Array, Shape
+from advaudit.readers.onnx.errors import MAX_WEIGHTS, checked_size
+from advaudit.readers.onnx.graph import Node, OnnxGraph
 
 # Each entry of these operators' results is one entry of an input.
 COPYING = {"Cast", "Concat", "Gather", "Identity", "Reshape", "Slice", "Split", "Squeeze", "Unsqueeze"}
@@ -24,7 +25,7 @@ FOLDABLE = COPYING | {
 _SHORT = 64  # no shape or list of axes has more entries
 
 
-def fold(graph: Graph, node: Node, inputs: Sequence[Array | None]) -> list[Array]:
+def fold(graph: OnnxGraph, node: Node, inputs: Sequence[Array | None]) -> list[Array]:
     """The node's outputs, by onnx's reference implementation."""
     feed = {name: array for name, array in zip(node.inputs, inputs, strict=True) if array is not None}
     if node.op == "Identity":
@@ -42,7 +43,7 @@ def fold(graph: Graph, node: Node, inputs: Sequence[Array | None]) -> list[Array
     return [np.asarray(result) for result in results]
 
 
-def _output_shapes(graph: Graph, node: Node, feed: dict[str, Array]) -> list[Shape]:
+def _output_shapes(graph: OnnxGraph, node: Node, feed: dict[str, Array]) -> list[Shape]:
     types = {
         name: helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
         for name, array in feed.items()

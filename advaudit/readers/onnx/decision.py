@@ -7,24 +7,28 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from advaudit.core.head import Head as RoundedHead
+from advaudit.core.head import Head
 from advaudit.core.linear_maps import Dense, Gather
 from advaudit.core.rules import ArgMax, Label, LastArgMax, OneScore, Rule, Votes
 from advaudit.families.kernel.model import KernelMachine
 from advaudit.families.network.activations import Activation
 from advaudit.families.network.builder import Value
 from advaudit.families.network.model import Layer, Network, Term
-from advaudit.readers.libsvm import unpack_duels
-from advaudit.readers.onnx.head import Head
+from advaudit.readers.libsvm import pairwise_coefficients
+from advaudit.readers.onnx.context import NodeContext, Traced, TraceState
+from advaudit.readers.onnx.errors import MAX_WEIGHTS, GraphError, checked_size
+from advaudit.readers.onnx.head import OnnxHead
 from advaudit.readers.onnx.operators.dense import linear_scores
-from advaudit.readers.onnx.refusal import MAX_WEIGHTS, Refusal, checked_size
-from advaudit.readers.onnx.step import Step, Trace, Traced
 
-_SLACK = 1e-3  # shares such as ⅓ do not add up to 1 once they are rounded, least of all to float16
+_PROBABILITY_TOLERANCE = (
+    1e-3  # shares such as ⅓ do not add up to 1 once they are rounded, least of all to float16
+)
 
 
 @dataclass(frozen=True, eq=False)
 class Decision:
+    """The scores and the decision rule, and how they relate to the scores in the file."""
+
     function: Network | KernelMachine
     rule: Rule
     columns: slice  # of the file's scores, those that `function` computes
@@ -33,14 +37,14 @@ class Decision:
     offset: float = 0  # what `function` subtracts from the file's scores
 
 
-def decide(trace: Trace, head: Head, end: Traced) -> Decision:
+def decide(trace: TraceState, head: OnnxHead, end: Traced) -> Decision:
     if head.classifier:
-        step = Step(trace, head.classifier, [end])
+        context = NodeContext(trace, head.classifier, [end])
         if head.classifier.op == "SVMClassifier":
-            return _svm(step, _classes(head, len(step.get("vectors_per_class", ()))))
-        end = linear_scores(step)
+            return _svm(context, head.class_labels(len(context.get("vectors_per_class", ()))))
+        end = linear_scores(context)
     if math.prod(end.shape) != max(end.shape, default=1):
-        raise Refusal(
+        raise GraphError(
             f"gives each sample an output of shape {list(end.shape[1:])}, not one score a class. "
             "Give a classifier."
         )
@@ -50,7 +54,7 @@ def decide(trace: Trace, head: Head, end: Traced) -> Decision:
         second = Gather(torch.tensor([1]), torch.ones(1, dtype=torch.float64), 2)
         scores = trace.builder.linear(scores, second)
         trace.notes.append("The mirrored pair of scores (−h, h) is read as the one score h.")
-    classes = _classes(head, max(scores.size, 2))
+    classes = head.class_labels(max(scores.size, 2))
     network = trace.builder.finish(scores)
     rule = _rule(trace, head, classes, scores.size)
     if math.prod(end.shape) == 1 and not (head.stripped or head.gives_labels) and _is_probability(network):
@@ -60,8 +64,8 @@ def decide(trace: Trace, head: Head, end: Traced) -> Decision:
     return Decision(network, rule, slice(-scores.size, None), network)
 
 
-def _rule(trace: Trace, head: Head, classes: tuple[Label, ...], scores: int) -> Rule:
-    rounded = RoundedHead(head.steps(trace.graph), len(classes), stored=not head.gives_labels)
+def _rule(trace: TraceState, head: OnnxHead, classes: tuple[Label, ...], scores: int) -> Rule:
+    rounded = Head(head.steps(trace.graph), len(classes), stored=not head.gives_labels)
     if scores == 1:
         return OneScore(classes, int(head.last_wins), head=rounded)
     return (LastArgMax if head.last_wins else ArgMax)(classes, head=rounded)
@@ -79,10 +83,11 @@ def _is_probability(network: Network) -> bool:
         limits = last.activate(torch.tensor([-math.inf, math.inf], dtype=torch.float64))
         weights = op.backward(torch.ones(1, dtype=torch.float64))
         ends += (weights[weights != 0, None] * limits).sort().values.sum(0)
-    return bool(ends[0] >= -_SLACK and ends[1] <= 1 + _SLACK)
+    return bool(ends[0] >= -_PROBABILITY_TOLERANCE and ends[1] <= 1 + _PROBABILITY_TOLERANCE)
 
 
 def _is_mirrored(scores: Value) -> bool:
+    """Whether the scores are a pair (−h, h)."""
     if scores.size != 2:
         return False
     rows = torch.cat([scores.bias[:, None], *(op.matrix() for _, op in scores.terms)], 1)
@@ -90,47 +95,40 @@ def _is_mirrored(scores: Value) -> bool:
     return bool(rows.sum(0).abs().max() <= 1e-13 * rows.abs().max())
 
 
-def _classes(head: Head, count: int) -> tuple[Label, ...]:
-    classes = head.classes or head.declared or tuple(range(count))
-    if len(classes) != count or len(set(classes)) != count or count < 2:
-        raise Refusal(
-            f"stores {len(set(classes))} different class labels, but its scores are for {count} classes. "
-            "Export it again."
-        )
-    return classes
-
-
-def _svm(step: Step, classes: tuple[Label, ...]) -> Decision:
-    kernel = step.get("kernel_type", "LINEAR")
-    features = step.value(step.cast(step.traced(), np.dtype(np.float32)))
+def _svm(context: NodeContext, classes: tuple[Label, ...]) -> Decision:
+    kernel = context.get("kernel_type", "LINEAR")
+    features = context.value(context.cast(context.traced(), np.dtype(np.float32)))
     if kernel not in ("LINEAR", "RBF"):
-        step.refuse(f"has the {kernel} kernel", "Fit the SVM with a linear or an RBF kernel.")
-    step.axis(-1, step.traced())
-    front = step.builder.finish(features)
-    counts = step.get("vectors_per_class")
-    vectors = step.weights("support_vectors").view(sum(counts), features.size)
+        context.refuse(f"has the {kernel} kernel", "Fit the SVM with a linear or an RBF kernel.")
+    context.axis(-1, context.traced())
+    front = context.builder.finish(features)
+    counts = context.get("vectors_per_class")
+    vectors = context.weights("support_vectors").view(sum(counts), features.size)
     checked_size((math.comb(len(counts), 2), len(vectors)), MAX_WEIGHTS)
-    coefficients = unpack_duels(step.weights("coefficients").view(-1, len(vectors)), counts)
-    intercept = step.weights("rho").view(len(coefficients))
+    coefficients = pairwise_coefficients(context.weights("coefficients").view(-1, len(vectors)), counts)
+    intercept = context.weights("rho").view(len(coefficients))
     rule: Rule = Votes(classes)
     columns = slice(None)
-    if len(classes) == 2:  # a positive duel is a vote for the first class; the runtime gives (−duel, duel)
-        coefficients, intercept, rule, columns = -coefficients, -intercept, OneScore(classes, 1), slice(1)
-    if step.get("prob_a"):
-        step.trace.notes.append("The SVM's calibrated probabilities are ignored, as they are by its labels.")
-    plain_front = len(front.layers) == len(front.layers[0].terms) == 1
+    if len(classes) == 2:  # a positive score s is a vote for the first class; the runtime gives (−s, s)
+        coefficients, intercept = -coefficients, -intercept
+        rule, columns = OneScore(classes, at_zero=1), slice(1)
+    if context.get("prob_a"):
+        context.trace.notes.append(
+            "The SVM's calibrated probabilities are ignored, as they are by its labels."
+        )
+    plain_front = len(front.layers) == 1 and len(front.layers[0].terms) == 1
     support = (front, vectors) if plain_front else None
     if kernel == "RBF":
-        gamma = step.weights("kernel_params")[0].item()
+        gamma = context.weights("kernel_params")[0].item()
         if not plain_front or gamma < 0:
-            step.refuse("has a negative gamma or follows steps that are not affine")
+            context.refuse("has a negative gamma or follows steps that are not affine")
         machine = KernelMachine(front, vectors, coefficients, intercept, gamma, torch.float32)
         return Decision(machine, rule, columns, machine, support)
     # onnxruntime takes the products with the support vectors in float32, and adds them up in float64.
-    dots = step.builder.cast(step.builder.linear(features, Dense(vectors)), torch.float64)
-    scores = step.builder.linear(dots, Dense(coefficients), intercept, step.layer_name())
+    dots = context.builder.cast(context.builder.linear(features, Dense(vectors)), torch.float64)
+    scores = context.builder.linear(dots, Dense(coefficients), intercept, context.layer_name())
     depth = len(front.layers)
     products = Layer("products", (Term(depth, Dense(vectors)),), vectors.new_zeros(len(vectors)))
-    duels = Layer("duels", (Term(depth + 1, Dense(coefficients)),), intercept)
-    dual = replace(front, layers=(*front.layers, products, duels))
-    return Decision(step.builder.finish(scores), rule, columns, dual, support)
+    pairwise = Layer("duels", (Term(depth + 1, Dense(coefficients)),), intercept)
+    dual = replace(front, layers=(*front.layers, products, pairwise))
+    return Decision(context.builder.finish(scores), rule, columns, dual, support)

@@ -7,29 +7,29 @@ import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from onnx import external_data_helper
 
-from advaudit.readers.onnx.refusal import MAX_WEIGHTS, Refusal, checked_size
+from advaudit.readers.onnx.errors import MAX_WEIGHTS, GraphError, checked_size
 
 
 def load(path: Path) -> onnx.ModelProto:
     try:
         proto = onnx.load(path, format="protobuf", load_external_data=False)
     except DecodeError as error:
-        raise Refusal("is truncated or is not an ONNX file. Copy or export it again.") from error
+        raise GraphError("is truncated or is not an ONNX file. Copy or export it again.") from error
     if not (proto.graph.output and proto.opset_import):
-        raise Refusal("is empty, truncated or not an ONNX model. Copy or export it again.")
+        raise GraphError("is empty, truncated or not an ONNX model. Copy or export it again.")
     tensors = list(_tensors(proto.graph))
     for function in proto.functions:
         tensors += _node_tensors(function.node)
         tensors += _attribute_tensors(function.attribute_proto)
     if sum(checked_size(tensor.dims, MAX_WEIGHTS) for tensor in tensors) > MAX_WEIGHTS:
-        raise Refusal(f"is too large: it holds more than {MAX_WEIGHTS:,} weights. Audit a smaller model.")
+        raise GraphError(f"is too large: it holds more than {MAX_WEIGHTS:,} weights. Audit a smaller model.")
     for tensor in filter(external_data_helper.uses_external_data, tensors):
         _load_external(tensor, path.parent)
     return proto
 
 
 def _tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
-    """All of them, read or not: onnxruntime is given the whole file, and is to open no other."""
+    """Every tensor, used or not, since onnxruntime gets the whole graph and must open no file itself."""
     yield from graph.initializer
     for sparse in graph.sparse_initializer:
         yield from (sparse.values, sparse.indices)
@@ -54,12 +54,14 @@ def _load_external(tensor: onnx.TensorProto, folder: Path) -> None:
     entry = external_data_helper.ExternalDataInfo(tensor)
     source = (folder / entry.location).resolve()
     if not source.is_relative_to(folder.resolve()):
-        raise Refusal(
+        raise GraphError(
             f"keeps weights in {entry.location!r}, which is outside the model's folder. "
             "Export it again with its data file beside it."
         )
     if not source.is_file():
-        raise Refusal(f"keeps its weights in {entry.location!r}, which is missing. Copy that file beside it.")
+        raise GraphError(
+            f"keeps its weights in {entry.location!r}, which is missing. Copy that file beside it."
+        )
     # The shape says how much to read, whatever length the entry claims.
     length = checked_size(tensor.dims, MAX_WEIGHTS)
     length *= onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
@@ -67,7 +69,9 @@ def _load_external(tensor: onnx.TensorProto, folder: Path) -> None:
         file.seek(entry.offset or 0)
         data = file.read(length)
     if len(data) < length:
-        raise Refusal(f"keeps its weights in {entry.location!r}, which is truncated. Copy that file again.")
+        raise GraphError(
+            f"keeps its weights in {entry.location!r}, which is truncated. Copy that file again."
+        )
     tensor.raw_data = data
     tensor.data_location = onnx.TensorProto.DEFAULT
     del tensor.external_data[:]

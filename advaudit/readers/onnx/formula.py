@@ -26,10 +26,11 @@ class Formula:
 
     @classmethod
     def of(cls, base: Value, constant: float | None = None) -> Formula:
-        """z itself, or a constant."""
+        """The formula for z itself, or for a constant."""
         return cls(base, _Z if constant is None else constant * _ONE, _ZERO, None, _ZERO)
 
     def through(self, gate: str) -> Formula | None:
+        """The operator `gate` applied to this formula. Like `plus` and `times`, None if no formula fits."""
         return None if self.gate else Formula(self.base, _ZERO, _ONE, gate, self.plain)
 
     def plus(self, other: Formula) -> Formula | None:
@@ -45,7 +46,7 @@ class Formula:
 
 
 @dataclass(frozen=True)
-class Spelled:
+class ScaledActivation:
     """gain · activation(slope · z + offset)."""
 
     activation: str
@@ -54,7 +55,7 @@ class Spelled:
     offset: float
 
 
-def recognise(formula: Formula, tolerance: float) -> Spelled | None:
+def recognise(formula: Formula, tolerance: float) -> ScaledActivation | None:
     """The GELU or SiLU that the formula is, with its constants right to this relative tolerance."""
     plain, factor, inner = formula.plain, formula.factor, formula.inner
     if factor.degree() != 1:
@@ -78,7 +79,7 @@ def recognise(formula: Formula, tolerance: float) -> Spelled | None:
     if _same(factor, gain * share * u, tolerance) and _same(
         plain, _ZERO if share == 1 else factor, tolerance
     ):
-        return Spelled(name, float(gain), float(u.coef[1]), float(u.coef[0]))
+        return ScaledActivation(name, float(gain), float(u.coef[1]), float(u.coef[0]))
     return None
 
 

@@ -4,11 +4,11 @@ from collections.abc import Iterable, Mapping
 
 import onnx
 
-from advaudit.readers.onnx.refusal import check_nodes
+from advaudit.readers.onnx.errors import check_nodes
 
 
 def inlined(proto: onnx.ModelProto) -> onnx.ModelProto:
-    """onnx's inliner drops a function's default attributes, so each call first gets a body with all set."""
+    """Inline every call. onnx's inliner drops default attributes, so each call first gets its own body."""
     from onnx.inliner import inline_local_functions
 
     functions = {(one.domain, one.name, one.overload): one for one in proto.functions}

@@ -10,14 +10,18 @@ from typing import Any
 
 import numpy as np
 import onnx
-from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
+from advaudit.core.aliases import Array
+from advaudit.readers.onnx.errors import check_nodes
 from advaudit.readers.onnx.functions import inlined
-from advaudit.readers.onnx.refusal import check_nodes
 
-Array = NDArray[Any]
-Shape = tuple[int, ...]
+FLOATS: dict[int, np.dtype[Any]] = {
+    onnx.TensorProto.FLOAT16: np.dtype(np.float16),
+    onnx.TensorProto.FLOAT: np.dtype(np.float32),
+    onnx.TensorProto.DOUBLE: np.dtype(np.float64),
+}
+
 # An operator with its inputs' patterns, a constant number, or a name for whatever tensor is there.
 Pattern = tuple["Pattern", ...] | int | str
 
@@ -44,7 +48,7 @@ class Node:
         return {entry.name: _plain(helper.get_attribute_value(entry)) for entry in self.proto.attribute}
 
     def plain_copy(self, renamed: Mapping[str, str]) -> onnx.NodeProto:
-        """With tensors renamed, and without a classifier's transform and calibration, which labels ignore."""
+        """A copy with tensors renamed. It drops a classifier's calibration, which the labels ignore."""
         inputs, outputs = (
             [renamed.get(name, name) for name in names] for names in (self.inputs, self.outputs)
         )
@@ -67,7 +71,9 @@ def _plain(value: Any) -> Any:
     return value
 
 
-class Graph:
+class OnnxGraph:
+    """The nodes as advaudit reads them, which `rewrite` may simplify, and as the file stores them."""
+
     def __init__(self, proto: onnx.ModelProto) -> None:
         self.file = proto
         proto = inlined(proto) if proto.functions else proto
@@ -85,12 +91,12 @@ class Graph:
                 self.constants[node.outputs[0]] = np.asarray(value, np.float32 if "float" in kind else None)
             else:
                 self.producer.update((name, node) for name in node.outputs if name)
-        self._stored = dict(self.producer)  # what `restate` leaves alone
+        self._stored = dict(self.producer)  # the nodes that onnxruntime is given
         # Old exporters list the weights among the inputs.
         self.inputs = [entry for entry in proto.graph.input if entry.name not in self.constants]
 
-    def restate(self, proto: onnx.NodeProto, *, run: bool = False) -> None:
-        """Add a node to be read. A stand-in keeps the file's own node for the same tensor, unless `run`."""
+    def rewrite(self, proto: onnx.NodeProto, *, run: bool = False) -> None:
+        """Read the node's outputs from this node. onnxruntime keeps the file's own node, unless `run`."""
         node = Node(proto)
         for name in node.outputs:
             self.producer[name] = node

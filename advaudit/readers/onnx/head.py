@@ -12,9 +12,8 @@ import torch
 from advaudit.core.head import HeadStep, Operation
 from advaudit.core.rules import Label
 from advaudit.families.network.rounding import float_type
-from advaudit.readers.onnx.graph import Graph, Node, Pattern
-from advaudit.readers.onnx.operators.layout import FLOATS
-from advaudit.readers.onnx.refusal import Refusal
+from advaudit.readers.onnx.errors import GraphError
+from advaudit.readers.onnx.graph import FLOATS, Node, OnnxGraph, Pattern
 
 CLASSIFIERS = ("LinearClassifier", "SVMClassifier")
 RESHAPES = ("Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze")
@@ -38,19 +37,37 @@ _REGRESSOR = "is a regressor or a transformer: it predicts no class. Give a clas
 
 
 @dataclass(frozen=True)
-class Head:
+class OnnxHead:
+    """The end of the graph, from the scores to the output that gives the class."""
+
     output: str  # the tensor by which the file answers: labels, or numbers whose largest wins
     gives_labels: bool
     end: str  # the tensor to trace up to
     scores: str  # the tensor that holds the scores
     classes: tuple[Label, ...] | None = None
     classifier: Node | None = None  # an ai.onnx.ml node that turns `end` into labels and `scores`
-    stripped: dict[Node, str] = field(default_factory=dict)  # each ranks as the input named here does
+    stripped: dict[Node, str] = field(default_factory=dict)  # each node keeps the order of the input given
     declared: tuple[Label, ...] | None = None  # the classes according to the file's metadata
+
+    def class_labels(self, count: int) -> tuple[Label, ...]:
+        """The names of the `count` classes: those that the file stores, or else 0, 1, …"""
+        classes = self.classes or self.declared or tuple(range(count))
+        if len(classes) != count or len(set(classes)) != count or count < 2:
+            raise GraphError(
+                f"stores {len(set(classes))} different class labels, but its scores are for {count} classes. "
+                "Export it again."
+            )
+        return classes
+
+    def labels(self, count: int) -> tuple[Label, ...] | None:
+        """What the output holds for each of the `count` classes, or None if it holds scores."""
+        if not self.gives_labels:
+            return None
+        return self.classes or tuple(range(count))
 
     @property
     def threshold(self) -> float:
-        """What a single score of zero has become at the output."""
+        """The value of the output when a binary model's single score is zero."""
         level = 0.0
         for node in reversed(self.stripped):
             if node.op == "Sigmoid":
@@ -69,7 +86,7 @@ class Head:
         """Whether a tie goes to the last class."""
         return any(node.attributes.get("select_last_index") for node in self.stripped)
 
-    def steps(self, graph: Graph) -> tuple[HeadStep, ...]:
+    def steps(self, graph: OnnxGraph) -> tuple[HeadStep, ...]:
         """What the runtime computes from the scores before it compares them."""
         steps: list[HeadStep] = []
         name = self.end
@@ -82,7 +99,7 @@ class Head:
         return tuple(reversed(steps))
 
 
-def _dtype(graph: Graph, name: str) -> torch.dtype:
+def _dtype(graph: OnnxGraph, name: str) -> torch.dtype:
     """The floating type of a tensor that depends on the input."""
     kind = onnx.TensorProto.FLOAT
     while (node := graph.producer.get(name)) and node.op != "Cast" and node.op not in _GIVE_FLOAT32:
@@ -95,43 +112,45 @@ def _dtype(graph: Graph, name: str) -> torch.dtype:
     return _DTYPES.get(kind, torch.float32)
 
 
-def find_head(graph: Graph) -> Head:
+def find_head(graph: OnnxGraph) -> OnnxHead:
     if any(node.op.endswith("Regressor") for node in graph.producer.values()):
-        raise Refusal(_REGRESSOR)
+        raise GraphError(_REGRESSOR)
     outputs = [entry for entry in graph.proto.graph.output if entry.name in graph.varying]
     if not outputs:
-        raise Refusal("has no output that depends on its input. Export the model again.")
+        raise GraphError("has no output that depends on its input. Export the model again.")
     heads = [_head(graph, entry) for entry in outputs]
     heads = [head for head in heads if head.gives_labels] or heads
     if len({head.scores for head in heads}) > 1:
         names = ", ".join(repr(head.output) for head in heads)
-        raise Refusal(f"has several outputs ({names}). Export it with the class scores as its only output.")
+        raise GraphError(
+            f"has several outputs ({names}). Export it with the class scores as its only output."
+        )
     head = heads[0]
     if graph.proto.producer_name == "skl2onnx" and head.output == "variable":
-        raise Refusal(_REGRESSOR)
+        raise GraphError(_REGRESSOR)
     return replace(head, declared=declared(graph, "classes"))
 
 
-def _head(graph: Graph, output: onnx.ValueInfoProto) -> Head:
+def _head(graph: OnnxGraph, output: onnx.ValueInfoProto) -> OnnxHead:
     name, classes = output.name, None
     if (node := graph.producer.get(name)) and node.op == "ZipMap":
         name, classes = node.inputs[0], stored_classes(node)
     elif head := _from_labels(graph, name):
         return head
     elif output.type.tensor_type.elem_type not in (*FLOATS, onnx.TensorProto.UNDEFINED):
-        return Head(name, True, name, name)  # labels made some other way: tracing names the operators
+        return OnnxHead(name, True, name, name)  # labels made some other way: tracing names the operators
     scores, stripped = _strip(graph, name)
-    return Head(name, False, name, scores, classes, stripped=stripped)
+    return OnnxHead(name, False, name, scores, classes, stripped=stripped)
 
 
-def _from_labels(graph: Graph, output: str) -> Head | None:
+def _from_labels(graph: OnnxGraph, output: str) -> OnnxHead | None:
     name, table = output, None
     while node := graph.producer.get(name):
         if node.op in CLASSIFIERS and name == node.outputs[0] and table is None:
-            return Head(output, True, node.inputs[0], node.outputs[1], stored_classes(node), node)
+            return OnnxHead(output, True, node.inputs[0], node.outputs[1], stored_classes(node), node)
         if node.op == "ArgMax":
             scores, stripped = _strip(graph, node.inputs[0])
-            return Head(output, True, name, scores, table, stripped={node: node.inputs[0], **stripped})
+            return OnnxHead(output, True, name, scores, table, stripped={node: node.inputs[0], **stripped})
         if node.op in ("ArrayFeatureExtractor", "Gather") and node.inputs[0] in graph.constants and not table:
             name, table = node.inputs[1], tuple(graph.constants[node.inputs[0]].ravel().tolist())
         elif node.op in (*RESHAPES, "Cast"):
@@ -141,7 +160,7 @@ def _from_labels(graph: Graph, output: str) -> Head | None:
     return None
 
 
-def _strip(graph: Graph, name: str) -> tuple[str, dict[Node, str]]:
+def _strip(graph: OnnxGraph, name: str) -> tuple[str, dict[Node, str]]:
     """The scores behind a tensor, and the nodes in between that keep their order."""
     scores = name
     stripped: dict[Node, str] = {}
@@ -155,7 +174,7 @@ def _strip(graph: Graph, name: str) -> tuple[str, dict[Node, str]]:
             pending = {}
         elif [one.op for one in pending] == ["Div"] and graph.match(name, _HUBER):
             return name, stripped | pending
-        elif (source := _rescaled(graph, node)) is not None and not (pending and node.op == "Log"):
+        elif (source := _monotone_input(graph, node)) is not None and not (pending and node.op == "Log"):
             name = pending[node] = source
         elif node.op in (*RESHAPES, "Cast"):
             name = node.inputs[0]
@@ -164,8 +183,8 @@ def _strip(graph: Graph, name: str) -> tuple[str, dict[Node, str]]:
     return scores, stripped
 
 
-def _rescaled(graph: Graph, node: Node) -> str | None:
-    """p, if the node computes log p, p over its norm, or the pair (1 − p, p)."""
+def _monotone_input(graph: OnnxGraph, node: Node) -> str | None:
+    """The name of p, if the node computes log p, p over its norm, or the pair (1 − p, p)."""
     if node.op in ("Log", "LpNormalization", "Normalizer"):
         return node.inputs[0]
     if node.op == "Div" and (total := graph.producer.get(node.inputs[1])) and total.op == "ReduceSum":
@@ -179,7 +198,7 @@ def stored_classes(node: Node) -> tuple[Label, ...]:
     return tuple(label for labels in lists for label in labels)
 
 
-def declared(graph: Graph, key: str) -> tuple[Label, ...] | None:
+def declared(graph: OnnxGraph, key: str) -> tuple[Label, ...] | None:
     """A JSON list in the metadata, where `advaudit train` stores `classes` and `feature_names`."""
     text = {entry.key: entry.value for entry in graph.proto.metadata_props}.get(key, "")
     try:

@@ -1,4 +1,4 @@
-"""Hold advaudit's reading of a graph against the runtime that the user has."""
+"""Run the model on its own runtime, and check that the scores agree with advaudit's reading of it."""
 
 from dataclasses import dataclass
 from typing import Any, NoReturn, Protocol
@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from advaudit.core.aliases import Array
 from advaudit.core.rules import ArgMax
 from advaudit.errors import InputError, Overflow
 from advaudit.readers.onnx import rounding
 from advaudit.readers.onnx.decision import Decision
-from advaudit.readers.onnx.graph import Array
 
 
 class Runner(Protocol):
@@ -38,6 +38,8 @@ class Runner(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class Replay:
+    """The `SourceRuntime` of a traced graph. A difference beyond rounding stops the audit."""
+
     runtime: Runner
     decision: Decision
     precision: np.dtype[Any]
@@ -55,7 +57,9 @@ class Replay:
         classes = self._classes(answer)
         theirs = theirs[:, self.decision.columns].astype(np.float64) - self.decision.offset
         if scores.shape != theirs.shape:
-            self._stop(f"it gives {theirs.shape[1]} scores a sample, and advaudit {scores.shape[1]}")
+            self._raise_mismatch(
+                f"it gives {theirs.shape[1]} scores a sample, and advaudit {scores.shape[1]}"
+            )
         if (finite := np.isfinite(theirs).all(1)).all():
             self._compare(x, scores, theirs, classes)
             return classes
@@ -74,16 +78,18 @@ class Replay:
         try:
             return np.array([number[label] for label in answer[:, 0].tolist()], np.int64)
         except KeyError as error:
-            self._stop(f"it answers {error}, which is not among the model's classes")
+            self._raise_mismatch(f"it answers {error}, which is not among the model's classes")
 
     def _compare(self, x: Array, ours: Array, theirs: Array, classes: Array) -> None:
         gap = np.abs(ours - theirs).max(1)
         allowed = self._allowed(x, gap, np.abs(ours).max(1))
         if not (gap <= allowed).all():
             worst = int((gap - allowed).argmax())
-            self._stop(f"a score differs by {gap[worst]:.3g}, where rounding explains {allowed[worst]:.3g}")
-        if not self._explains(x, torch.from_numpy(theirs), torch.from_numpy(classes)):
-            self._stop("its label is not the one that the scores give")
+            self._raise_mismatch(
+                f"a score differs by {gap[worst]:.3g}, where rounding explains {allowed[worst]:.3g}"
+            )
+        if not self._labels_follow_scores(x, torch.from_numpy(theirs), torch.from_numpy(classes)):
+            self._raise_mismatch("its label is not the one that the scores give")
 
     @property
     def _error(self) -> float:
@@ -92,12 +98,12 @@ class Replay:
     def _allowed(self, x: Array, gap: Array, size: Array) -> Array:
         """The gap that rounding explains. Only results made small by cancellation need the costly part."""
         allowed = rounding.SAFETY * (self._error * size + float(np.finfo(self.precision).tiny))
-        if (doubtful := gap > allowed).any():
-            samples = torch.from_numpy(x[doubtful])
-            allowed[doubtful] += rounding.tolerance(self.decision.as_computed, samples, self._error).numpy()
+        if (beyond := gap > allowed).any():
+            samples = torch.from_numpy(x[beyond])
+            allowed[beyond] += rounding.tolerance(self.decision.as_computed, samples, self._error).numpy()
         return allowed
 
-    def _explains(self, x: Array, scores: torch.Tensor, classes: torch.Tensor) -> bool:
+    def _labels_follow_scores(self, x: Array, scores: torch.Tensor, classes: torch.Tensor) -> bool:
         """Whether the runtime's labels follow from its own scores, but for ties that rounding makes."""
         rule = self.decision.rule
         if self.saturates and isinstance(rule, ArgMax):
@@ -111,7 +117,7 @@ class Replay:
         moved = ((lead - rule.head.gap) / 2).numpy()
         return bool((moved <= self._allowed(x, moved, 1 + scores.abs().amax(1).numpy())).all())
 
-    def _stop(self, cause: str) -> NoReturn:
+    def _raise_mismatch(self, cause: str) -> NoReturn:
         raise InputError(
             f"{self.runtime.name} is not read as {self.runtime.engine} runs it: {cause}. "
             "An audit would be about another model. Export it again with another exporter or opset."

@@ -12,12 +12,12 @@ import onnx
 import torch
 from onnx import helper, numpy_helper
 
+from advaudit.core.aliases import Array
 from advaudit.errors import InputError
-from advaudit.readers.onnx.graph import Array, Graph
-from advaudit.readers.onnx.head import Head, stored_classes
+from advaudit.readers.onnx.graph import OnnxGraph
+from advaudit.readers.onnx.head import OnnxHead, stored_classes
 from advaudit.readers.onnx.side_branches import check_side_branches
 from advaudit.readers.onnx.signature import Signature
-from advaudit.readers.onnx.step import ANY_BATCH, Trace
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,13 +74,15 @@ class Program:
 
 
 @dataclass(frozen=True, eq=False)
-class Runtime:
+class OnnxRuntime:
+    """The `Runner` of an ONNX file."""
+
     name: str
     file: Program  # it alone decides the class
     answer: str  # the output of `file` that holds the labels, or numbers whose largest wins
     scores: str
     exposed: Program | None = None  # it gives the scores, if `file` does not
-    failure: str | None = None  # why `file` is a stand-in: onnxruntime cannot load the real one
+    failure: str | None = None  # why onnxruntime cannot load the real file, if `file` is extracted from it
     engine: str = "onnxruntime"
 
     @property
@@ -112,31 +114,32 @@ def _one_line(error: Exception) -> str:
     return " ".join(str(error).split())
 
 
-def runtime(name: str, trace: Trace, head: Head, signature: Signature) -> Runtime:
-    graph = trace.graph
+def open_runtime(
+    name: str, graph: OnnxGraph, head: OnnxHead, signature: Signature, batch: int | None
+) -> OnnxRuntime:
+    """Load the file in onnxruntime, to be called on `batch` samples at a time, or on any number if None."""
     check_side_branches(graph, head.output)
     answer, keys = _answer(graph, head)
-    batch = None if trace.batch == ANY_BATCH else trace.batch
     file = Program(graph.file.SerializeToString(), signature, batch, keys)
     if failure := file.failure():
-        stand_in = _stand_in(graph, head, file)
-        if signature.dtype == np.float64 and stand_in.failure():  # no float64 convolution, among others
+        fallback = _extracted(graph, head, file)
+        if signature.dtype == np.float64 and fallback.failure():  # no float64 convolution, among others
             single = replace(signature, dtype=np.dtype(np.float32))
-            stand_in = replace(stand_in, model=_in_float32(stand_in.model), signature=single)
-        return Runtime(name, stand_in, head.output, head.scores, failure=failure)
+            fallback = replace(fallback, model=_in_float32(fallback.model), signature=single)
+        return OnnxRuntime(name, fallback, head.output, head.scores, failure=failure)
     # A classifier node's second output may have passed a transform.
     if not head.classifier and any(entry.name == head.scores for entry in graph.file.graph.output):
-        return Runtime(name, file, answer, head.scores)
+        return OnnxRuntime(name, file, answer, head.scores)
     # One more output can change the optimisations and so the rounding. It is therefore a second session.
     if not head.classifier and any(head.scores in node.output for node in graph.file.graph.node):
         more = onnx.GraphProto(output=[helper.make_empty_tensor_value_info(head.scores)])
         exposed = replace(file, model=file.model + onnx.ModelProto(graph=more).SerializeToString())
     else:
-        exposed = _stand_in(graph, head, file)
-    return Runtime(name, file, answer, head.scores, exposed)
+        exposed = _extracted(graph, head, file)
+    return OnnxRuntime(name, file, answer, head.scores, exposed)
 
 
-def _answer(graph: Graph, head: Head) -> tuple[str, tuple[object, ...]]:
+def _answer(graph: OnnxGraph, head: OnnxHead) -> tuple[str, tuple[object, ...]]:
     """The file's output for the head's, and the keys if that is a dictionary."""
     outputs = [entry.name for entry in graph.file.graph.output]
     if head.output not in outputs:
@@ -146,8 +149,8 @@ def _answer(graph: Graph, head: Head) -> tuple[str, tuple[object, ...]]:
     return head.output, ()
 
 
-def _stand_in(graph: Graph, head: Head, file: Program) -> Program:
-    """The nodes that lead to the answer and the scores, with both as outputs."""
+def _extracted(graph: OnnxGraph, head: OnnxHead, file: Program) -> Program:
+    """Extract the subgraph that computes the answer and the scores, with both as outputs."""
     outputs = dict.fromkeys((head.output, head.scores))
     nodes = [
         node.plain_copy({}) if node is head.classifier else node.proto
@@ -161,11 +164,13 @@ def _stand_in(graph: Graph, head: Head, file: Program) -> Program:
         graph=helper.make_graph(nodes, "stand-in", graph.inputs, results),
     )
     # Serialised messages merge when they are joined, which takes far less memory than one large message.
-    weights = (_holding(one, graph.constants[one]) for one in sorted(used.intersection(graph.constants)))
+    weights = (
+        _with_initializer(one, graph.constants[one]) for one in sorted(used.intersection(graph.constants))
+    )
     return replace(file, model=b"".join(part.SerializeToString() for part in chain([model], weights)))
 
 
-def _holding(name: str, constant: Array) -> onnx.ModelProto:
+def _with_initializer(name: str, constant: Array) -> onnx.ModelProto:
     return onnx.ModelProto(graph=onnx.GraphProto(initializer=[numpy_helper.from_array(constant, name)]))
 
 

@@ -4,13 +4,13 @@ from collections.abc import Iterable, Iterator
 
 import onnx
 
-from advaudit.readers.onnx.graph import Graph, Node
-from advaudit.readers.onnx.refusal import MAX_WEIGHTS, Refusal, checked_size
+from advaudit.readers.onnx.errors import MAX_WEIGHTS, GraphError, checked_size
+from advaudit.readers.onnx.graph import Node, OnnxGraph
 
 _SMALL = ("Cast", "Constant", "Identity", "Normalizer", "ZipMap")  # no larger than their input or the file
 
 
-def check_side_branches(graph: Graph, answer: str) -> None:
+def check_side_branches(graph: OnnxGraph, answer: str) -> None:
     needed = {name for node in graph.ancestors([answer], as_stored=True) for name in node.outputs}
     side = [
         node
@@ -21,7 +21,7 @@ def check_side_branches(graph: Graph, answer: str) -> None:
         return
     for node in _with_bodies(side):
         if node.op_type == "Loop":
-            raise Refusal(
+            raise GraphError(
                 f"cannot be audited: its {Node(node)} plays no part in the class, and might never end. "
                 "Export the model without it."
             )

@@ -6,34 +6,19 @@ from typing import Any
 
 import numpy as np
 import onnx
-import torch
 
-from advaudit.core.linear_maps import Gather
-from advaudit.families.network.builder import Builder
-from advaudit.readers.onnx.graph import Array, Graph, Shape
-from advaudit.readers.onnx.operators.layout import FLOATS
-from advaudit.readers.onnx.refusal import Refusal
-from advaudit.readers.onnx.step import Traced
+from advaudit.core.aliases import Array, Shape
+from advaudit.readers.onnx.errors import GraphError
+from advaudit.readers.onnx.graph import FLOATS, OnnxGraph
 
 
 @dataclass(frozen=True)
 class Signature:
     names: tuple[str, ...]  # one input, or one for each column of a table
     dtype: np.dtype[Any]
-    batch: int | None  # None: free
+    batch: int | None  # None if the graph takes any batch size
     shape: Shape
     batch_axis: bool = True
-
-    def tensors(self, builder: Builder) -> dict[str, Traced]:
-        if len(self.names) == 1:
-            return {self.names[0]: Traced((1, *self.shape) if self.batch_axis else self.shape, builder.input)}
-        one = torch.ones(1, dtype=torch.float64)
-        return {
-            name: Traced(
-                (1, 1), builder.linear(builder.input, Gather(torch.tensor([at]), one, len(self.names)))
-            )
-            for at, name in enumerate(self.names)
-        }
 
     def feed(self, x: Array) -> dict[str, Array]:
         """The inputs for these flat samples."""
@@ -42,13 +27,13 @@ class Signature:
         return {name: np.ascontiguousarray(x[:, at : at + 1]) for at, name in enumerate(self.names)}
 
 
-def signatures(graph: Graph, sample_shape: Shape | None) -> list[Signature]:
+def signatures(graph: OnnxGraph, sample_shape: Shape | None) -> list[Signature]:
     """The ways to call the graph, likeliest first. There are several only if it leaves lengths open."""
     names = tuple(entry.name for entry in graph.inputs)
     declared = {(entry.type.tensor_type.elem_type, _lengths(entry)) for entry in graph.inputs}
     for kind, _ in declared:
         if kind not in FLOATS:
-            raise Refusal(
+            raise GraphError(
                 f"takes input of type {onnx.TensorProto.DataType.Name(kind).lower()}, which a small "
                 "perturbation cannot change. Export it with a float16, float32 or float64 input."
             )
@@ -62,7 +47,7 @@ def signatures(graph: Graph, sample_shape: Shape | None) -> list[Signature]:
     batch, *wanted = lengths or (None,)
     if wanted and all(wanted):
         return [Signature(names, FLOATS[kind], batch, tuple(filter(None, wanted)))]
-    fitting = [shape for shape in readings(sample_shape) if not wanted or _fits(shape, wanted)]
+    fitting = [shape for shape in candidate_shapes(sample_shape) if not wanted or _fits(shape, wanted)]
     if not fitting:
         pattern = ", ".join(str(length or "?") for length in wanted) or "?"
         cause = (
@@ -70,18 +55,20 @@ def signatures(graph: Graph, sample_shape: Shape | None) -> list[Signature]:
             if sample_shape
             else "there is no data"
         )
-        raise Refusal(f"leaves its input shape open ({pattern}), and {cause}. Export it with a fixed shape.")
+        raise GraphError(
+            f"leaves its input shape open ({pattern}), and {cause}. Export it with a fixed shape."
+        )
     return [Signature(names, FLOATS[kind], batch, shape) for shape in fitting]
 
 
-def _several_inputs(names: tuple[str, ...]) -> Refusal:
+def _several_inputs(names: tuple[str, ...]) -> GraphError:
     if lost := [name for name in names if name.endswith("/Sub/y:0")]:
-        return Refusal(
+        return GraphError(
             f"lacks the mean of a Keras Normalization layer: the exporter made it an input ({lost[0]}). "
             "Export it with Rescaling(1 / std, -mean / std) in that layer's place, or without the layer and "
             "give --mean and --std."
         )
-    return Refusal(f"has several inputs ({', '.join(names)}). Export it with one input tensor.")
+    return GraphError(f"has several inputs ({', '.join(names)}). Export it with one input tensor.")
 
 
 def _lengths(entry: onnx.ValueInfoProto) -> tuple[int | None, ...]:
@@ -94,7 +81,7 @@ def _fits(shape: Shape, wanted: list[int | None]) -> bool:
     )
 
 
-def readings(sample_shape: Shape | None) -> list[Shape]:
+def candidate_shapes(sample_shape: Shape | None) -> list[Shape]:
     """The shapes in which a model might take a sample that the data stores in this one."""
     if not sample_shape:
         return []

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from onnx import helper
 
-from advaudit.readers.onnx.graph import Graph, Node
+from advaudit.readers.onnx.graph import Node, OnnxGraph
 
 _ENTRYWISE = {
     *("Add", "Cast", "Div", "Elu", "Erf", "Erfc", "Greater", "Mul", "Neg", "Not", "Pow", "Sigmoid"),
@@ -17,7 +17,7 @@ _ENTRYWISE = {
 }
 
 
-class _Twin(NamedTuple):
+class _Untransposed(NamedTuple):
     """A tensor as it would be without the transpose that it has passed."""
 
     name: str
@@ -25,36 +25,36 @@ class _Twin(NamedTuple):
     origin: str  # the output of that transpose
 
 
-def delay_transposes(graph: Graph) -> None:
+def delay_transposes(graph: OnnxGraph) -> None:
     """Transposes that undo each other are dropped, and equal ones wait until their branches have met."""
-    twins: dict[str, _Twin] = {}
+    untransposed: dict[str, _Untransposed] = {}
     for node in graph.ancestors(entry.name for entry in graph.proto.graph.output):
         if node.op == "Transpose" and node.attributes.get("perm", [])[:1] == [0]:
-            _start_or_undo(graph, node, twins)
+            _start_or_undo(graph, node, untransposed)
         elif node.op in _ENTRYWISE:
-            _pass_on(graph, node, twins)
+            _pass_on(graph, node, untransposed)
 
 
-def _start_or_undo(graph: Graph, node: Node, twins: dict[str, _Twin]) -> None:
+def _start_or_undo(graph: OnnxGraph, node: Node, untransposed: dict[str, _Untransposed]) -> None:
     source, output, order = node.inputs[0], node.outputs[0], tuple(node.attributes["perm"])
-    if source in twins and twins[source].order == tuple(np.argsort(order)):
-        graph.restate(helper.make_node("Identity", [twins[source].name], [output]))
+    if source in untransposed and untransposed[source].order == tuple(np.argsort(order)):
+        graph.rewrite(helper.make_node("Identity", [untransposed[source].name], [output]))
     else:
-        twins[output] = _Twin(source, order, output)
+        untransposed[output] = _Untransposed(source, order, output)
 
 
-def _pass_on(graph: Graph, node: Node, twins: dict[str, _Twin]) -> None:
-    """Give the output a twin, if all inputs are transposed alike or are single numbers."""
-    turned = {name: twins[name] for name in node.inputs if name in twins}
-    if len({twin.order for twin in turned.values()}) != 1:
+def _pass_on(graph: OnnxGraph, node: Node, untransposed: dict[str, _Untransposed]) -> None:
+    """Compute the output without its transpose, if all inputs are transposed alike or are single numbers."""
+    turned = {name: untransposed[name] for name in node.inputs if name in untransposed}
+    if len({plain.order for plain in turned.values()}) != 1:
         return
     output = node.outputs[0]
-    twin = next(iter(turned.values()))._replace(name=f"{output}/untransposed")
+    plain = next(iter(turned.values()))._replace(name=f"{output}/untransposed")
     others = (graph.constants.get(name) for name in node.inputs if name not in turned)
-    if not all(one is not None and one.size == 1 and one.ndim <= len(twin.order) for one in others):
+    if not all(one is not None and one.size == 1 and one.ndim <= len(plain.order) for one in others):
         return
-    graph.restate(node.plain_copy({name: one.name for name, one in turned.items()} | {output: twin.name}))
+    graph.rewrite(node.plain_copy({name: one.name for name, one in turned.items()} | {output: plain.name}))
     if len({one.origin for one in turned.values()}) > 1:
-        graph.restate(helper.make_node("Transpose", [twin.name], [output], perm=twin.order))
-        twin = twin._replace(origin=output)
-    twins[output] = twin
+        graph.rewrite(helper.make_node("Transpose", [plain.name], [output], perm=plain.order))
+        plain = plain._replace(origin=output)
+    untransposed[output] = plain

@@ -10,10 +10,10 @@ from torch._subclasses import FakeTensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import _disable_current_modes
 
-from advaudit.readers.onnx.refusal import Refusal
+from advaudit.readers.onnx.errors import unsupported
 from advaudit.readers.pytorch.record import reads_values, tensors_in
 from advaudit.readers.pytorch.runtime import call
-from advaudit.readers.pytorch.source import Source, summary, working_copy
+from advaudit.readers.pytorch.source import LoadedModule, summary, working_copy
 
 _exporting = threading.Lock()  # torch.export keeps its state in globals
 _GET_DATA = Tensor.data.__get__  # type: ignore[attr-defined]
@@ -21,8 +21,8 @@ _GET_DATA = Tensor.data.__get__  # type: ignore[attr-defined]
 _UNSEEN = ("prim::tolist", "prim::PythonOp")
 
 
-def check_straight_line(source: Source, module: nn.Module, batch: Tensor) -> None:
-    """Code can reach a tensor's values in ways that no recording sees. torch.export gives it none to reach.
+def check_straight_line(source: LoadedModule, module: nn.Module, batch: Tensor) -> None:
+    """Check with torch.export, whose tensors have no values, that no code branches on the input unseen.
 
     It takes over a second to import, so it is spared for modules that have no Python code of their own.
     """
@@ -31,12 +31,16 @@ def check_straight_line(source: Source, module: nn.Module, batch: Tensor) -> Non
             graph = str(getattr(layer.forward, "inlined_graph", ""))
             if found := [op for op in _UNSEEN if op in graph]:
                 raise reads_values(f"in {found[0]}")
-    if source.example or isinstance(module, torch.jit.ScriptModule) or all(map(_is_stock, module.modules())):
+    if (
+        source.example
+        or isinstance(module, torch.jit.ScriptModule)
+        or all(map(_is_unmodified_layer, module.modules()))
+    ):
         return
     _export(working_copy(source), batch)
 
 
-def _is_stock(layer: nn.Module) -> bool:
+def _is_unmodified_layer(layer: nn.Module) -> bool:
     customised = layer._forward_hooks or layer._forward_pre_hooks or "forward" in vars(layer)
     everywhere = nn.modules.module._global_forward_hooks or nn.modules.module._global_forward_pre_hooks
     return type(layer).__module__.startswith("torch.nn.modules.") and not customised and not everywhere
@@ -71,7 +75,8 @@ def _export(module: nn.Module, batch: Tensor) -> None:
         try:
             torch.export.export(_Function(module), (batch.clone(),), strict=False)
         except Exception as error:  # the user's code may raise anything
-            raise Refusal(
+            raise unsupported(
                 f"is refused by torch.export ({summary(error)}), so its layers may differ from sample to "
-                "sample. Make forward() compute with tensors only, and branch on none of their values."
+                "sample",
+                "Make forward() compute with tensors only, and branch on none of their values.",
             ) from error

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from advaudit.errors import InputError
 from advaudit.readers.files import open_archive
-from advaudit.readers.pytorch.source import Source, failing_as, summary
+from advaudit.readers.pytorch.source import LoadedModule, failing_as, summary
 
 # Every class that an untrusted file may name, besides the tensors that torch's restricted loader knows.
 # Some cannot be audited, and are here so that the refusal can name the operator.
@@ -45,12 +45,12 @@ _OTHER_VERSION = (
 )
 
 
-def load(path: Path, trust: bool) -> Source:
+def load(path: Path, trust: bool) -> LoadedModule:
     name = str(path)
     with failing_as(name, *_DAMAGED), warnings.catch_warnings(action="ignore"):
         kind = _format(path)
         if kind == "torch":
-            return Source(name, kind, _module_in(_unpickle(path, trust), name))
+            return LoadedModule(name, kind, _module_in(_unpickle(path, trust), name))
         if not trust:
             what = "TorchScript" if kind == "torchscript" else "a torch.export program"
             raise InputError(
@@ -59,7 +59,7 @@ def load(path: Path, trust: bool) -> Source:
             )
         with path.open("rb") as file:
             if kind == "torchscript":
-                return Source(name, kind, torch.jit.load(file, map_location="cpu"))
+                return LoadedModule(name, kind, torch.jit.load(file, map_location="cpu"))
             with failing_as(name, *_OTHER_VERSION):
                 return _exported(name, _load_quietly(file), path.read_bytes())
 
@@ -84,12 +84,12 @@ def _load_quietly(file: BinaryIO) -> torch.export.ExportedProgram:
         log.disabled = disabled
 
 
-def _exported(name: str, program: torch.export.ExportedProgram, saved: bytes) -> Source:
+def _exported(name: str, program: torch.export.ExportedProgram, saved: bytes) -> LoadedModule:
     inputs = [node for node in program.graph.nodes if node.name in program.graph_signature.user_inputs]
     if len(inputs) != 1:
         raise InputError(f"{name} takes {len(inputs)} inputs. Export it with one input tensor.")
     example = program.example_inputs[0][0] if program.example_inputs else inputs[0].meta["val"]
-    return Source(name, "pt2", program.module(), tuple(map(int, example.shape)), saved)
+    return LoadedModule(name, "pt2", program.module(), tuple(map(int, example.shape)), saved)
 
 
 def _unpickle(path: Path, trust: bool) -> object:

@@ -10,11 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from advaudit.readers.onnx.graph import Array
-from advaudit.readers.onnx.refusal import Refusal
+from advaudit.core.aliases import Array
+from advaudit.readers.onnx.errors import GraphError, unsupported
 from advaudit.readers.pytorch.tape import Tape
 
-Rule = Callable[[Tape, Arguments], str | None]
+Translation = Callable[[Tape, Arguments], str | None]
 
 # Each entry of these operators' results is a copy of an entry of an argument.
 COPYING = {
@@ -36,16 +36,21 @@ def _number(value: Tensor | float | None, like: Tensor) -> Tensor | Array | None
 
 
 def _times(tape: Tape, operand: str | Tensor | Array | None, factor: float, like: Tensor) -> str:
-    return tape.node(*(("Identity", operand) if factor == 1 else ("Mul", operand, _number(factor, like))))
+    if factor == 1:
+        return tape.node("Identity", operand)
+    return tape.node("Mul", operand, _number(factor, like))
 
 
-def _plain(op: str, *names: str) -> Rule:
+def _plain(op: str, *names: str) -> Translation:
     return lambda tape, a: tape.node(op, a.self, *(_number(getattr(a, name), a.self) for name in names))
 
 
-def _sum(op: str, *, swapped: bool = False) -> Rule:
+def _sum(op: str, *, swapped: bool = False) -> Translation:
     def rule(tape: Tape, a: Arguments) -> str:
-        first, second = (a.self, _number(a.other, a.self))[:: -1 if swapped else 1]
+        first: Tensor | Array | None
+        first, second = a.self, _number(a.other, a.self)
+        if swapped:
+            first, second = second, first
         return tape.node(op, first, second if a.alpha == 1 else _times(tape, second, a.alpha, a.self))
 
     return rule
@@ -59,12 +64,12 @@ def _divide(tape: Tape, a: Arguments) -> str | None:
     return None if getattr(a, "rounding_mode", None) else _plain("Div", "other")(tape, a)
 
 
-def _extreme(op: str) -> Rule:
+def _extreme(op: str) -> Translation:
     """The larger or smaller of two tensors, or along an axis, or of all entries."""
     return lambda tape, a: (_plain(op, "other") if hasattr(a, "other") else _reduce(f"Reduce{op}"))(tape, a)
 
 
-def _reduce(op: str) -> Rule:
+def _reduce(op: str) -> Translation:
     def rule(tape: Tape, a: Arguments) -> str:
         axes, source = getattr(a, "dim", None), tape.read(a.self)
         if dtype := getattr(a, "dtype", None):
@@ -122,9 +127,9 @@ def _hard_sigmoid(tape: Tape, a: Arguments) -> str:
 
 def _softplus(tape: Tape, a: Arguments) -> str:
     if a.threshold < _SOFTPLUS_THRESHOLD:
-        raise Refusal(
-            f"has a softplus that jumps at its threshold of {a.threshold:g}, which advaudit cannot bound. "
-            f"Use the default threshold of {_SOFTPLUS_THRESHOLD}."
+        raise unsupported(
+            f"has a softplus that jumps at its threshold of {a.threshold:g}, which advaudit cannot bound",
+            f"Use the default threshold of {_SOFTPLUS_THRESHOLD}.",
         )
     source = tape.read(a.self)
     inner = _times(tape, source, a.beta, a.self)
@@ -165,7 +170,7 @@ def _convolution(tape: Tape, a: Arguments) -> str:
 
 def _batch_norm(tape: Tape, a: Arguments) -> str | None:
     if getattr(a, "training", False):
-        raise Refusal(
+        raise GraphError(
             "normalises by the statistics of its input, as instance normalisation does, and batch "
             "normalisation in training mode. advaudit can only bound the use of running statistics."
         )
@@ -207,7 +212,7 @@ def _average_pool(tape: Tape, a: Arguments) -> str:
     return tape.node("Mul", _pool(tape, "AveragePool", a.self, **_window(a)), factor)
 
 
-def _even_pool(op: str) -> Rule:
+def _even_pool(op: str) -> Translation:
     """An adaptive pool whose windows tile the image."""
 
     def rule(tape: Tape, a: Arguments) -> str | None:
@@ -229,7 +234,7 @@ def _adaptive_average_pool(tape: Tape, a: Arguments) -> str:
     return tape.node("MatMul", tape.node("MatMul", down.T, a.self), across)
 
 
-RULES: dict[str, Rule] = {
+TRANSLATIONS: dict[str, Translation] = {
     "_adaptive_avg_pool2d": _adaptive_average_pool,
     "_batch_norm_no_update": _batch_norm,
     "_convolution": _convolution,

@@ -20,7 +20,7 @@ from torch import nn
 from advaudit.errors import InputError
 from advaudit.readers.pytorch.source import failing_as, summary
 
-_alive: WeakValueDictionary[str, Portable] = WeakValueDictionary()
+_alive: WeakValueDictionary[str, PortableModule] = WeakValueDictionary()
 _REMEDY = "Audit it without --cluster, or save it with torch.export or as ONNX."
 
 
@@ -30,7 +30,7 @@ class _Packed:
     content: bytes
 
 
-class Portable:
+class PortableModule:
     """Unpickling finds the module itself in this process and its forks, and loads a copy elsewhere."""
 
     def __init__(self, name: str, module: nn.Module | None, packed: _Packed | None, key: str) -> None:
@@ -39,7 +39,7 @@ class Portable:
         _alive[key] = self
 
     @classmethod
-    def of(cls, name: str, module: nn.Module, program: bytes | None = None) -> Portable:
+    def of(cls, name: str, module: nn.Module, program: bytes | None = None) -> PortableModule:
         """`program` is the torch.export file that the module came from, if it did."""
         return cls(name, module, _Packed("pt2", program) if program else None, uuid.uuid4().hex)
 
@@ -55,13 +55,13 @@ class Portable:
                 self._module = _unpack(self._name, self._packed)
             return self._module
 
-    def __reduce__(self) -> tuple[Callable[..., Portable], tuple[object, ...]]:
+    def __reduce__(self) -> tuple[Callable[..., PortableModule], tuple[object, ...]]:
         with self.lock:
             return _restore, (self._name, self._packed or _pack(self._module), self._key)
 
 
-def _restore(name: str, packed: _Packed, key: str) -> Portable:
-    return _alive.get(key) or Portable(name, None, packed, key)
+def _restore(name: str, packed: _Packed, key: str) -> PortableModule:
+    return _alive.get(key) or PortableModule(name, None, packed, key)
 
 
 def _pack(module: nn.Module | None) -> _Packed:

@@ -12,8 +12,9 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import _disable_current_modes
 
-from advaudit.readers.onnx.refusal import Refusal
-from advaudit.readers.pytorch.operators import COPYING, HEADS, RULES
+from advaudit.errors import UnsupportedStructure
+from advaudit.readers.onnx.errors import GraphError, unsupported
+from advaudit.readers.pytorch.operators import COPYING, HEADS, TRANSLATIONS
 from advaudit.readers.pytorch.runtime import Call, Observer, call, operator_name
 from advaudit.readers.pytorch.tape import CONSTANT, UNSET, Tape
 
@@ -39,15 +40,15 @@ def record(module: nn.Module, batch: Tensor) -> Recording:
         with _Conversions(recorder), recorder:
             output = call(module, batch)
     finally:
-        if recorder.refusal:  # TorchScript rewords an exception, and forward() may catch it
-            raise recorder.refusal
+        if recorder.error:  # TorchScript rewords an exception, and forward() may catch it
+            raise recorder.error
     return Recording(recorder.tape.finish(output), recorder.heads, recorder.tape.types)
 
 
-def reads_values(how: str) -> Refusal:
-    return Refusal(
-        f"reads its input's values ({how}), so its layers may differ from sample to sample. "
-        "Remove that test or conversion from forward()."
+def reads_values(how: str) -> UnsupportedStructure:
+    return unsupported(
+        f"reads its input's values ({how}), so its layers may differ from sample to sample",
+        "Remove that test or conversion from forward().",
     )
 
 
@@ -56,14 +57,14 @@ class _Recorder(Observer):
         super().__init__()  # type: ignore[no-untyped-call]
         self.tape = tape
         self.heads: dict[str, Call] = {}
-        self.refusal: Refusal | None = None
+        self.error: GraphError | UnsupportedStructure | None = None
         self._calls: Counter[str] = Counter()
 
     def observe(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         try:
             return self._record(op, args, kwargs)
-        except Refusal as refusal:
-            self.refusal = self.refusal or refusal
+        except (GraphError, UnsupportedStructure) as error:
+            self.error = self.error or error
             raise
 
     def _record(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -74,7 +75,7 @@ class _Recorder(Observer):
             dtype = torch.promote_types(arguments["other"].dtype, torch.float32)
             arguments["self"] = torch.tensor(arguments["self"], dtype=dtype)  # as in torch.sub(1, x)
         if name == "bernoulli" or (name == "native_dropout" and arguments["train"] is not False):
-            raise Refusal(
+            raise GraphError(
                 "applies dropout as in training mode, so its answers are random. Pass training=self.training "
                 "to it, and call model.eval() before tracing or exporting."
             )
@@ -93,7 +94,7 @@ class _Recorder(Observer):
             return result
         # Operands are read first, because the operator may overwrite them.
         floating = all(tensor.is_floating_point() for tensor in varying)
-        output = RULES[name](tape, SimpleNamespace(**arguments)) if name in RULES else None
+        output = TRANSLATIONS[name](tape, SimpleNamespace(**arguments)) if name in TRANSLATIONS else None
         if output and name in HEADS:
             self.heads[tape.read(args[0])] = Call(name, self._calls[name])
         if name in _CASTING:
@@ -143,7 +144,7 @@ class _Conversions(TorchFunctionMode):
         if (name := getattr(func, "__name__", "")) in _CONVERSIONS:
             with _disable_current_modes():
                 if any(map(self.recorder.tape.varies, args)):
-                    self.recorder.refusal = reads_values(f"in Tensor.{name}")
+                    self.recorder.error = reads_values(f"in Tensor.{name}")
         return func(*args, **(kwargs or {}))
 
 

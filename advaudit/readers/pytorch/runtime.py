@@ -12,9 +12,9 @@ import torch
 from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from advaudit.readers.onnx.graph import Array, Shape
-from advaudit.readers.onnx.refusal import Refusal
-from advaudit.readers.pytorch.portable import Portable
+from advaudit.core.aliases import Array, Shape
+from advaudit.readers.onnx.errors import GraphError
+from advaudit.readers.pytorch.portable import PortableModule
 from advaudit.readers.pytorch.source import as_array, failing_as
 
 _NUMBERS_AT_ONCE = 2**19  # of input, which keeps a convolutional network's activations small
@@ -39,7 +39,7 @@ def call(module: nn.Module, batch: Tensor) -> Tensor:
     if isinstance(parts, list | tuple) and len(parts) == 1:
         output = parts[0]
     if not isinstance(output, Tensor):
-        raise Refusal(f"returns a {type(output).__name__}. Make forward() return only the class scores.")
+        raise GraphError(f"returns a {type(output).__name__}. Make forward() return only the class scores.")
     return output
 
 
@@ -73,7 +73,7 @@ class Call:
     number: int  # 1 for the first call of this operator in a forward pass
 
 
-class _Tap(Observer):
+class _ArgumentCapture(Observer):
     """Keeps the first argument of one call."""
 
     def __init__(self, wanted: Call) -> None:
@@ -91,8 +91,10 @@ class _Tap(Observer):
 
 @dataclass(frozen=True, eq=False)
 class ModuleRuntime:
+    """The `Runner` of a PyTorch module."""
+
     name: str
-    module: Portable  # a private copy in evaluation mode
+    module: PortableModule  # a private copy in evaluation mode
     batch_shape: Shape  # of a batch that the module is known to take
     input_type: torch.dtype
     head: Call | None = None  # the call that takes the scores; None: they are the output
@@ -122,7 +124,8 @@ class ModuleRuntime:
         if size > 1:  # a module that was only seen to work on lone samples might mix several
             with suppress(Exception):
                 return self._batch(module, samples)
-        filled = samples[torch.arange(len(samples) + -len(samples) % size) % len(samples)]
+        missing = -len(samples) % size
+        filled = samples[torch.arange(len(samples) + missing) % len(samples)]
         answers, scores = zip(*(self._batch(module, part) for part in filled.split(size)), strict=True)
         return torch.cat(answers)[: len(samples)], torch.cat(scores)[: len(samples)]
 
@@ -130,11 +133,11 @@ class ModuleRuntime:
         if self.head is None:
             answer = scores = call(module, batch.clone())
         else:
-            with _Tap(self.head) as tap:
+            with _ArgumentCapture(self.head) as capture:
                 answer = call(module, batch.clone())
-            if tap.seen is None:
-                raise Refusal("does not run the same layers on every input.")
-            scores = tap.seen
+            if capture.seen is None:
+                raise GraphError("does not run the same layers on every input.")
+            scores = capture.seen
         if len(batch) > 1 and len(answer) != len(batch):
             raise ValueError(f"it gives {len(answer)} rows for {len(batch)} samples")
         return answer.reshape(len(batch), -1).clone(), scores.reshape(len(batch), -1).clone()

@@ -7,25 +7,25 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from advaudit.core.aliases import Shape
 from advaudit.errors import InputError
-from advaudit.readers.onnx.graph import Shape
-from advaudit.readers.onnx.signature import readings
-from advaudit.readers.pytorch.source import Source, summary, tensors
+from advaudit.readers.onnx.signature import candidate_shapes
+from advaudit.readers.pytorch.source import LoadedModule, summary, tensors
 
 _USUAL_SIDES = (32, 28, 8, 64, 224, 16, 96, 128)
 
 
 @dataclass(frozen=True, eq=False)
-class Example:
+class ExampleBatch:
     batch: Tensor
     assumed: bool = False  # neither the model nor the data fixes the size
 
 
-def find_example(source: Source, module: nn.Module, sample_shape: Shape | None) -> Example:
+def find_example(source: LoadedModule, module: nn.Module, sample_shape: Shape | None) -> ExampleBatch:
     """A batch that the module runs on: of two samples if it can, so that any mixing of them shows."""
     dtype = next((one.dtype for one in tensors(module) if one.is_floating_point()), torch.float32)
     if source.example:
-        return Example(torch.zeros(source.example, dtype=dtype))
+        return ExampleBatch(torch.zeros(source.example, dtype=dtype))
     first = next((one for one in module.parameters() if one.ndim > 1), torch.empty(0))
     shapes = list(dict.fromkeys(_candidates(first, sample_shape)))
     errors = []
@@ -38,7 +38,7 @@ def find_example(source: Source, module: nn.Module, sample_shape: Shape | None) 
                 errors.append(error)
                 continue
             if _answers_each_sample(output, size):
-                return Example(batch, sample_shape is None and first.ndim > 2)
+                return ExampleBatch(batch, sample_shape is None and first.ndim > 2)
     cause = f" ({summary(errors[0])})" if errors else ""
     if sample_shape is None:
         raise InputError(
@@ -52,15 +52,17 @@ def find_example(source: Source, module: nn.Module, sample_shape: Shape | None) 
 
 
 def _candidates(first: Tensor, sample_shape: Shape | None) -> Iterator[Shape]:
-    """Likeliest first, going by the first layer's weights."""
-    given, spatial = readings(sample_shape), first.ndim - 2
+    """The sample shapes to try, likeliest first, going by the first layer's weights."""
+    given, spatial = candidate_shapes(sample_shape), first.ndim - 2
     if spatial > 0:
         yield from (shape for shape in given if len(shape) == 1 + spatial and shape[0] == first.shape[1])
         yield from given
         if sample_shape is None:
             channels = first.shape[1]
             # A 7 × 7 stem is ImageNet's, and single channels are MNIST's.
-            likeliest = 224 if first.shape[-1] >= 7 and channels == 3 else 28 if channels == 1 else 32
+            likeliest = 28 if channels == 1 else 32
+            if first.shape[-1] >= 7 and channels == 3:
+                likeliest = 224
             sides = (likeliest, *_USUAL_SIDES, *range(1, 300 if spatial == 1 else 65))
             yield from ((channels, *[side] * spatial) for side in sides)
             yield from ((side**spatial * channels,) for side in _USUAL_SIDES)
@@ -68,13 +70,13 @@ def _candidates(first: Tensor, sample_shape: Shape | None) -> Iterator[Shape]:
         flat = (first.shape[1],)
         # Data of another size is left for the data reader to explain, unless the module takes it as it is.
         yield from [flat, *given] if math.prod(sample_shape or flat) == flat[0] else [*given, flat]
-        yield from readings(flat)
+        yield from candidate_shapes(flat)
     else:
         yield from given
 
 
 def _answers_each_sample(output: object, size: int) -> bool:
-    """Running is not enough: a dense layer also runs on each row of an image."""
+    """Whether there is one row of scores a sample. A dense layer also runs on each row of an image."""
     if not isinstance(output, Tensor):
         return True
     lengths = [length for length in output.shape if length > 1]

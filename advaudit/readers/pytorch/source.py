@@ -9,13 +9,15 @@ from itertools import islice
 import torch
 from torch import Tensor, nn
 
+from advaudit.core.aliases import Array, Shape
 from advaudit.errors import InputError
-from advaudit.readers.onnx.graph import Array, Shape
-from advaudit.readers.onnx.refusal import MAX_NODES, MAX_WEIGHTS, Refusal
+from advaudit.readers.onnx.errors import MAX_NODES, MAX_WEIGHTS, naming
 
 
 @dataclass(frozen=True, eq=False)
-class Source:
+class LoadedModule:
+    """The user's module, with what its file says about it."""
+
     name: str  # how messages call it
     format: str
     module: nn.Module
@@ -27,11 +29,10 @@ class Source:
 def failing_as(name: str, cause: str, remedy: str) -> Iterator[None]:
     """Report whatever torch or the user's own code raises as bad input."""
     try:
-        yield
+        with naming(name):
+            yield
     except InputError:
         raise
-    except Refusal as refusal:
-        raise InputError(f"{name} {refusal}") from refusal
     except Exception as error:
         raise InputError(f"{name} {cause} ({summary(error)}). {remedy}") from error
 
@@ -43,7 +44,7 @@ def summary(error: Exception) -> str:
 
 
 def as_array(tensor: Tensor) -> Array:
-    """numpy has no bfloat16, and float32 holds every such number."""
+    """The tensor as an array. bfloat16, which numpy lacks, becomes float32 without loss."""
     return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy(force=True)
 
 
@@ -51,7 +52,7 @@ def tensors(module: nn.Module) -> list[Tensor]:
     return [*module.parameters(), *module.buffers()]
 
 
-def working_copy(source: Source) -> nn.Module:
+def working_copy(source: LoadedModule) -> nn.Module:
     """A copy on the CPU, in evaluation mode, without wrappers for parallel or compiled execution."""
     module = source.module
     if len(list(islice(module.named_modules(remove_duplicate=False), MAX_NODES + 1))) > MAX_NODES:

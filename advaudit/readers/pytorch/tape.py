@@ -15,8 +15,8 @@ import torch
 from onnx import helper, numpy_helper
 from torch import Tensor, UntypedStorage, nn
 
-from advaudit.readers.onnx.graph import Array, Shape
-from advaudit.readers.onnx.refusal import MAX_NODES, Refusal
+from advaudit.core.aliases import Array, Shape
+from advaudit.readers.onnx.errors import MAX_NODES, GraphError, unsupported
 from advaudit.readers.pytorch.source import as_array
 
 CONSTANT = -1  # the origin of a number that does not depend on the input
@@ -70,7 +70,9 @@ class Tape:
         """Add a node, and return the name of its output."""
         names = [self._name(one) for one in inputs]
         if len(self._graph.node) >= MAX_NODES:
-            raise Refusal(f"is too large: it runs more than {MAX_NODES:,} operators. Audit a smaller model.")
+            raise GraphError(
+                f"is too large: it runs more than {MAX_NODES:,} operators. Audit a smaller model."
+            )
         output = f"{op} {len(self._graph.node)}"
         self._graph.node.append(helper.make_node(op, names, [output], **attributes))
         return output
@@ -94,8 +96,8 @@ class Tape:
             return torch.tensor(CONSTANT).expand(tensor.shape)
         dtype, origins = self._memory[tensor.untyped_storage()]
         if dtype != tensor.dtype:
-            raise Refusal(
-                f"reads the bits of a {dtype} tensor as {tensor.dtype}. Remove that from forward()."
+            raise unsupported(
+                f"reads the bits of a {dtype} tensor as {tensor.dtype}", "Remove that from forward()."
             )
         return origins.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
 
@@ -112,7 +114,7 @@ class Tape:
         self.origins(tensor).copy_(torch.as_tensor(origins).clone())
 
     def bind(self, tensor: Tensor, name: str) -> None:
-        """The tensor now holds this output of the graph."""
+        """Record that the tensor now holds this output of the graph."""
         start = self._results[-1].start + self._results[-1].size if self._results else 0
         self.types.add(tensor.dtype)
         self._results.append(_Result(name, tuple(tensor.shape), start))
@@ -124,7 +126,9 @@ class Tape:
             return self._constant(as_array(tensor), self._weights.pop(tensor.untyped_storage(), ""))
         origins, shape = self.origins(tensor).flatten().numpy(), tuple(tensor.shape)
         if origins.min() == UNSET:
-            raise Refusal("reads memory that no PyTorch operator has written. Fill the tensor in forward().")
+            raise GraphError(
+                "reads memory that no PyTorch operator has written. Fill the tensor in forward()."
+            )
         starts = [result.start for result in self._results]
         owners = np.searchsorted(starts, origins, "right") - 1
         whole = self._results[owners[0]]

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from advaudit.readers.sklearn.tree import Name, Record
+from advaudit.readers.sklearn.inert import Name, Record
 
 FROM_BUFFER = "numpy.core.numeric._frombuffer"
 RECONSTRUCT = "numpy.core.multiarray._reconstruct"

@@ -1,8 +1,7 @@
 """The estimators that predict by themselves: linear models, support vector machines and MLPs."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from torch import Tensor
 
@@ -11,121 +10,85 @@ from advaudit.core.linear_maps import Dense
 from advaudit.core.rules import ArgMax, Label, OneScore, Rule, Votes
 from advaudit.families.kernel.model import KernelMachine
 from advaudit.families.network.activations import activation
-from advaudit.families.network.model import Network
-from advaudit.readers.libsvm import unpack_duels
+from advaudit.readers.libsvm import pairwise_coefficients
+from advaudit.readers.sklearn.inert import UnsupportedSteps
 from advaudit.readers.sklearn.networks import affine, in_series, unchanged
-from advaudit.readers.sklearn.part import Part
+from advaudit.readers.sklearn.predictor import Predictor, classes_of
 from advaudit.readers.sklearn.ties import VotesThenScores
-from advaudit.readers.sklearn.tree import Refusal, Unsupported
+from advaudit.readers.sklearn.view import EstimatorView
 
 _ACTIVATIONS = {"relu": "relu", "tanh": "tanh", "logistic": "sigmoid", "identity": None}
 
 
-@dataclass(frozen=True, eq=False)
-class Classifier:
-    function: Network | KernelMachine
-    rule: Rule
-    support_vectors: tuple[Network, Tensor] | None = None
-    has_decision_function: bool = True
-
-
-def classes_of(part: Part, binarizer: str | None = None) -> tuple[Label, ...]:
-    """The part's classes, from its LabelBinarizer if it predicts through one."""
-    source = part.part(binarizer) if binarizer else part
-    if binarizer and source.setting("y_type_") not in ("binary", "multiclass"):
-        raise Refusal(
-            f"{part.title} is multilabel, and an audit needs one class a sample. "
-            "Fit it on a single column of labels."
-        )
-    classes = source.labels("classes_")
-    if len(classes) < 2:
-        raise Refusal(f"{part.title} knows only one class. Fit it on data with at least two.")
-    if len(set(classes)) < len(classes) or any(label != label for label in classes):
-        raise part.damaged("classes_")
-    return classes
-
-
-def _by_scores(classes: tuple[Label, ...]) -> tuple[Rule, int]:
+def _score_rule(classes: tuple[Label, ...]) -> tuple[Rule, int]:
     """The usual rule, and how many scores it takes."""
     return (OneScore(classes), 1) if len(classes) == 2 else (ArgMax(classes), len(classes))
 
 
-def _linear(part: Part, binarizer: str | None = None) -> Classifier:
-    rule, count = _by_scores(classes_of(part, binarizer))
-    weight, bias = part.weights("coef_", count, None), part.weights("intercept_", None)
+def read_linear(view: EstimatorView, binarizer: str | None = None) -> Predictor:
+    rule, count = _score_rule(classes_of(view, binarizer))
+    weight, bias = view.weights("coef_", count, None), view.weights("intercept_", None)
     if len(bias) not in (1, count):  # without an intercept it is the number 0
-        raise part.damaged("intercept_")
-    return Classifier(affine(part.title, Dense(weight), bias, dtype=part.precision("coef_")), rule)
+        raise view.damaged("intercept_")
+    return Predictor(affine(view.title, Dense(weight), bias, dtype=view.precision("coef_")), rule)
 
 
-def _mlp(part: Part) -> Classifier:
-    rule, count = _by_scores(classes_of(part, "_label_binarizer"))
-    name = part.setting("activation")
+def read_ridge(view: EstimatorView) -> Predictor:
+    return read_linear(view, "_label_binarizer")
+
+
+def read_mlp(view: EstimatorView) -> Predictor:
+    rule, count = _score_rule(classes_of(view, "_label_binarizer"))
+    name = view.setting("activation")
     last: Operation = "logistic" if count == 1 else "softmax"
-    if name not in _ACTIVATIONS or part.setting("out_activation_") != last:
-        raise Unsupported(f"{part.title} with a custom activation")
+    if name not in _ACTIVATIONS or view.setting("out_activation_") != last:
+        raise UnsupportedSteps(f"{view.title} with a custom activation")
     hidden = activation(known) if (known := _ACTIVATIONS[str(name)]) else None
-    pairs = list(zip(part.sequence("coefs_"), part.sequence("intercepts_"), strict=True))
-    if part.integer("n_layers_") != len(pairs) + 1:
-        raise part.damaged("coefs_")
+    pairs = list(zip(view.sequence("coefs_"), view.sequence("intercepts_"), strict=True))
+    if view.integer("n_layers_") != len(pairs) + 1:
+        raise view.damaged("coefs_")
     layers = []
     for at, (coefs, intercepts) in enumerate(pairs, 1):
         is_last = at == len(pairs)
-        weight = part.weights("coefs_", None, count if is_last else None, node=coefs).T.contiguous()
-        bias = part.weights("intercepts_", len(weight), node=intercepts)
+        weight = view.weights("coefs_", None, count if is_last else None, node=coefs).T.contiguous()
+        bias = view.weights("intercepts_", len(weight), node=intercepts)
         title, after = ("output", None) if is_last else (f"hidden {at}", hidden)
-        dtype = part.precision("coefs_", coefs)
+        dtype = view.precision("coefs_", coefs)
         layers.append(affine(title, Dense(weight), bias, after, dtype=dtype))
     rule = replace(rule, head=Head((HeadStep(last, dtype),), len(rule.classes)))
-    part.note(f"The final {last} function is stripped: margins are taken on the scores before it.")
-    return Classifier(in_series(layers), rule, has_decision_function=False)
+    view.note(f"The final {last} function is stripped: margins are taken on the scores before it.")
+    return Predictor(in_series(layers), rule, has_decision_function=False)
 
 
-def _svc(part: Part) -> Classifier:
-    if (kernel := part.setting("kernel")) not in ("linear", "rbf"):
-        raise Unsupported(f"{part.title} with kernel={kernel!r:.40}")
-    classes = classes_of(part)
-    vectors = part.weights("support_vectors_", None, None)
-    coefficients = _duels(part, len(classes), len(vectors))
-    intercept = part.weights("_intercept_", len(coefficients))
+def read_svc(view: EstimatorView) -> Predictor:
+    if (kernel := view.setting("kernel")) not in ("linear", "rbf"):
+        raise UnsupportedSteps(f"{view.title} with kernel={kernel!r:.40}")
+    classes = classes_of(view)
+    vectors = view.weights("support_vectors_", None, None)
+    coefficients = _pairwise_coefficients(view, len(classes), len(vectors))
+    intercept = view.weights("_intercept_", len(coefficients))
     rule: Rule
     if len(classes) == 2:  # libsvm's positive side is the first class, and zero belongs to the second
         rule, coefficients, intercept = OneScore(classes, at_zero=1), -coefficients, -intercept
     else:
-        rule = VotesThenScores(classes) if part.setting("break_ties") else Votes(classes)
-    if part.setting("probability") is True:
-        part.note(f"The audit follows {part.title}'s predict, from which its predict_proba can differ.")
+        rule = VotesThenScores(classes) if view.setting("break_ties") else Votes(classes)
+    if view.setting("probability") is True:
+        view.note(f"The audit follows {view.title}'s predict, from which its predict_proba can differ.")
     front = unchanged(vectors.shape[1])
     if kernel == "linear":
-        part.reserve(len(coefficients), front.in_size)
+        view.reserve(len(coefficients), front.in_size)
         through = Dense(vectors), Dense(coefficients)  # libsvm never forms their product
-        function = affine(part.title, Dense(coefficients @ vectors), intercept, through=through)
-        return Classifier(function, rule, (front, vectors))
-    if (gamma := part.weights("_gamma").item()) < 0:
-        raise part.damaged("gamma")
-    return Classifier(KernelMachine(front, vectors, coefficients, intercept, gamma), rule, (front, vectors))
+        function = affine(view.title, Dense(coefficients @ vectors), intercept, through=through)
+        return Predictor(function, rule, (front, vectors))
+    if (gamma := view.weights("_gamma").item()) < 0:
+        raise view.damaged("gamma")
+    return Predictor(KernelMachine(front, vectors, coefficients, intercept, gamma), rule, (front, vectors))
 
 
-def _duels(part: Part, classes: int, vectors: int) -> Tensor:
-    packed = part.weights("_dual_coef_", classes - 1, vectors)
-    counts = part.weights("_n_support", classes).long().tolist()
+def _pairwise_coefficients(view: EstimatorView, classes: int, vectors: int) -> Tensor:
+    packed = view.weights("_dual_coef_", classes - 1, vectors)
+    counts = view.weights("_n_support", classes).long().tolist()
     if min(counts) < 0 or sum(counts) != vectors:
-        raise part.damaged("n_support_")
-    part.reserve(math.comb(classes, 2), max(vectors, classes))
-    return unpack_duels(packed, counts)
-
-
-CLASSIFIERS: dict[str, Callable[[Part], Classifier]] = {
-    "sklearn.discriminant_analysis.LinearDiscriminantAnalysis": _linear,
-    "sklearn.linear_model._logistic.LogisticRegression": _linear,
-    "sklearn.linear_model._logistic.LogisticRegressionCV": _linear,
-    "sklearn.linear_model._passive_aggressive.PassiveAggressiveClassifier": _linear,
-    "sklearn.linear_model._perceptron.Perceptron": _linear,
-    "sklearn.linear_model._ridge.RidgeClassifier": lambda part: _linear(part, "_label_binarizer"),
-    "sklearn.linear_model._ridge.RidgeClassifierCV": lambda part: _linear(part, "_label_binarizer"),
-    "sklearn.linear_model._stochastic_gradient.SGDClassifier": _linear,
-    "sklearn.neural_network._multilayer_perceptron.MLPClassifier": _mlp,
-    "sklearn.svm._classes.LinearSVC": _linear,
-    "sklearn.svm._classes.NuSVC": _svc,
-    "sklearn.svm._classes.SVC": _svc,
-}
+        raise view.damaged("n_support_")
+    view.reserve(math.comb(classes, 2), max(vectors, classes))
+    return pairwise_coefficients(packed, counts)

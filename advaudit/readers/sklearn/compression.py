@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from advaudit.readers.files import MAX_MODEL_BYTES, inflates, unpacked_limit
-from advaudit.readers.sklearn.tree import Refusal
+from advaudit.readers.sklearn.inert import EstimatorError
 
 _PICKLE_STARTS = b"\x80c(]}"
 
@@ -44,7 +44,9 @@ def pickled_bytes(path: Path) -> bytes:
     if inflate is None:
         return packed
     if inflate(packed, 1) not in _PICKLE_STARTS:
-        raise Refusal("the file is compressed, and what it holds is not a pickle. Decompress it first.")
+        raise EstimatorError(
+            "the file is compressed, and what it holds is not a pickle. Decompress it first."
+        )
     allowed = unpacked_limit(path)
     if len(contents := inflate(packed, allowed + 1)) > allowed:
         raise inflates(path, allowed)

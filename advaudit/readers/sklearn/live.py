@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from advaudit.core.rules import Label, Rule
 from advaudit.errors import InputError
-from advaudit.readers.sklearn.tree import Record, Unsupported
+from advaudit.readers.sklearn.inert import Record, UnsupportedSteps
 
 # What a subclass may replace without changing how a fitted estimator predicts.
 _HARMLESS = re.compile(
@@ -43,7 +43,7 @@ def record_of(thing: object) -> Record:
         and not _HARMLESS.fullmatch(name)
     }
     if replaced:
-        raise Unsupported(
+        raise UnsupportedSteps(
             f"{classes[0].__name__}, which overrides {', '.join(sorted(replaced))} of {base.__name__}"
         )
     state["_sklearn_version"] = getattr(sys.modules.get("sklearn"), "__version__", None)
@@ -51,8 +51,8 @@ def record_of(thing: object) -> Record:
 
 
 @dataclass(frozen=True, eq=False)
-class OwnPredictions:
-    """The `Original` of a live estimator."""
+class EstimatorRuntime:
+    """The `SourceRuntime` of a live estimator."""
 
     estimator: Any
     rule: Rule
@@ -85,7 +85,7 @@ class OwnPredictions:
             return list(np.ravel(self.estimator.predict(table)).tolist())
 
     def _contradicts(self, scores: torch.Tensor, theirs: torch.Tensor) -> bool:
-        """Whether they name another class where ours wins by more than rounding."""
+        """Whether the estimator names another class where our prediction wins by more than rounding."""
         ours = self.rule.predict(scores)
         clear = self.rule.margin(scores, ours) > _ROUNDING * (1 + scores.abs().amax(1))
         return bool((clear & (ours != theirs)).any())

@@ -12,7 +12,7 @@ from advaudit.families.network.activations import Activation
 from advaudit.families.network.builder import Builder
 from advaudit.families.network.model import Layer, Network
 from advaudit.families.network.rounding import coarser
-from advaudit.readers.sklearn.part import Part
+from advaudit.readers.sklearn.view import EstimatorView
 
 
 def affine(
@@ -49,20 +49,20 @@ def in_series(networks: Sequence[Network]) -> Network:
     return builder.finish(value)
 
 
-def side_by_side(part: Part, networks: Sequence[Network]) -> Network:
+def side_by_side(view: EstimatorView, networks: Sequence[Network]) -> Network:
     """One affine network whose output is those of several, one after another."""
     size = networks[0].in_size
-    part.reserve(sum(network.out_size for network in networks), size)
+    view.reserve(sum(network.out_size for network in networks), size)
     layers = [network.layers[0] for network in networks]
     if all(map(_is_one_product, layers)):
         weight = torch.cat([layer.terms[0].op.matrix() for layer in layers])
         dtype = reduce(coarser, (layer.dtype or torch.float64 for layer in layers))
-        return affine(part.title, Dense(weight), torch.cat([layer.bias for layer in layers]), dtype=dtype)
+        return affine(view.title, Dense(weight), torch.cat([layer.bias for layer in layers]), dtype=dtype)
     builder = Builder(size)
     values = [builder.network(builder.input, network) for network in networks]
     while len(values) > 1:  # in pairs, as the cost of joining grows with the square of their number
         values = [builder.concatenate(values[at : at + 2]) for at in range(0, len(values), 2)]
-    return builder.finish(replace(values[0], name=part.title))
+    return builder.finish(replace(values[0], name=view.title))
 
 
 def _is_one_product(layer: Layer) -> bool:

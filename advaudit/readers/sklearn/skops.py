@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from advaudit.readers.files import in_units, inflates, open_archive, unpacked_limit
-from advaudit.readers.sklearn.tree import Name, Record, Refusal, is_library_name
+from advaudit.readers.sklearn.inert import EstimatorError, Name, Record, is_library_name
 
 MAX_SCHEMA_BYTES = 64 * 2**20
 
@@ -20,7 +20,7 @@ def read_tree(path: Path) -> tuple[object, list[str]]:
     """The tree, and the custom classes that really loading the file would instantiate."""
     with open_archive(path) as archive:
         if archive.getinfo("schema.json").file_size > MAX_SCHEMA_BYTES:
-            raise Refusal(
+            raise EstimatorError(
                 f"its schema.json is above the limit of {in_units(MAX_SCHEMA_BYTES)}, far more than a model "
                 "that can be audited needs. Save the fitted estimator alone."
             )

@@ -1,4 +1,4 @@
-"""A way of settling ties that only scikit-learn has."""
+"""scikit-learn's one-vs-one rule, which breaks tied votes by the summed scores."""
 
 from dataclasses import dataclass
 
@@ -10,12 +10,12 @@ from advaudit.core.rules import Votes
 
 @dataclass(frozen=True)
 class VotesThenScores(Votes):
-    """Among the classes with the most votes, the largest sum of duel scores wins.
+    """Among the classes with the most votes, the largest sum of pairwise scores wins.
 
     This is the rule of SVC(break_ties=True) and of OneVsOneClassifier.
     """
 
-    at_zero: int = 0  # a duel's score of exactly zero is a vote for its first class (0) or its second (1)
+    at_zero: int = 0  # a pair's score of exactly zero is a vote for its first class (0) or its second (1)
 
     def predict(self, scores: Tensor) -> Tensor:
         for_first = scores > 0 if self.at_zero else scores >= 0
@@ -29,7 +29,7 @@ class VotesThenScores(Votes):
         return least.amax(1) > most.gather(1, y[:, None])[:, 0]
 
     def _tie_break(self, as_first: Tensor, as_second: Tensor) -> Tensor:
-        """A third of a vote at most, from each class's duel scores: those it gains and those it gives up."""
+        """Each class's summed scores, mapped into (−⅓, ⅓) as in scikit-learn's _ovr_decision_function."""
         first, second = self._pairs.to(as_first.device)
         sums = as_first.new_zeros(len(as_first), len(self.classes))
         sums.index_add_(1, first, as_first).index_add_(1, second, -as_second)

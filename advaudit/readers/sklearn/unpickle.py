@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from advaudit.readers.sklearn import arrays
-from advaudit.readers.sklearn.tree import Name, Record, Refusal, is_library_name
+from advaudit.readers.sklearn.inert import EstimatorError, Name, Record, is_library_name
 
 MAX_INSTRUCTIONS = 2_000_000  # an array takes about twenty, whatever its size
 
@@ -56,11 +56,11 @@ _CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False, "EMPTY_TUPLE": (
 
 def read_tree(contents: bytes) -> tuple[object, list[str]]:
     """The tree, and the names of any code that really loading the file would run besides building data."""
-    file = _File(contents)
-    return _Machine(file).run(), list(file.code)
+    file = _PickleStream(contents)
+    return _Unpickler(file).run(), list(file.code)
 
 
-class _File(io.BytesIO):
+class _PickleStream(io.BytesIO):
     """The stream, and what a pickle shares with those that joblib nests in it."""
 
     def __init__(self, contents: bytes) -> None:
@@ -70,11 +70,11 @@ class _File(io.BytesIO):
         self.code: dict[str, None] = {}
 
 
-class _Machine:
+class _Unpickler:
     """pickle's stack machine. Sets become lists and dicts keep only string keys, so that no structure
     of the file's choosing is hashed: a deep tuple would overflow the C stack."""
 
-    def __init__(self, file: _File) -> None:
+    def __init__(self, file: _PickleStream) -> None:
         self.file = file
         self.stack: list[Any] = []
         self.outer: list[list[Any]] = []  # the stacks below each mark
@@ -84,7 +84,7 @@ class _Machine:
         for opcode, argument, _ in pickletools.genops(self.file):
             self.file.instructions += 1
             if self.file.instructions > MAX_INSTRUCTIONS:
-                raise Refusal(
+                raise EstimatorError(
                     f"the pickle has more than {MAX_INSTRUCTIONS:,} instructions, far more than a model "
                     "that can be audited. Save the fitted estimator alone."
                 )
@@ -214,7 +214,7 @@ class _Machine:
         """joblib writes an array's bytes right after its description, or for objects a second pickle."""
         dtype, shape = arrays.as_dtype(wrapper["dtype"]), arrays.as_shape(wrapper["shape"])
         if dtype.hasobject:
-            return _Machine(self.file).run()
+            return _Unpickler(self.file).run()
         if wrapper.get("numpy_array_alignment_bytes") is not None:
             self.file.read(self.file.read(1)[0])
         size = math.prod(shape) * dtype.itemsize

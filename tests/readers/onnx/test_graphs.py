@@ -145,10 +145,9 @@ def test_several_outputs_must_state_one_decision():
 def test_classes_in_the_metadata():
     g = Sketch(3)
     proto = g.model(g.Neg("x"))
-    assert not read(proto).named_classes
     helper.set_model_props(proto, {"classes": '["cat", "dög", "emu"]'})
     model = assert_reads(proto)
-    assert (model.rule.classes, model.named_classes) == (("cat", "dög", "emu"), True)
+    assert model.rule.classes == ("cat", "dög", "emu")
     helper.set_model_props(proto, {"classes": "[1, 2]"})
     with pytest.raises(InputError, match="2 different class labels"):
         read(proto)

@@ -61,7 +61,6 @@ def test_estimators(name, labels):
     scores = assert_predicts(model, pipeline)
     votes = isinstance(pipeline[-1], SVC | NuSVC)
     assert type(model.rule) is (OneScore if len(set(labels)) == 2 else Votes if votes else ArgMax)
-    assert model.named_classes
     if name.startswith("mlp"):
         assert len(model.function.layers) == 2
     else:

@@ -48,7 +48,7 @@ def test_names_made_up_inside_a_pipeline_are_not_column_names():
 def test_the_model_describes_itself():
     model = read_model(zoo.fitted("pca", 4))
     assert (model.kind, model.input_shape, model.dtype) == ("linear", (5,), np.float64)
-    assert model.named_classes and model.support_vectors is None
+    assert model.support_vectors is None
     assert "PCA is folded" in model.notes[0]
     assert len(model.function.layers) == 1
 

@@ -1,7 +1,7 @@
 """One rule for each ONNX operator that may act on a sample."""
 
+from advaudit.readers.onnx.context import Operator
 from advaudit.readers.onnx.operators import activations, arithmetic, dense, layout, spatial
-from advaudit.readers.onnx.step import Operator
 
 OPERATORS: dict[str, Operator] = {
     **activations.OPERATORS,

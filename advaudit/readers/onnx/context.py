@@ -10,23 +10,30 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from advaudit.core.aliases import Array, Shape
 from advaudit.core.linear_maps import Gather
+from advaudit.errors import UnsupportedStructure
 from advaudit.families.network.builder import Builder, Value
 from advaudit.families.network.rounding import float_type
+from advaudit.readers.onnx.errors import GraphError, checked_size
 from advaudit.readers.onnx.formula import Formula
-from advaudit.readers.onnx.graph import Array, Graph, Node, Shape
-from advaudit.readers.onnx.refusal import Refusal, checked_size
+from advaudit.readers.onnx.graph import Node, OnnxGraph
 
 # Stands for a free batch size in shape arithmetic: a prime, so that its multiples can be told apart.
 ANY_BATCH = 100_003
 
 
+def normalise_axis(axis: int, rank: int) -> int:
+    """The axis counted from the front. Raises IndexError if the tensor has no such axis."""
+    return range(rank)[axis]
+
+
 @dataclass(frozen=True, eq=False)
 class Traced:
-    """One sample's share of a tensor. A batch stacks the samples' shares along axis 0."""
+    """The part of a tensor that belongs to one sample. A batch stacks these parts along axis 0."""
 
     shape: Shape
-    value: Value | None  # None: half of a spelled-out activation, which only `formula` describes
+    value: Value | None  # None inside an activation of several nodes, where only `formula` describes it
     formula: Formula | None = None
     unpadded: tuple[Traced, list[int]] | None = None  # after zero padding: the tensor before, and the pads
     paired: bool = False  # one score that stands for the pair (1 − p, p)
@@ -46,8 +53,10 @@ Operand = Traced | BatchSized | Array | None
 
 
 @dataclass
-class Trace:
-    graph: Graph
+class TraceState:
+    """The network built so far, and what is known about the nodes that led to it."""
+
+    graph: OnnxGraph
     builder: Builder
     batch: int
     precision: np.dtype[Any]  # the coarsest floating type on the way to the scores
@@ -63,10 +72,10 @@ class BatchOfOne(Exception):
 
 
 @dataclass(frozen=True, eq=False)
-class Step:
-    """A node with its operands."""
+class NodeContext:
+    """A node with its operands, and the checked access to them that operators' rules use."""
 
-    trace: Trace
+    trace: TraceState
     node: Node
     operands: list[Operand]
 
@@ -75,13 +84,23 @@ class Step:
         return self.trace.builder
 
     def refuse(self, cause: str, remedy: str = "Export the model without it.") -> NoReturn:
-        raise Refusal(f"cannot be audited: its {self.node} {cause}. {remedy}")
+        """Stop at a valid node that cannot be bounded."""
+        reason = f"its {self.node} {cause}"
+        raise UnsupportedStructure(reason, f"cannot be audited: {reason}. {remedy}")
+
+    def reject(self, cause: str, remedy: str = "Export the model without it.") -> NoReturn:
+        """Stop at a node that shows the model to be broken, or its answers to depend on the batch."""
+        raise GraphError(f"cannot be audited: its {self.node} {cause}. {remedy}")
 
     def get(self, attribute: str, default: Any = None) -> Any:
         return self.node.attributes.get(attribute, default)
 
     def is_traced(self, index: int) -> bool:
         return isinstance(self.operands[index], Traced)
+
+    def traced_side(self) -> int:
+        """Which of a binary node's operands depends on the sample: the first, if both do."""
+        return 0 if self.is_traced(0) else 1
 
     def traced(self, index: int = 0) -> Traced:
         operand = self.operands[index]
@@ -97,7 +116,7 @@ class Step:
         return tensor.value
 
     def cast(self, tensor: Traced, dtype: np.dtype[Any]) -> Traced:
-        """The tensor, which the runtime holds in this type from here on."""
+        """Record that the runtime holds the tensor in this type from here on."""
         self.trace.round_to(dtype)
         if tensor.value is None or tensor.value.dtype == float_type(dtype):
             return tensor
@@ -108,13 +127,13 @@ class Step:
         if isinstance(operand, Traced):
             self.refuse("combines two tensors that both depend on the sample, as attention does")
         if isinstance(operand, BatchSized):
-            self.refuse(
+            self.reject(
                 "depends on the size of the batch", "Export the model with the batch size fixed at 1."
             )
         return operand
 
     def setting(self, attribute: str, index: int, default: Any = None) -> Any:
-        """What older opsets give as an attribute, and newer ones as an input."""
+        """A setting that older opsets give as an attribute, and newer ones as an input."""
         given = self.constant(index)
         return self.get(attribute, default) if given is None else given.tolist()
 
@@ -127,20 +146,20 @@ class Step:
 
     def finite(self, weights: Tensor) -> Tensor:
         if not np.isfinite(weights.numpy()).all():
-            self.refuse(
+            self.reject(
                 "has NaN or infinite weights", "Training may have diverged: export a sound checkpoint."
             )
         return weights
 
     def across_samples(self) -> None:
-        """The node works along axis 0, which is harmless only if that holds a single sample."""
+        """Record that the node works along axis 0, which is allowed only for a batch of one sample."""
         if self.trace.batch != 1:
-            self.refuse("works across the samples of a batch, so one sample could change another's class")
+            self.reject("works across the samples of a batch, so one sample could change another's class")
         self.trace.separable = False
 
     def axis(self, axis: int, tensor: Traced) -> int:
         """The axis that the node works along, counted from the front."""
-        axis = range(len(tensor.shape))[axis]
+        axis = normalise_axis(axis, len(tensor.shape))
         if axis == 0:
             self.across_samples()
         return axis
@@ -158,4 +177,4 @@ class Step:
         return next(named, str(self.node.proto.name))
 
 
-Operator = Callable[[Step], Operand | list[Operand]]
+Operator = Callable[[NodeContext], Operand | list[Operand]]

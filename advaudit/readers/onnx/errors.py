@@ -1,9 +1,12 @@
-"""Why a graph cannot be audited, and the sizes past which none is."""
+"""The errors of the ONNX and PyTorch readers, and their size limits."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 from onnx import checker, defs, shape_inference
+
+from advaudit.errors import InputError, UnsupportedStructure
 
 MAX_WEIGHTS = 2**28  # numbers stored in the file or computed from those
 MAX_TENSOR = 2**25  # numbers in one tensor computed from one sample
@@ -17,8 +20,25 @@ MALFORMED = (
 )
 
 
-class Refusal(Exception):
-    """The cause and the remedy, as the rest of a sentence that begins with the model's name."""
+class GraphError(Exception):
+    """The model is damaged, too large or no classifier. The text continues a sentence that names it."""
+
+
+def unsupported(predicate: str, remedy: str) -> UnsupportedStructure:
+    """The error for a sound model that cannot be bounded. `predicate` follows the model's name."""
+    return UnsupportedStructure(f"it {predicate}", f"{predicate}. {remedy}")
+
+
+@contextmanager
+def naming(name: str) -> Iterator[None]:
+    """Put the model's name in front of the errors that are raised without it."""
+    try:
+        yield
+    except GraphError as error:
+        raise InputError(f"{name} {error}") from error
+    except UnsupportedStructure as error:
+        error.subject = name
+        raise
 
 
 def checked_size(shape: Iterable[int], limit: int = MAX_TENSOR) -> int:
@@ -27,7 +47,7 @@ def checked_size(shape: Iterable[int], limit: int = MAX_TENSOR) -> int:
     if min(shape, default=0) < 0:
         raise ValueError(f"a tensor has the shape {shape}")
     if math.prod(shape) > limit:
-        raise Refusal(
+        raise GraphError(
             f"is too large: it declares a tensor of shape {shape}, and the limit is {limit:,} numbers. "
             "If the model is not that large, the file is damaged: export it again."
         )
@@ -36,4 +56,4 @@ def checked_size(shape: Iterable[int], limit: int = MAX_TENSOR) -> int:
 
 def check_nodes(count: int) -> None:
     if count > MAX_NODES:
-        raise Refusal(f"is too large: it has more than {MAX_NODES:,} nodes. Audit a smaller model.")
+        raise GraphError(f"is too large: it has more than {MAX_NODES:,} nodes. Audit a smaller model.")

@@ -1,6 +1,5 @@
-"""Turn a module into a Model: its operators are the function, and the module itself is the runtime."""
+"""Read a module as a network, by recording its operators as an ONNX graph and tracing that."""
 
-import warnings
 from dataclasses import replace
 
 import torch
@@ -11,48 +10,23 @@ from advaudit.core.head import HeadStep
 from advaudit.errors import InputError, Overflow
 from advaudit.families.network.model import Network
 from advaudit.readers.onnx import read_onnx
-from advaudit.readers.onnx.graph import Shape
-from advaudit.readers.onnx.refusal import Refusal
+from advaudit.readers.onnx.errors import GraphError
 from advaudit.readers.onnx.replay import Replay
+from advaudit.readers.onnx.traced import read_traced
 from advaudit.readers.pytorch.export import check_straight_line
-from advaudit.readers.pytorch.portable import Portable
+from advaudit.readers.pytorch.opened import OpenedModule
 from advaudit.readers.pytorch.record import Recording, record
-from advaudit.readers.pytorch.runtime import ModuleRuntime, inference
-from advaudit.readers.pytorch.shape import find_example
-from advaudit.readers.pytorch.source import Source, failing_as, working_copy
-
-_REMEDY = "Export it to ONNX yourself with torch.onnx.export, and audit that file."
 
 
-def convert(source: Source, sample_shape: Shape | None) -> Classifier:
-    name = source.name
-    with (
-        failing_as(name, "cannot be converted", _REMEDY),
-        warnings.catch_warnings(action="ignore"),
-        inference(),
-    ):
-        module = working_copy(source)
-        example = find_example(source, module, sample_shape)
-        batch = example.batch
-        runtime = ModuleRuntime(
-            name, Portable.of(name, module, source.saved), tuple(batch.shape), batch.dtype
-        )
-        model = _read(source, runtime, batch)
-    notes = list(model.notes)
-    if source.example is None and any(getattr(layer, "training", False) for layer in source.module.modules()):
-        notes.append("The module was in training mode; it is audited as it behaves after eval().")
-    if example.assumed:
-        notes.append(f"The model does not record its input shape, so {model.input_shape} is assumed.")
-    return replace(model, format=source.format, notes=tuple(notes))
-
-
-def _read(source: Source, runtime: ModuleRuntime, batch: Tensor) -> Classifier:
+def read_recorded(opened: OpenedModule, objections: tuple[str, ...]) -> Classifier:
+    source, runtime, batch = opened.source, opened.runtime, opened.example.batch
     module = runtime.module.get()
     recording = _record_twice(module, batch)
     model = read_onnx(
         recording.graph,
         name=source.name,
         runner=lambda head: replace(runtime, head=recording.heads.get(head.scores)),
+        readers=[read_traced],
     )
     check_straight_line(source, module, batch)
     model = _rounded_as_pytorch(model, torch.bfloat16 in recording.types)
@@ -61,7 +35,7 @@ def _read(source: Source, runtime: ModuleRuntime, batch: Tensor) -> Classifier:
 
 
 def _rounded_as_pytorch(model: Classifier, bfloat16: bool) -> Classifier:
-    """The graph says float32 for bfloat16, and its reader expects onnxruntime's approximate sigmoid."""
+    """Assume PyTorch's rounding: an exact sigmoid, and bfloat16 where the graph has to say float32."""
     function, replay = model.function, model.runtime
     assert isinstance(function, Network) and isinstance(replay, Replay)
     steps = tuple(
@@ -79,14 +53,14 @@ def _rounded_as_pytorch(model: Classifier, bfloat16: bool) -> Classifier:
 
 
 def _record_twice(module: nn.Module, batch: Tensor) -> Recording:
-    """Whatever is random or left over from the last call enters a recording as a constant that changes."""
+    """Record two calls, which differ in a constant if the module is random or keeps state."""
     generator = torch.Generator().manual_seed(0)
     first, second = (
         record(module, draw(batch.shape, generator=generator, dtype=batch.dtype))
         for draw in (torch.rand, torch.randn)
     )
     if first.graph != second.graph:
-        raise Refusal(
+        raise GraphError(
             "does not compute the same function in every call: it is random, keeps state between calls, or "
             "reads its input's values in Python. Remove that from forward()."
         )
@@ -94,7 +68,7 @@ def _record_twice(module: nn.Module, batch: Tensor) -> Recording:
 
 
 def _check_batch_sizes(model: Classifier, recorded: int) -> None:
-    """A recording holds the batch size as a constant, so the module must not compute with it."""
+    """Check that answers do not depend on the batch size, which a recording holds as a constant."""
     assert model.runtime is not None
     generator = torch.Generator().manual_seed(0)
     for size in dict.fromkeys((recorded, 1, 3)):
@@ -107,6 +81,6 @@ def _check_batch_sizes(model: Classifier, recorded: int) -> None:
         except InputError as error:
             if size == recorded:
                 raise
-            raise Refusal(
+            raise GraphError(
                 "gives a sample an answer that depends on the batch size. Remove that from forward()."
             ) from error

@@ -5,6 +5,8 @@ Its nodes are Python's plain values, lists, tuples, dicts, numpy arrays, and the
 
 from dataclasses import dataclass
 
+from advaudit.errors import UnsupportedStructure
+
 
 @dataclass(frozen=True)
 class Name:
@@ -15,25 +17,27 @@ class Name:
 
 @dataclass(eq=False, repr=False)
 class Record:
-    """What the file wants built: `name(*args)`, and then given `state`."""
+    """An object that loading the file would build by calling `name(*args)` and setting `state`."""
 
     name: str
     args: tuple[object, ...] = ()
     state: object = None
 
 
-class Refusal(Exception):
-    """The cause and the remedy. The reader's entry point puts the file's name in front."""
+class EstimatorError(Exception):
+    """The model is damaged, unfitted or no classifier. The reader's entry point adds the file's name."""
 
 
-class Unsupported(Refusal):
+class UnsupportedSteps(UnsupportedStructure):
     """Steps that cannot be audited. They are gathered, so that one message lists them all."""
 
     def __init__(self, *steps: str) -> None:
         self.steps = tuple(dict.fromkeys(steps))
+        listed = "; ".join(self.steps)
         super().__init__(
-            f"cannot audit {'; '.join(self.steps)}. Use a linear classifier, an SVC with a linear or RBF "
-            "kernel or an MLPClassifier, behind affine steps such as the scalers and PCA."
+            f"it contains {listed}",
+            f"cannot audit {listed}. Use a linear classifier, an SVC with a linear or RBF "
+            "kernel or an MLPClassifier, behind affine steps such as the scalers and PCA.",
         )
 
 
@@ -42,6 +46,6 @@ def is_library_name(name: str) -> bool:
     return name.partition(".")[0] in ("sklearn", "numpy", "scipy", "pandas", "joblib")
 
 
-def short(name: str) -> str:
-    """A class as its users call it."""
+def short_name(name: str) -> str:
+    """The class's name, without the module if that is scikit-learn's."""
     return name.rpartition(".")[2] if name.startswith("sklearn.") else name

@@ -1,4 +1,4 @@
-"""One estimator of the tree, whose attributes are checked as they are asked for."""
+"""One estimator of the inert tree, whose attributes are checked as they are asked for."""
 
 from __future__ import annotations
 
@@ -15,10 +15,10 @@ from torch import Tensor
 
 from advaudit.core.rules import Label
 from advaudit.readers.sklearn import arrays
+from advaudit.readers.sklearn.inert import EstimatorError, Record, UnsupportedSteps, short_name
 from advaudit.readers.sklearn.live import record_of
-from advaudit.readers.sklearn.tree import Record, Refusal, Unsupported, short
 
-MAX_PARTS = 20_000
+MAX_ESTIMATORS = 20_000
 MAX_NUMBERS = 2**27  # 1 GiB in float64
 
 T = TypeVar("T")
@@ -28,41 +28,46 @@ _SPARSE_ROWS = ("scipy.sparse._csr.csr_matrix", "scipy.sparse._csr.csr_array", "
 
 
 @dataclass
-class Reading:
-    """What the parts of one model share. A file can name one part or array many times, so uses count."""
+class ReadState:
+    """What the views of one model share. Each use of an array counts, as a file can name it many times."""
 
-    parts: int = 0
+    estimators: int = 0
     numbers: int = 0
     notes: dict[str, None] = field(default_factory=dict)
-    versions: dict[str, None] = field(default_factory=dict)  # of scikit-learn, as the parts state them
+    versions: dict[str, None] = field(default_factory=dict)  # of scikit-learn, as the estimators state them
 
 
-class Part:
-    def __init__(self, node: object, reading: Reading) -> None:
+class EstimatorView:
+    """Read access to an estimator's attributes, whether it comes from a file or is a live object."""
+
+    def __init__(self, node: object, shared: ReadState) -> None:
         record = node if isinstance(node, Record) else record_of(node)
-        self.name, self.title, self._reading = record.name, short(record.name), reading
+        self.name, self.title, self._shared = record.name, short_name(record.name), shared
         self._state: dict[str, object] = record.state if isinstance(record.state, dict) else {}
-        reading.parts += 1
-        if reading.parts > MAX_PARTS:
-            raise Refusal(f"the model has more than {MAX_PARTS:,} parts, the limit. Audit a smaller model.")
+        shared.estimators += 1
+        if shared.estimators > MAX_ESTIMATORS:
+            raise EstimatorError(
+                f"the model has more than {MAX_ESTIMATORS:,} parts, the limit. Audit a smaller model."
+            )
         self.reserve(len(self._state) * 100)
         self._version = _VERSION.match(str(self.setting("_sklearn_version")))
         if self._version:
-            reading.versions[self._version[0]] = None
+            shared.versions[self._version[0]] = None
         if patched := [key for key in self._state if _METHOD.fullmatch(key)]:
-            raise Unsupported(f"{self.title}, whose {patched[0]} method was replaced")
+            raise UnsupportedSteps(f"{self.title}, whose {patched[0]} method was replaced")
 
-    def child(self, node: object) -> Part:
-        return Part(node, self._reading)
+    def child(self, node: object) -> EstimatorView:
+        """A view of another node of the same model."""
+        return EstimatorView(node, self._shared)
 
     def note(self, sentence: str) -> None:
-        self._reading.notes[sentence] = None
+        self._shared.notes[sentence] = None
 
     def reserve(self, *shape: int) -> None:
         """Count an array against the limit before it is made."""
-        self._reading.numbers += math.prod(max(length, 1) for length in shape)
-        if self._reading.numbers > MAX_NUMBERS:
-            raise Refusal(
+        self._shared.numbers += math.prod(max(length, 1) for length in shape)
+        if self._shared.numbers > MAX_NUMBERS:
+            raise EstimatorError(
                 f"with {self.title} the model holds more than {MAX_NUMBERS:,} numbers, the limit. "
                 "Audit a smaller model."
             )
@@ -74,13 +79,14 @@ class Part:
         if key in self._state:
             return self._state[key]
         if not any(name.endswith("_") for name in self._state):
-            raise Refusal(f"{self.title} is not fitted. Call its fit method first.")
-        raise Refusal(
+            raise EstimatorError(f"{self.title} is not fitted. Call its fit method first.")
+        raise EstimatorError(
             f"{self.title} has no {key}, so its fit did not finish or it is older than scikit-learn 1.2. "
             "Fit it again."
         )
 
-    def part(self, key: str) -> Part:
+    def nested(self, key: str) -> EstimatorView:
+        """A view of the estimator that this attribute holds."""
         return self.child(self.node(key))
 
     def setting(self, key: str, default: Label | None = None) -> Label | None:
@@ -93,7 +99,7 @@ class Part:
         return value
 
     def sequence(self, key: str) -> list[Any]:
-        if not isinstance(node := self.node(key), list | tuple) or len(node) > MAX_PARTS:
+        if not isinstance(node := self.node(key), list | tuple) or len(node) > MAX_ESTIMATORS:
             raise self.damaged(key)
         self.reserve(len(node) * 100)
         return list(node)
@@ -123,7 +129,7 @@ class Part:
         if any(wanted not in (None, length) for wanted, length in zip(shape, array.shape, strict=True)):
             raise self.damaged(key)
         if not np.isfinite(array).all():
-            raise Refusal(f"{self.title}'s {key} holds NaN or infinite weights. Fit the model again.")
+            raise EstimatorError(f"{self.title}'s {key} holds NaN or infinite weights. Fit the model again.")
         return torch.from_numpy(np.array(array, dtype=np.float64, order="C"))
 
     def precision(self, key: str, node: object = None) -> torch.dtype:
@@ -142,17 +148,19 @@ class Part:
         labels = []
         for value in array:
             if (label := _plain(value, None)) is None:
-                raise Refusal(f"{self.title}'s {key} are not numbers or strings. Fit it with such labels.")
+                raise EstimatorError(
+                    f"{self.title}'s {key} are not numbers or strings. Fit it with such labels."
+                )
             self.reserve(100 + len(str(label)))
             labels.append(label)
         return tuple(labels)
 
     def saved_before(self, *version: int) -> bool:
-        """Whether an earlier scikit-learn than this version wrote the part."""
+        """Whether an earlier scikit-learn than this version saved the estimator."""
         return self._version is not None and tuple(map(int, self._version.groups("0"))) < version
 
-    def damaged(self, key: str) -> Refusal:
-        return Refusal(
+    def damaged(self, key: str) -> EstimatorError:
+        return EstimatorError(
             f"{self.title}'s {key} has the wrong type or shape, so the model is damaged. Save it again."
         )
 
@@ -170,15 +178,15 @@ def _plain(node: object, otherwise: Label | None = "custom") -> Label | None:
     return node if node is None or isinstance(node, int | float | str) else otherwise
 
 
-def each(tasks: Iterable[Callable[[], T]]) -> list[T]:
+def run_all(tasks: Iterable[Callable[[], T]]) -> list[T]:
     """The result of every task. If some meet unsupported steps, one error lists those of all."""
     results: list[T] = []
     steps: list[str] = []
     for task in tasks:
         try:
             results.append(task())
-        except Unsupported as error:
+        except UnsupportedSteps as error:
             steps += error.steps
     if steps:
-        raise Unsupported(*steps)
+        raise UnsupportedSteps(*steps)
     return results

@@ -1,0 +1,76 @@
+"""Fold a pipeline's transformers into the network or kernel machine that follows them."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from advaudit.core.linear_maps import factors
+from advaudit.families.kernel.model import KernelMachine
+from advaudit.families.network.model import Network
+from advaudit.readers.sklearn.column_transformer import read_column_transformer
+from advaudit.readers.sklearn.inert import EstimatorError, UnsupportedSteps
+from advaudit.readers.sklearn.networks import in_series
+from advaudit.readers.sklearn.predictor import Predictor
+from advaudit.readers.sklearn.transformers import TRANSFORMERS
+from advaudit.readers.sklearn.unwrap import FlatPipeline
+from advaudit.readers.sklearn.view import EstimatorView, run_all
+
+
+def fold_transformers(read_final: Callable[[EstimatorView], Predictor], pipeline: FlatPipeline) -> Predictor:
+    """The whole pipeline as one function, with its final estimator read by `read_final`."""
+    tasks: list[Callable[[], Any]] = [
+        partial(read_transformers, pipeline.transformers),
+        partial(read_final, pipeline.final),
+    ]
+    steps, final = run_all(tasks)
+    predictor: Predictor = _prepend(steps, final) if pipeline.transformers else final
+    if not _is_finite(predictor.function):
+        raise EstimatorError("its steps multiply out to NaN or infinite weights. Fit the model again.")
+    return predictor
+
+
+def read_transformers(views: list[EstimatorView]) -> list[Network]:
+    """The networks that these transformers apply, in order."""
+    steps = run_all(partial(_read_transformer, view) for view in views)
+    return [network for step in steps for network in step]
+
+
+def _read_transformer(view: EstimatorView) -> list[Network]:
+    if view.name not in _READERS:
+        raise UnsupportedSteps(view.title)
+    return _READERS[view.name](view)
+
+
+def _prepend(steps: list[Network], predictor: Predictor) -> Predictor:
+    function, support = predictor.function, predictor.support_vectors
+    if isinstance(function, Network):
+        function = in_series([*steps, function])
+    elif all(step.is_affine for step in steps):
+        function = replace(function, front=in_series([*steps, function.front]))
+    else:
+        raise UnsupportedSteps("a scaler with clip=True before an RBF kernel")
+    support = support and (in_series([*map(_unclipped, steps), support[0]]), support[1])
+    return replace(predictor, function=function, support_vectors=support)
+
+
+def _unclipped(step: Network) -> Network:
+    """The step as it acts on its training data, which lies within the range that a scaler clips to."""
+    return replace(step, layers=tuple(replace(layer, nonlinearity=None) for layer in step.layers))
+
+
+def _is_finite(function: Network | KernelMachine) -> bool:
+    network = function if isinstance(function, Network) else function.front
+    return all(
+        layer.bias.isfinite().all()
+        and all(vars(step)["weight"].isfinite().all() for step in factors(layer.terms[0].op))
+        for layer in network.layers
+    )
+
+
+_READERS: dict[str, Callable[[EstimatorView], list[Network]]] = {
+    **TRANSFORMERS,
+    "sklearn.compose._column_transformer.ColumnTransformer": partial(
+        read_column_transformer, read_steps=read_transformers
+    ),
+}

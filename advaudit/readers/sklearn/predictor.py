@@ -1,0 +1,37 @@
+"""What reading an estimator gives: its scores and its decision rule."""
+
+import math
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from advaudit.core.rules import Label, Rule
+from advaudit.families.kernel.model import KernelMachine
+from advaudit.families.network.model import Network
+from advaudit.readers.sklearn.inert import EstimatorError
+from advaudit.readers.sklearn.view import EstimatorView
+
+
+@dataclass(frozen=True, eq=False)
+class Predictor:
+    function: Network | KernelMachine
+    rule: Rule
+    support_vectors: tuple[Network, Tensor] | None = None  # as in Classifier
+    has_decision_function: bool = True
+
+
+def classes_of(view: EstimatorView, binarizer: str | None = None) -> tuple[Label, ...]:
+    """The estimator's classes, from its LabelBinarizer if it predicts through one."""
+    source = view.nested(binarizer) if binarizer else view
+    if binarizer and source.setting("y_type_") not in ("binary", "multiclass"):
+        raise EstimatorError(
+            f"{view.title} is multilabel, and an audit needs one class a sample. "
+            "Fit it on a single column of labels."
+        )
+    classes = source.labels("classes_")
+    if len(classes) < 2:
+        raise EstimatorError(f"{view.title} knows only one class. Fit it on data with at least two.")
+    has_nan = any(isinstance(label, float) and math.isnan(label) for label in classes)
+    if len(set(classes)) < len(classes) or has_nan:
+        raise view.damaged("classes_")
+    return classes
