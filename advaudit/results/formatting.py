@@ -50,6 +50,16 @@ def count(n: int, noun: str = "sample") -> str:
     return f"{number(n)} {noun}{'' if n == 1 else 's'}"
 
 
+def bracket(lower: float | None, upper: float | None) -> str:
+    """Two bounds on one number, in words. A missing upper bound is one that overflowed."""
+    if upper is None:
+        found = "" if lower is None else f"at least {number(lower, 'down')}, and "
+        return f"{found}not bounded within the range of float64"
+    if lower is None:
+        return f"at most {number(upper, 'up')}"
+    return f"between {number(lower, 'down')} and {number(upper, 'up')}"
+
+
 def plain(text: object) -> str:
     """On one line, with control characters spelled out so that they cannot steer a terminal."""
     return "".join(

@@ -8,6 +8,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, is_dataclass
 from typing import TYPE_CHECKING, Any
 
+from advaudit.results.section import Section
+
 if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
@@ -202,6 +204,7 @@ class Report:
     assumptions: tuple[str, ...]
     run: Run
     evidence: Evidence = field(repr=False, compare=False)
+    sections: tuple[Section, ...] = field(default=(), repr=False, compare=False)
 
     def to_dict(self) -> dict[str, Any]:
         """The JSON report."""

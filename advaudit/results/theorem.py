@@ -50,6 +50,11 @@ class Terms:
     lambda_range: float | None
     confidence: float
 
+    @property
+    def fixed_part(self) -> float:
+        """T1 + T2, the part that more data does not shrink."""
+        return (self.empirical_risk or 0) + (self.adversary or 0)
+
 
 @dataclass(frozen=True)
 class LambdaPlus:

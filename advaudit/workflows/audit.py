@@ -10,6 +10,7 @@ import torch
 
 from advaudit.bounds.holdout.confidence import interval, interval_range, shift_risk
 from advaudit.bounds.minimax.theorem import theorem1
+from advaudit.bounds.registry import BOUNDS
 from advaudit.core.verdicts import UNDECIDED, VERDICTS, Control, Counts, Outcome
 from advaudit.engine.decide import decide
 from advaudit.engine.precision import exact_arithmetic
@@ -95,6 +96,7 @@ def _audit(model: Any, data: Any, options: Options, control: Control) -> Report:
         evidence=_evidence(prepared, outcome),
         run=prepared.run_info(outcome),
     )
+    report = replace(report, sections=tuple(filter(None, (bound.section(report) for bound in BOUNDS))))
     return replace(report, gate=judge(conditions, report))
 
 

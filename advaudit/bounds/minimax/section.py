@@ -2,18 +2,27 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
-from advaudit.report.sentences import bracket
-from advaudit.results.formatting import number
+from advaudit.results.formatting import bracket, number
 from advaudit.results.report import Report
+from advaudit.results.section import Row, Section
 
+TITLE = "Theorem 1, the generalisation bound"
+SOURCE = (
+    "Theorem 1 is from Z. Tu, J. Zhang and D. Tao, "
+    "“Theoretical Analysis of Adversarial Learning: A Minimax Approach”, NeurIPS 2019."
+)
+RIGOROUS_TOTAL = "theorem1.rigorous_total"
 TERMS = {  # by JSON name: symbol, name in words, formula
     "empirical_risk": ("T1", "empirical risk", "(1/n) Σ f(zᵢ)"),
     "adversary": ("T2", "adversary", "λ⁺ · ε_B"),
     "complexity": ("T3", "complexity", "24 · C / √n"),
     "lambda_range": ("T4", "λ range", "12√π · Λ_ε · diam / √n"),
     "confidence": ("T5", "confidence", "M · √(ln(1/δ) / 2n)"),
+}
+TOTALS = {  # by JSON name: name in words, explanation
+    "total": ("total", "T1 + … + T5"),
+    "class_selection": ("class selection", "for norms read after training"),
+    "rigorous_total": ("rigorous total", "the proven bound"),
 }
 _LEMMA1_CASES = {
     "saturated": "in [0, M/ε_B] as λ⁺ε_B ≥ M",
@@ -22,18 +31,30 @@ _LEMMA1_CASES = {
 }
 
 
-class Row(NamedTuple):
-    symbol: str
-    name: str
-    formula: str
-    value: float | None
-    share: float | None  # of the five terms' total
+def theorem_section(report: Report) -> Section:
+    theorem = report.theorem1
+    known = theorem.constants
+    settings = {"gamma": known.gamma, "radius": known.radius if known.radius_source == "radius" else None}
+    figures = {RIGOROUS_TOTAL: theorem.rigorous_total}
+    if theorem.loss is None:
+        return Section(TITLE, skipped=theorem.reason, settings=settings, figures=figures)
+    return Section(
+        title=title(report),
+        terms=tuple(terms(report)),
+        totals=tuple(row for row in totals(report) if row.value is not None),
+        sentences=(meaning(report),),
+        constants=tuple(constants(report)),
+        fine_print=tuple(details(report)),
+        source=SOURCE,
+        settings=settings,
+        figures=figures,
+    )
 
 
 def title(report: Report) -> str:
     theorem = report.theorem1
     corollary = f"Corollary {theorem.corollary}" if theorem.corollary else "outside both corollaries"
-    return f"Theorem 1, the generalisation bound ({corollary}, {theorem.loss} loss)"
+    return f"{TITLE} ({corollary}, {theorem.loss} loss)"
 
 
 def terms(report: Report) -> list[Row]:
@@ -43,12 +64,7 @@ def terms(report: Report) -> list[Row]:
 
 
 def totals(report: Report) -> list[Row]:
-    theorem = report.theorem1
-    return [
-        Row("", "total", "T1 + … + T5", theorem.total, None),
-        Row("", "class selection", "for norms read after training", theorem.class_selection, None),
-        Row("", "rigorous total", "the proven bound", theorem.rigorous_total, None),
-    ]
+    return [Row("", *words, getattr(report.theorem1, name)) for name, words in TOTALS.items()]
 
 
 def meaning(report: Report) -> str:
@@ -63,7 +79,7 @@ def meaning(report: Report) -> str:
     symbol, name, _ = TERMS[theorem.largest_term]
     if theorem.samples_needed is not None:
         cure = f"The five terms would fall to 1 at about {number(theorem.samples_needed, 'up', 2)} samples."
-    elif theorem.terms.empirical_risk + (theorem.terms.adversary or 0) >= 1:
+    elif theorem.terms.fixed_part >= 1:
         cure = "More data would not cure it, since T1 + T2 ≥ 1."
     else:
         cure = "No practical amount of data would cure it."

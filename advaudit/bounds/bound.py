@@ -1,0 +1,74 @@
+"""The interface between a bound on the risk and the rest of the program.
+
+This module and each `Bound` import neither numpy nor torch until `evaluate` runs, so that the gates and
+`compare` can read the registry and still answer at once.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from advaudit.options import Options
+from advaudit.results.report import Report
+from advaudit.results.section import Section
+
+if TYPE_CHECKING:
+    from advaudit.core.dataset import Dataset
+    from advaudit.core.verdicts import CleanPass, Outcome
+    from advaudit.engine.family import Family
+    from advaudit.threats.threat import Threat
+
+
+@dataclass(frozen=True, eq=False)
+class AuditInputs:
+    """A model, its data and the threat, with the model already evaluated on the unperturbed data."""
+
+    options: Options
+    family: Family
+    data: Dataset
+    threat: Threat
+    clean: CleanPass
+
+
+class Bound(ABC):
+    """A bound on the risk. To add one, subclass this and list an instance in `registry.BOUNDS`."""
+
+    name: ClassVar[str]
+    """The name of its stage, in the progress line and in `run.seconds`."""
+    fields: ClassVar[tuple[str, ...]]
+    """The fields of `Report`, and so of the JSON report, that it fills."""
+    needs_verdicts: ClassVar[bool]
+    """If false, it is evaluated before the proofs and attacks, and --stop-early can use its numbers."""
+    gates: ClassVar[Mapping[str, str]] = {}
+    """For each option such as "max-risk", the JSON path of the number that it limits."""
+    compared: ClassVar[Mapping[str, str]] = {}
+    """The JSON paths of the numbers that `compare` lists, with their labels."""
+
+    @abstractmethod
+    def evaluate(self, inputs: AuditInputs, outcome: Outcome | None) -> dict[str, Any]:
+        """The value of each of `fields`, also when the bound is skipped.
+
+        `outcome` is given only if the bound `needs_verdicts`.
+        """
+
+    @abstractmethod
+    def why_missing(self, report: Report) -> str | None:
+        """Sentences for a gate that finds no number in `fields`: the cause, and what to do instead."""
+
+    def section(self, report: Report) -> Section | None:
+        """Its part of the report, or None if the report's opening sentence already says it all."""
+        return None
+
+    def assumptions(self, report: Report) -> tuple[str, ...]:
+        """What it rests on, beyond the assumptions that all bounds share."""
+        return ()
+
+    def shortfall(self, report: Report, limit: float) -> tuple[str, str] | None:
+        """The kind of failure and its explanation, when the number in `gates` is above `limit`.
+
+        None leaves the diagnosis to the gates, which reason from the verdict counts.
+        """
+        return None

@@ -1,0 +1,43 @@
+"""The held-out confidence limits as a `Bound`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from advaudit.bounds.bound import AuditInputs, Bound
+from advaudit.results.report import Report, ShiftRisk
+
+if TYPE_CHECKING:
+    from advaudit.core.verdicts import Outcome
+
+
+class HoldoutBound(Bound):
+    """The Clopper-Pearson interval for the adversarial risk, and the bound on the shift risk."""
+
+    name = "holdout"
+    fields = ("adversarial_risk", "shift_risk")
+    needs_verdicts = True
+    gates: ClassVar[Mapping[str, str]] = {"max-risk": "adversarial_risk.upper"}
+    compared: ClassVar[Mapping[str, str]] = {
+        "adversarial_risk.lower": "risk, lower limit",
+        "adversarial_risk.upper": "risk, upper limit",
+        "shift_risk.upper": "shift risk, upper limit",
+    }
+
+    def evaluate(self, inputs: AuditInputs, outcome: Outcome | None) -> dict[str, Any]:
+        from advaudit.bounds.holdout.confidence import interval, shift_risk
+        from advaudit.bounds.holdout.draws import distinct_counts, distinct_rows
+
+        assert outcome is not None
+        data, delta = inputs.data, inputs.options.delta
+        if not data.held_out:
+            return dict.fromkeys(self.fields)
+        shift = shift_risk(outcome.radius, inputs.threat.eps, delta, distinct_rows(data))
+        return {
+            "adversarial_risk": interval(outcome.counts, delta, distinct_counts(data, outcome)),
+            "shift_risk": ShiftRisk(shift),
+        }
+
+    def why_missing(self, report: Report) -> str | None:
+        return "The data is not held out. Audit on data that the model has not seen."
