@@ -43,5 +43,7 @@ def max_normalised(rows: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def clamp(value: Tensor, low: Tensor, high: Tensor) -> Tensor:
-    """Do what `torch.clamp` does with tensors as limits, in two vectorised passes that are faster on a CPU."""
-    return torch.minimum(torch.maximum(value, low), high)
+    """Limit each value to its own range. `high` must broadcast to the shape of the other two."""
+    bounded = torch.maximum(value, low)
+    # Reusing the buffer saves an allocation, but autograd does not allow it.
+    return torch.minimum(bounded, high, out=None if bounded.requires_grad or high.requires_grad else bounded)

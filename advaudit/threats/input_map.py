@@ -13,7 +13,7 @@ from advaudit.core.linear_maps import Linear, diagonal
 
 @dataclass(frozen=True, eq=False)
 class InputMap:
-    """A diagonal map without negative entries, so it also maps the half-widths of a box to those of its image."""
+    """It is diagonal and has no negative entry, so `forward` also maps the half-widths of a box."""
 
     _factors: Tensor | None = None  # None is the identity, which costs nothing
 

@@ -50,7 +50,7 @@ class L2Region(Region):
         return direction.mul_(self.eps / length(direction).clamp_(min=1e-12))
 
     def _scale_to_sphere(self, direction: Tensor, largest: float, exact: bool) -> tuple[Tensor, Tensor]:
-        """Return clamp(t·direction) and t, for the t ≤ `largest` that comes nearest to the sphere from inside.
+        """Return clamp(t·direction) and t, for the t ≤ `largest` that is nearest to the sphere from inside.
 
         `exact` bisects on log t. Otherwise two fixed-point iterations give an estimate.
         """

@@ -61,6 +61,10 @@ class Threat:
         """Return where predicting these classes for the labels y is a success for the adversary."""
         return prediction != y
 
+    def is_certain_error(self, rule: Rule, lower: Tensor, upper: Tensor, y: Tensor) -> Tensor:
+        """Return where the prediction is an error for all scores between the bounds."""
+        return rule.loses(lower, upper, y)
+
     def rivals(self, rule: Rule, y: Tensor) -> Tensor:
         """Return which of the rule's margin rows, (samples, rivals), are against a class that is an error."""
         rows = torch.arange(len(rule.classes) - 1, device=y.device)
