@@ -1,4 +1,4 @@
-"""From what the user gives to a Model, a Dataset and a Threat that fit each other."""
+"""From what the user gives to a Classifier, a Dataset and a Threat that fit each other."""
 
 from __future__ import annotations
 
@@ -18,13 +18,13 @@ from advaudit.errors import InputError
 from advaudit.families.network.estimator import Estimator
 from advaudit.options import DataOptions
 from advaudit.readers.data.columns import sample_shape, split_table
-from advaudit.readers.data.copies import judge_copies
+from advaudit.readers.data.copies import mark_copies
 from advaudit.readers.data.feature_scale import feature_scales
 from advaudit.readers.data.label_file import read_labels
-from advaudit.readers.data.labels import find_classes, match_labels, one_a_row, with_classes
-from advaudit.readers.data.layout import Fit, fit_columns, fit_shape
+from advaudit.readers.data.labels import find_classes, match_labels, one_label_per_row, with_classes
+from advaudit.readers.data.layout import Alignment, align_columns, align_shape
 from advaudit.readers.data.normalisation import normalised
-from advaudit.readers.data.overlap import judge_overlap
+from advaudit.readers.data.overlap import detect_training_data
 from advaudit.readers.data.samples import Samples
 from advaudit.readers.data.sources import open_data, reading
 from advaudit.readers.data.table import Table
@@ -37,38 +37,40 @@ from advaudit.threats.threat import Threat
 def load(
     model: Any, data: Any, options: DataOptions, trust_pickle: bool = False
 ) -> tuple[Classifier, Dataset]:
-    """The model, with --classes, --mean and --std built in, and the samples to audit it on.
+    """Read the model, with --classes, --mean and --std built in, and the samples to audit it on.
 
     `model` is a path, a fitted estimator or an `nn.Module`. `data` is a path, a pair (x, y) or a DataFrame.
     """
     source, labels = open_data(data, options, for_training=False)
-    shape = (
-        sample_shape(source, options, labels is not None)
-        if isinstance(source, Table)
-        else source.sample_shape
-    )
+    if isinstance(source, Table):
+        shape: tuple[int, ...] = sample_shape(source, options, labelled=labels is not None)
+    else:
+        shape = source.sample_shape
     read = with_classes(read_model(model, trust_pickle=trust_pickle, sample_shape=shape), options.classes)
     samples, y, origin = _labelled(source, labels, options, read)
     if isinstance(read, Estimator):
         read = read.given(samples.x.dtype)
-    fit = _fit(samples, read, options)
-    fitted = normalised(read, fit, options.mean, options.std)
-    whole = _dataset(data, samples, fit, match_labels(y, fitted.rule.classes, origin), options, fitted)
-    return fitted, _subsample(judge_copies(judge_overlap(fitted, whole)), options)
+    alignment = _align(samples, read, options)
+    classifier = normalised(read, alignment, options.mean, options.std)
+    whole = _dataset(
+        data, samples, alignment, match_labels(y, classifier.rule.classes, origin), options, classifier
+    )
+    whole = mark_copies(detect_training_data(classifier, whole))
+    return classifier, _subsample(whole, options)
 
 
 def load_training(
     data: Any, options: DataOptions, model: Classifier | None = None
 ) -> tuple[Dataset, tuple[Label, ...]]:
-    """Samples to train on, from the training split if there is one, and their classes.
+    """Read samples to train on, from the training split if there is one, and their classes.
 
-    With a `model` to go on from, the samples are fitted to its inputs and its classes.
+    With a `model` to fine-tune, the samples are aligned with its inputs and its classes.
     """
     model = model and with_classes(model, options.classes)
     samples, y, origin = _labelled(*open_data(data, options, for_training=True), options, model)
     classes = model.rule.classes if model else find_classes(y, options.classes, origin)
-    fit = _fit(samples, model, options) if model else Fit(samples.sample_shape)
-    whole = _dataset(data, samples, fit, match_labels(y, classes, origin), options, model)
+    alignment = _align(samples, model, options) if model else Alignment(samples.sample_shape)
+    whole = _dataset(data, samples, alignment, match_labels(y, classes, origin), options, model)
     return _subsample(replace(whole, held_out=False), options), classes
 
 
@@ -88,7 +90,7 @@ def make_threat(
 def _labelled(
     source: Samples | Table, labels: Any, options: DataOptions, model: Classifier | None
 ) -> tuple[Samples, NDArray[Any], str]:
-    """Checked features, one label for each row, and the name of the labels' source."""
+    """Return checked features, one label for each row, and the name of the labels' source."""
     table = source if isinstance(source, Table) else None
     if isinstance(source, Table):
         with reading(source.name):
@@ -99,19 +101,19 @@ def _labelled(
         samples, origin = read_labels(labels, options, samples, table)
     if samples.y is None:
         raise InputError(f"{samples.name}: holds features and no labels. Give those with --labels FILE.")
-    return samples, one_a_row(samples.y, len(samples.x), origin), origin
+    return samples, one_label_per_row(samples.y, len(samples.x), origin), origin
 
 
-def _fit(samples: Samples, model: Classifier, options: DataOptions) -> Fit:
+def _align(samples: Samples, model: Classifier, options: DataOptions) -> Alignment:
     if model.feature_names and samples.columns:
-        return fit_columns(model.feature_names, samples.columns, samples.name)
-    return fit_shape(samples.sample_shape, model, options.layout, samples.name)
+        return align_columns(model.feature_names, samples.columns, samples.name)
+    return align_shape(samples.sample_shape, model, options.layout, samples.name)
 
 
 def _dataset(
     data: Any,
     samples: Samples,
-    fit: Fit,
+    alignment: Alignment,
     labels: tuple[NDArray[np.int64], tuple[str, ...]],
     options: DataOptions,
     model: Classifier | None,
@@ -119,8 +121,8 @@ def _dataset(
     path = Path(data) if isinstance(data, str | PathLike) else None
     y, notes = labels
     names = samples.columns
-    if names and fit.order is not None:
-        names = tuple(names[at] for at in fit.order)
+    if names and alignment.order is not None:
+        names = tuple(names[at] for at in alignment.order)
     if isinstance(options.labels, str | PathLike):
         notes += (f"The labels are from {options.labels} (SHA-256 {sha256(Path(options.labels))[:16]}…).",)
     if options.training_data:
@@ -132,12 +134,12 @@ def _dataset(
         torch.from_numpy(y),
         np.arange(len(y), dtype=np.int64),
         scale=1.0 if options.scale is None else options.scale,
-        order=fit.order,
+        order=alignment.order,
         held_out=not (options.training_data or samples.training),
         path=None if path is None else str(path),
         sha256=None if path is None else sha256(path),
         feature_names=names or (model.feature_names if model else None),
-        notes=(*samples.notes, *fit.notes, *notes),
+        notes=(*samples.notes, *alignment.notes, *notes),
     )
 
 

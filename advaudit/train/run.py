@@ -10,7 +10,7 @@ from torch import Tensor
 from advaudit.core.dataset import Dataset
 from advaudit.readers.data.hashing import rows_digest
 from advaudit.readers.data.labels import with_classes
-from advaudit.readers.data.layout import fit_shape, squeeze
+from advaudit.readers.data.layout import align_shape, squeeze
 from advaudit.readers.data.normalisation import normalised
 from advaudit.readers.inputs import load_training, make_threat
 from advaudit.readers.models import read_model
@@ -93,8 +93,10 @@ def prepare(path: str, plan: Plan) -> tuple[Dataset, Threat, Features, Perceptro
     threat = make_threat(data, options.norm, options.eps, options.clip, options.feature_scale)
     features, shape = measure_features(data, threat), data.stored.shape[1:]
     if model is not None:
-        fit = fit_shape(shape, model, reading.layout, path)
-        start = from_model(normalised(with_classes(model, reading.classes), fit, reading.mean, reading.std))
+        alignment = align_shape(shape, model, reading.layout, path)
+        start = from_model(
+            normalised(with_classes(model, reading.classes), alignment, reading.mean, reading.std)
+        )
     else:
         # A colour image keeps its axes, since a flat one does not say what order its values are in.
         shape = shape if len(squeeze(shape)) > 2 else (data.dim,)

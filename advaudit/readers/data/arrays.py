@@ -30,7 +30,7 @@ def read_npy(path: Path) -> NDArray[Any]:
 
 
 def read_npz(path: Path, options: DataOptions, for_training: bool) -> Samples:
-    """The features, and their labels unless --labels gives them. Only those two arrays are unpacked."""
+    """Read the features, and their labels unless --labels gives them. Only those two arrays are unpacked."""
     with open_archive(path, MAX_DATA_BYTES) as archive:
         keys = _keys(archive, path)
         if SPARSE_KEYS.issubset(keys):
@@ -41,16 +41,16 @@ def read_npz(path: Path, options: DataOptions, for_training: bool) -> Samples:
             str(path),
             _member(archive, path, x_key),
             None if y_key is None else _member(archive, path, y_key),
-            training=any(_parse(key)[1] == "train" for key in used),
+            training=any(_split(key) == "train" for key in used),
             notes=(f"Read {listing(used)} of the arrays {listing(keys)}.",) if len(keys) > len(used) else (),
         )
 
 
 def read_npz_array(path: Path, key: str | None) -> NDArray[Any]:
-    """The array under `key`, or the only one, or the only labels."""
+    """Read the array under `key`. Without a key, read the only array, or the only one named like labels."""
     with open_archive(path, MAX_DATA_BYTES) as archive:
         keys = _keys(archive, path)
-        found = [key] if key else [k for k in keys if len(keys) == 1 or _parse(k)[0] in LABEL_KEYS]
+        found = [key] if key else [k for k in keys if len(keys) == 1 or _word(k) in LABEL_KEYS]
         if len(found) != 1 or found[0] not in keys:
             raise InputError(f"{path}: holds the arrays {listing(keys)}. Save the one to use as a .npy file.")
         return _member(archive, path, found[0])
@@ -66,43 +66,48 @@ def _keys(archive: zipfile.ZipFile, path: Path) -> list[str]:
     return keys
 
 
-def _parse(key: str) -> tuple[str, str]:
-    """What a key holds and its split: 'X_test' and 'testX' give ('x', 'test')."""
-    split = _SPLIT.search(key.lower().replace("eval", "val"))
-    if split is None:
-        return key.lower(), ""
-    return re.sub(r"[\W_]|set", "", split.string[: split.start()] + split.string[split.end() :]), split[1]
+def _word(key: str) -> str:
+    """Return a key without its split: 'x' for 'X_test' and for 'testX'."""
+    if not _split(key):
+        return key.lower()
+    rest = _SPLIT.sub("", key.lower().replace("eval", "val"), count=1)
+    return re.sub(r"[\W_]|set", "", rest)
+
+
+def _split(key: str) -> str:
+    """Return the split that a key names: 'train', 'val', 'test', or '' for none."""
+    match = _SPLIT.search(key.lower())
+    return match[1] if match else ""
 
 
 def _choose(keys: list[str], path: Path, options: DataOptions, for_training: bool) -> tuple[str, str | None]:
+    """Return the keys of the features and of the labels, which are of the same split."""
     x_key, y_key = options.x_key, options.y_key
     for flag, key in (("--x-key", x_key), ("--y-key", y_key)):
         if key is not None and key not in keys:
             raise InputError(f"{path}: has no array {key!r}. Give {flag} one of {listing(keys)}.")
 
-    def find(words: set[str], splits: tuple[str, ...], other: str | None, flag: str, what: str) -> str:
-        rest = [key for key in keys if key != other]
-        for split in splits:
-            if found := [key for key in rest if _parse(key)[0] in words and _parse(key)[1] == split]:
-                break
-        else:
-            found = [key for key in rest if _parse(key)[1] in splits] if len(rest) == 1 else []
-        if len(found) == 1:
-            return found[0]
+    def find(words: set[str], splits: tuple[str, ...], taken: str | None, flag: str, what: str) -> str:
+        rest = [key for key in keys if key != taken]
         if not rest:
-            raise InputError(f"{path}: holds only {other!r}. Save x and y together, or give --labels FILE.")
-        raise InputError(
-            f"{path}: cannot tell which of {listing(rest)} holds the {what}. Name it with {flag}."
-        )
+            raise InputError(f"{path}: holds only {taken!r}. Save x and y together, or give --labels FILE.")
+        named = rest if len(rest) == 1 else [key for key in rest if _word(key) in words]
+        by_split = ([key for key in named if _split(key) == split] for split in splits)
+        found = next((found for found in by_split if found), [])
+        if len(found) != 1:
+            raise InputError(
+                f"{path}: cannot tell which of {listing(rest)} holds the {what}. Name it with {flag}."
+            )
+        return found[0]
 
     if x_key is None and y_key is None and sorted(keys) == ["arr_0", "arr_1"]:
         x_key = "arr_0"
     if x_key is None:
-        splits = ("train", "", "val", "test") if for_training else ("test", "val", "", "train")
-        x_key = find(FEATURE_KEYS, (_parse(y_key)[1],) if y_key else splits, y_key, "--x-key", "features")
+        preferred = ("train", "", "val", "test") if for_training else ("test", "val", "", "train")
+        x_key = find(FEATURE_KEYS, (_split(y_key),) if y_key else preferred, y_key, "--x-key", "features")
     if options.labels is not None:
         return x_key, None
-    return x_key, y_key or find(LABEL_KEYS, (_parse(x_key)[1],), x_key, "--y-key", "labels")
+    return x_key, y_key or find(LABEL_KEYS, (_split(x_key),), x_key, "--y-key", "labels")
 
 
 def _member(archive: zipfile.ZipFile, path: Path, key: str) -> NDArray[Any]:
@@ -112,9 +117,10 @@ def _member(archive: zipfile.ZipFile, path: Path, key: str) -> NDArray[Any]:
 
 
 def _read_array(stream: IO[bytes], size: int, name: str) -> NDArray[Any]:
-    """Hold the header against the bytes that are there before anything is allocated."""
-    old = npy.read_magic(stream) == (1, 0)
-    shape, _, dtype = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(stream)
+    """Read one array, after checking its header against the `size` bytes that are really there."""
+    version = npy.read_magic(stream)
+    read_header = npy.read_array_header_1_0 if version == (1, 0) else npy.read_array_header_2_0
+    shape, _, dtype = read_header(stream)
     declared = math.prod(shape) * max(dtype.itemsize, 1)
     check_size(name, declared)
     if dtype.hasobject:
@@ -131,7 +137,7 @@ def _read_array(stream: IO[bytes], size: int, name: str) -> NDArray[Any]:
 
 
 def _sparse(read: Callable[[str], NDArray[Any]], path: Path) -> NDArray[Any]:
-    """The matrix that scipy.sparse.save_npz wrote."""
+    """Read a matrix that scipy.sparse.save_npz wrote, as a dense array."""
     from scipy import sparse
 
     kind = {"csr": sparse.csr_matrix, "csc": sparse.csc_matrix}.get(read("format").astype(str).item())

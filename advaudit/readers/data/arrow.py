@@ -1,4 +1,4 @@
-"""Arrow's columns as NumPy's."""
+"""Convert Arrow columns to NumPy arrays."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from advaudit.readers.data.table import Column
 
 
 def to_column(array: Any) -> Column:
-    """Numbers without a copy, and anything else as objects. `to_numpy` would import pandas if it is there."""
+    """Return numbers without a copy, and anything else as objects. `to_numpy` would import pandas."""
     if isinstance(array, pa.ChunkedArray):
         array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
     if pa.types.is_boolean(array.type):

@@ -19,14 +19,15 @@ from advaudit.readers.data.table import Column, Table
 
 _INDEX = re.compile(r"|unnamed: \d+(\.\d+)?|index level \d+|\.\.\.1")  # as pandas and R write them
 _IDENTIFIER = re.compile(r"((sample|row|image) ?)?(id|index|idx|no\.|nr\.)|row|rownames|level 0")
-SAMPLE_ROWS = 1000  # that a column is judged by
+SAMPLE_ROWS = 1000  # a column is classified by this many of its first rows
 _LIKELY_LABELS = {"y", "digit", "species", "diagnosis", "outcome", "category", "result", "output"}
 
 
 def sample_shape(table: Table, options: DataOptions, labelled: bool) -> tuple[int]:
-    """The likely number of features, for a model that does not fix its input."""
-    free = [column for column in _kept(table, options) if not is_index(table, column)]
-    return (max(1, sum(not is_identifier(table, column) for column in free) - (not labelled)),)
+    """Estimate the number of features, for a model that does not fix its input."""
+    free = _without_index(table, _kept(table, options))
+    count = len(free) if labelled else len(free) - 1
+    return (max(1, count),)
 
 
 def split_table(table: Table, options: DataOptions, model: Classifier | None, labelled: bool) -> Samples:
@@ -38,21 +39,19 @@ def split_table(table: Table, options: DataOptions, model: Classifier | None, la
     names = table.header if table.header and _has_names(table.header, wanted or ()) else None
     label = None if labelled or options.label is None else locate(table, options.label, "--label")
     free = [column for column in kept if column != label]
-    seek = not labelled and label is None
+    find_label = not labelled and label is None
     if wanted and names:
         places = find_columns(wanted, [names[column] for column in free], table.name)
         features = sorted(free[place] for place in places)
         rest = sorted(set(free).difference(features))
-        if seek and (label := named_label(table, rest)) is None:
+        if find_label and (label := named_label(table, rest)) is None:
             label = _label_by_values(table, _without_index(table, rest), model)
+    elif find_label and (label := named_label(table, free)) is None:
+        features = _features(table, free, model, with_label=True)
+        label = _label_by_values(table, features, model)
+        features.remove(label)
     else:
-        if seek and (label := named_label(table, free)) is not None:
-            free.remove(label)
-            seek = False
-        features = _features(table, free, model, seek)
-        if seek:
-            label = _label_by_values(table, features, model)
-            features.remove(label)
+        features = _features(table, [column for column in free if column != label], model, with_label=False)
     if not features:
         raise InputError(f"{table.name}: no column is left for the features. Check the delimiter and --drop.")
     x, y = table.read(features, label)
@@ -63,14 +62,16 @@ def split_table(table: Table, options: DataOptions, model: Classifier | None, la
         notes.append(
             f"Features were taken in column order, as the {'data' if wanted else 'model'} has no names."
         )
-    if not wanted and (doubtful := [column for column in features if is_identifier(table, column)]):
-        notes.append(f"{_titles(table, doubtful)} counts as a feature, as the model needs that many columns.")
+    if not wanted and (identifiers := [column for column in features if is_identifier(table, column)]):
+        notes.append(
+            f"{_titles(table, identifiers)} counts as a feature, as the model needs that many columns."
+        )
     columns = tuple(names[column] for column in features) if names else None
     return Samples(table.name, x, y, columns, notes=(*table.notes, *notes))
 
 
 def locate(table: Table, reference: str, flag: str) -> int:
-    """The column with this name, or else at this position from 0 (from the end if negative)."""
+    """Return the column with this name, or else at this position from 0 (from the end if negative)."""
     reference = str(reference)
     if table.header and fold(reference) in map(fold, table.header):
         return find_columns([reference], table.header, table.name)[0]
@@ -84,7 +85,7 @@ def locate(table: Table, reference: str, flag: str) -> int:
 
 
 def named_label(table: Table, columns: Sequence[int]) -> int | None:
-    """The column with one of the usual names for a label. Beside an x, y is a coordinate."""
+    """Return the column that is named like a label. If there is a column x, then y is a coordinate."""
     if table.header is None:
         return None
     names = {column: fold(table.header[column]) for column in columns}
@@ -97,7 +98,7 @@ def named_label(table: Table, columns: Sequence[int]) -> int | None:
 
 
 def value_columns(table: Table) -> list[int]:
-    """All but the index and identifiers."""
+    """Return every column that is neither an index nor an identifier."""
     return _without_index(table, range(table.width))
 
 
@@ -122,6 +123,7 @@ def _has_names(header: Sequence[str], wanted: Sequence[str]) -> bool:
 
 
 def is_index(table: Table, column: int) -> bool:
+    """Whether the column is a row index that pandas or R wrote."""
     if column in table.index or table.header is None:
         return column in table.index
     name = fold(table.header[column])
@@ -143,7 +145,11 @@ def _counts_rows(table: Table, column: int) -> bool:
 
 
 def _features(table: Table, columns: list[int], model: Classifier | None, with_label: bool) -> list[int]:
-    """The columns without the index. Identifiers, a row counter and remarks go if they are too many."""
+    """Return the feature columns, with the label among them if `with_label`.
+
+    An index is always left out. Identifiers, a row counter and text are left out, in that order, while there
+    are more columns than the model takes.
+    """
     columns = [column for column in columns if not is_index(table, column)]
     needed = None if model is None else math.prod(model.input_shape) + with_label
     if len(columns) == needed:
@@ -163,24 +169,25 @@ def _features(table: Table, columns: list[int], model: Classifier | None, with_l
         remedy = "If the labels are in another file, give it with --labels."
     else:
         remedy = "Check that the data belongs to this model."
+    what = "columns" if with_label else "feature columns"
+    titles = f" ({_titles(table, columns)})" if table.header else ""
+    takes = f"{needed - 1} features beside the label" if with_label else f"{needed} features"
     raise InputError(
-        f"{table.name}: has {len(columns)} {'columns' if with_label else 'feature columns'}"
-        f"{f' ({_titles(table, columns)})' if table.header else ''}, and the model takes "
-        f"{needed - with_label} features{' beside the label' * with_label}. {remedy}"
+        f"{table.name}: has {len(columns)} {what}{titles}, and the model takes {takes}. {remedy}"
     )
 
 
 def _label_by_values(table: Table, columns: list[int], model: Classifier | None) -> int:
-    """The one column whose values can be labels. Without a header, numbers are sought only at either end."""
-    if len(columns) <= 1:
-        if not columns:
-            raise InputError(f"{table.name}: has no column for the labels. Add one, or give --labels FILE.")
+    """Find the one column whose values can be labels. Without a header, it is text, the first or the last."""
+    if not columns:
+        raise InputError(f"{table.name}: has no column for the labels. Add one, or give --labels FILE.")
+    if len(columns) == 1:
         return columns[0]
     classes = model.rule.classes if model else None
     head = dict(zip(columns, table.head(columns), strict=True))
     text = [column for column in columns if is_text(table, head[column])]
     candidates = columns if table.header else sorted({columns[0], columns[-1], *text})
-    found = [column for column in candidates if _plausible(table, head[column], classes)]
+    found = [column for column in candidates if _could_be_labels(table, head[column], classes)]
     likely = [at for at in columns if table.header and fold(table.header[at]) in _LIKELY_LABELS]
     if len(text) == 1 and (not found or text[0] in found + likely):
         return text[0]
@@ -199,7 +206,7 @@ def _label_by_values(table: Table, columns: list[int], model: Classifier | None)
 
 
 def _values(table: Table, cells: Column) -> set[Label]:
-    """The distinct values that are not missing."""
+    """Return the distinct values that are not missing."""
     pairs = ((cell, table.number(cell)) for cell in set(cells.tolist()))
     return {
         str(cell) if number is None else number
@@ -208,8 +215,8 @@ def _values(table: Table, cells: Column) -> set[Label]:
     }
 
 
-def _plausible(table: Table, cells: Column, classes: Sequence[Label] | None) -> bool:
-    """Lenient, so that a label column with a stray value is reported and not passed over for a feature."""
+def _could_be_labels(table: Table, cells: Column, classes: Sequence[Label] | None) -> bool:
+    """Allow one stray value, so that it is reported and no feature is taken for the labels instead."""
     values = _values(table, cells[:SAMPLE_ROWS])
     if classes is None:
         whole = all(isinstance(value, str) or float(value).is_integer() for value in values)
@@ -226,9 +233,10 @@ def _which_label(table: Table, candidates: Sequence[int]) -> InputError:
         if candidates
         else "no column looks like the labels"
     )
+    reference = "name or position" if table.header else "position"
     return InputError(
-        f"{table.name}: {cause}. Give --label the column's {'name or ' * bool(table.header)}position "
-        "(0 is the first, -1 the last), or give --labels FILE."
+        f"{table.name}: {cause}. Give --label the column's {reference} (0 is the first, -1 the last), "
+        "or give --labels FILE."
     )
 
 

@@ -13,8 +13,8 @@ from advaudit.core.dataset import Dataset
 from advaudit.readers.data.hashing import row_hashes
 from advaudit.readers.data.samples import chunks
 
-PROBED_FEATURES = 8  # that are hashed first, since they usually tell the rows apart already
-JUDGED_NUMBERS = 2**22  # of the distinct rows, by which data is judged to be discrete
+PROBED_FEATURES = 8  # these are hashed first, since they usually tell the rows apart already
+SAMPLED_NUMBERS = 2**22  # this many values of the distinct rows decide whether data is discrete
 WIDEST_MEAN_GAP = 100  # between a feature's whole numbers; beyond it they are measurements, such as prices
 GRID_TOLERANCE = 0.01  # of a step
 # Features that depend on each other, as one-hot columns do, have more entropy one by one than together.
@@ -22,8 +22,8 @@ GRID_TOLERANCE = 0.01  # of a step
 SPARE_BITS_WHOLE, SPARE_BITS_FRACTIONS = 32, 2
 
 
-def judge_copies(data: Dataset) -> Dataset:
-    """The data, with its copies marked if most distinct rows recur and it is not discrete."""
+def mark_copies(data: Dataset) -> Dataset:
+    """Mark equal rows as copies if most distinct rows recur and the data is not discrete."""
     if _many_are_unique(data):
         return data
     exact = np.float32 if np.can_cast(data.stored.dtype, np.float32) else np.float64
@@ -34,8 +34,8 @@ def judge_copies(data: Dataset) -> Dataset:
     repeated = int(np.count_nonzero(counts > 1))
     if 2 * repeated <= len(counts):
         return data
-    judged = first[: max(100, JUDGED_NUMBERS // data.dim)]  # the order of the hashes is a random one
-    if _is_discrete(data.stored[judged].reshape(-1, data.dim), len(counts)):
+    sampled = first[: max(100, SAMPLED_NUMBERS // data.dim)]  # the order of the hashes is a random one
+    if _is_discrete(data.stored[sampled].reshape(-1, data.dim), len(counts)):
         return data
     note = (
         f"Of the {len(data):,} rows only {len(counts):,} are distinct, and {repeated:,} of those occur more "
@@ -45,7 +45,7 @@ def judge_copies(data: Dataset) -> Dataset:
 
 
 def _many_are_unique(data: Dataset) -> bool:
-    """If a few features show a third of the rows to be unique, the rest cannot form more groups than that."""
+    """Whether a few features show a third of the rows to be unique. Most distinct rows cannot recur then."""
     probed = np.linspace(0, data.dim - 1, min(data.dim, PROBED_FEATURES)).astype(np.int64)
     hashes = row_hashes((part[:, probed] for _, part in chunks(data.stored)), np.float64)
     return 3 * int(np.count_nonzero(np.unique(hashes, return_counts=True)[1] == 1)) >= len(data)

@@ -14,7 +14,7 @@ from advaudit.readers.data.notation import MISSING, Notation, find_notation, is_
 from advaudit.readers.data.samples import LABEL_NAMES, fold
 
 DELIMITERS = ("\t", ";", "|", ",", " ")  # on a tie the first wins, as the later ones also occur in cells
-SURE_COUNT = 8  # a row that counts 0, 1, 2, … this far is a header
+SURE_COUNT = 8  # a row that counts 0, 1, 2, … this far is certainly a header
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Dialect:
     notes: tuple[str, ...]
 
 
-class _Row(NamedTuple):
+class _TextRow(NamedTuple):
     line: int  # from 0
     end: int  # the line after it
     cells: list[str]
@@ -53,10 +53,10 @@ def find_dialect(lines: Sequence[str], name: str) -> Dialect:
     first = next((at for at, row in enumerate(rows) if _is_data(row.cells, numeric)), 0)
     filled = {at for row in rows[first:] for at, cell in enumerate(row.cells[:fields]) if cell}
     top = _header_row(rows[:first], len(filled))
-    if top is None and len(rows) > first + 1 and _counts_columns(rows[first], rows[first + 1 :], name):
+    if top is None and len(rows) > first + 1 and _is_numeric_header(rows[first], rows[first + 1 :], name):
         top, first = first, first + 1
     data = rows[first:] if top is None else _below_header(rows, top, first)
-    names = None if top is None else _aligned(rows[top], fields, filled, name)
+    names = None if top is None else _field_names(rows[top], fields, filled, name)
     used = tuple(at for at in range(fields) if at in filled or (names and names[at]))
     complete = [row.cells for row in data if len(row.cells) == fields]
     notation = find_notation((cells[at] for cells in complete for at in numeric), delimiter, name)
@@ -76,20 +76,20 @@ def find_dialect(lines: Sequence[str], name: str) -> Dialect:
     )
 
 
-def _rows(lines: Sequence[str], delimiter: str) -> list[_Row]:
-    """The rows that are not blank. numpy.savetxt writes its header behind a '#'."""
+def _rows(lines: Sequence[str], delimiter: str) -> list[_TextRow]:
+    """Parse the lines that are not blank. numpy.savetxt writes its header behind a '#'."""
     reader = csv.reader(
         (re.sub(r"^# *", "", line) for line in lines), delimiter=delimiter, skipinitialspace=True
     )
     rows, line = [], 0
     for cells in reader:
-        rows.append(_Row(line, reader.line_num, [cell.strip() for cell in cells]))
+        rows.append(_TextRow(line, reader.line_num, [cell.strip() for cell in cells]))
         line = reader.line_num
     return [row for row in rows if row.filled]
 
 
 def _delimiter(lines: Sequence[str]) -> str:
-    """The one that sets the most numbers apart."""
+    """Choose the delimiter that splits off the most numbers."""
     written = [line[:2000].rstrip("\n") for line in lines if line.strip(" \t\n,;")]
     sample = written[len(written) // 2 :][:9]
 
@@ -116,9 +116,9 @@ def _is_data(cells: list[str], numeric: list[int]) -> bool:
     return 2 * values > len(written) or 2 * values == len(written) == len(numeric) > 0
 
 
-def _counts_columns(row: _Row, below: list[_Row], name: str) -> bool:
+def _is_numeric_header(row: _TextRow, below: list[_TextRow], name: str) -> bool:
     """Whether a row of numbers is a header, like the 0, 1, 2, … of a DataFrame without column names."""
-    if any(fold(cell) in LABEL_NAMES for cell in row.cells) and not _recurs(row, below):
+    if any(fold(cell) in LABEL_NAMES for cell in row.cells) and not _words_recur(row, below):
         return True
     cells = row.cells[:-1] if row.cells[-1] == "" else row.cells
     start = next((at for at in range(3) if cells[at : at + 2] == ["0", "1"]), None)
@@ -129,7 +129,7 @@ def _counts_columns(row: _Row, below: list[_Row], name: str) -> bool:
         return False
     if run < 3:
         return cells[0] == ""
-    if cells[0] == "" or run >= SURE_COUNT or not _recurs(row, below):
+    if cells[0] == "" or run >= SURE_COUNT or not _words_recur(row, below):
         return True
     if any(not cell.lstrip("-").isdigit() for other in below for cell in other.cells[start : start + run]):
         return True
@@ -139,14 +139,14 @@ def _counts_columns(row: _Row, below: list[_Row], name: str) -> bool:
     )
 
 
-def _recurs(row: _Row, below: list[_Row]) -> bool:
+def _words_recur(row: _TextRow, below: list[_TextRow]) -> bool:
     """Whether each word in the row could be a value of its column, as a label's name is."""
     words = [(at, cell) for at, cell in enumerate(row.cells) if cell and not is_number(cell)]
     return all(any(other.cells[at : at + 1] == [cell] for other in below) for at, cell in words)
 
 
-def _header_row(above: list[_Row], columns: int) -> int | None:
-    """Among the rows above the data, the one that names the columns. Titles leave most cells blank."""
+def _header_row(above: list[_TextRow], columns: int) -> int | None:
+    """Find the row above the data that names the columns. Titles leave most cells blank."""
     full = [at for at, row in enumerate(above) if row.filled >= max(columns - 1, min(columns, 2))]
     if not full and above and (2 * above[-1].filled > columns or above[-1].cells[0] == ""):
         full = [len(above) - 1]
@@ -154,14 +154,14 @@ def _header_row(above: list[_Row], columns: int) -> int | None:
     return (naming or full)[-1] if full else None
 
 
-def _below_header(rows: list[_Row], top: int, first: int) -> list[_Row]:
-    """The data, after any line of units. A row with a number in it is a sample, however broken."""
+def _below_header(rows: list[_TextRow], top: int, first: int) -> list[_TextRow]:
+    """Return the data, after any line of units. A row with a number in it is a sample, however broken."""
     start = next((at for at in range(top + 1, first) if any(map(is_number, rows[at].cells))), first)
     return rows[start:]
 
 
-def _aligned(header: _Row, fields: int, filled: set[int], name: str) -> list[str]:
-    """One name a field. Lines may end in a delimiter or not, and R gives its row names no header."""
+def _field_names(header: _TextRow, fields: int, filled: set[int], name: str) -> list[str]:
+    """Name each field. Lines may end in a delimiter or not, and R gives its row names no header."""
     names = header.cells
     if len(names) == fields - 1 and fields - 1 in filled:
         return ["", *names]

@@ -13,7 +13,7 @@ from advaudit.core.dataset import Dataset
 
 
 def row_hashes(parts: Iterable[NDArray[Any]], dtype: type[np.floating[Any]]) -> NDArray[np.uint64]:
-    """64 bits for each row of these matrices, equal for rows that are equal as `dtype`.
+    """Return 64 bits for each row of these matrices, equal for rows that are equal as `dtype`.
 
     The hash is a sum of the row's 32-bit words with fixed pseudo-random factors. Model files store digests
     of it, so it must not change.
@@ -29,7 +29,7 @@ def row_hashes(parts: Iterable[NDArray[Any]], dtype: type[np.floating[Any]]) -> 
 
 
 def rows_digest(data: Dataset) -> str:
-    """SHA-256 of the set of all the file's rows, as float32 inputs of the model and without their labels."""
+    """Return the SHA-256 of the set of the file's rows, as float32 inputs and without their labels."""
     whole = data.whole or data
     hashes = np.sort(row_hashes((whole.take(part).numpy() for part in whole.batches()), np.float32))
     distinct = hashes[np.append(True, hashes[1:] != hashes[:-1])]

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from advaudit.core.rules import Label
 from advaudit.errors import InputError
 from advaudit.readers.data.columns import is_identifier, is_index
-from advaudit.readers.data.labels import label_meaning
+from advaudit.readers.data.labels import canonical_label
 from advaudit.readers.data.samples import Samples, fold, listing
 from advaudit.readers.data.table import Table
 
@@ -21,7 +21,7 @@ class Pairing(NamedTuple):
 
 
 def shared_columns(labels: Table, data: Table | None, samples: Samples) -> dict[int, int]:
-    """The columns of the labels that the data has too, and not as features, with their places in the data."""
+    """Map each column of the labels that the data has too, and not as a feature, to its place in the data."""
     if data is None or data.header is None or labels.header is None:
         return {}
     features = set(map(fold, samples.columns or ()))
@@ -52,12 +52,12 @@ def pair_rows(labels: Table, used: list[int], data: Table | None, samples: Sampl
         if keys == wanted:
             return Pairing()
         # An index that only counts the rows may have been reset on saving, and then it identifies nothing.
-        reset = (not named and _counts(keys)) or (_is_unnamed(data, other) and _counts(wanted))
+        reset = (not named and _is_row_count(keys)) or (_is_unnamed(data, other) and _is_row_count(wanted))
         if not reset and ((named and not _is_unnamed(data, other)) or not set(keys).isdisjoint(wanted)):
             return _join(labels, own, keys, wanted, data.name)
         if set(keys) == set(wanted):
             raise _ambiguous(labels, own)
-    if not named or _counts(keys):
+    if not named or _is_row_count(keys):
         return Pairing()
     if set(keys) in (set(range(len(keys))), set(range(1, len(keys) + 1))):
         raise _ambiguous(labels, own)
@@ -77,14 +77,14 @@ def _key_column(table: Table, used: list[int]) -> int | None:
 
 
 def _keys(table: Table, column: int) -> list[Label]:
-    """7, 7.0 and '7' are one identifier."""
+    """Read a column of identifiers, in which 7, 7.0 and '7' are equal."""
     (cells,) = table.whole([column])
     if cells.dtype.kind in "iu":
         return list(cells.tolist())
-    return [label_meaning(cell if isinstance(cell, Label) else str(cell)) for cell in cells.tolist()]
+    return [canonical_label(cell if isinstance(cell, Label) else str(cell)) for cell in cells.tolist()]
 
 
-def _counts(keys: list[Label]) -> bool:
+def _is_row_count(keys: list[Label]) -> bool:
     return keys in (list(range(len(keys))), list(range(1, len(keys) + 1)))
 
 

@@ -23,7 +23,7 @@ from advaudit.readers.data.table import Table
 def read_labels(
     source: Any, options: DataOptions, samples: Samples, data: Table | None
 ) -> tuple[Samples, str]:
-    """The samples with these labels, and what messages call the labels. `data` is the samples' table."""
+    """Return the labelled samples, and what messages call the labels. `data` is the samples' table."""
     name = str(source) if isinstance(source, str | PathLike) else "The labels"
     with reading(name):
         found = open_values(source, name, options.y_key)
@@ -36,7 +36,7 @@ def read_labels(
 
 
 def _label_columns(table: Table, label: str | None, shared: Container[int]) -> list[int]:
-    """One column of labels, or several that are one-hot. Those `shared` with the data identify the rows."""
+    """Choose the label column, or several one-hot columns. Those `shared` with the data identify the rows."""
     columns = value_columns(table) or [table.width - 1]
     column = named_label(table, columns) if label is None else locate(table, label, "--label")
     if column is not None:

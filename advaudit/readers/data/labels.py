@@ -21,7 +21,7 @@ Codes = NDArray[np.int64]
 
 
 def with_classes(model: Classifier, classes: Sequence[Label] | None) -> Classifier:
-    """The model whose outputs carry the labels of --classes."""
+    """Give the model's outputs the labels of --classes."""
     if classes is None:
         return model
     if len(classes) != len(model.rule.classes):
@@ -33,7 +33,7 @@ def with_classes(model: Classifier, classes: Sequence[Label] | None) -> Classifi
 
 
 def match_labels(y: NDArray[Any], classes: Sequence[Label], name: str) -> tuple[Codes, tuple[str, ...]]:
-    """Each row's class number, and a note if the labels are not the classes themselves."""
+    """Return each row's class number, and a note if the labels are not the classes themselves."""
     if _is_one_hot(y, name):
         if y.shape[1] != len(classes):
             raise InputError(
@@ -42,7 +42,8 @@ def match_labels(y: NDArray[Any], classes: Sequence[Label], name: str) -> tuple[
             )
         return hot_columns(y, name), ()
     values, codes = _distinct(y, name)
-    if None not in (numbers := _by_name(values, classes)):
+    numbers = _by_name(values, classes)
+    if None not in numbers:
         return np.array(numbers, np.int64)[codes], ()
     if (positions := _by_position(values, classes)) is None:
         unknown = [at for at, number in enumerate(numbers) if number is None]
@@ -51,29 +52,30 @@ def match_labels(y: NDArray[Any], classes: Sequence[Label], name: str) -> tuple[
             f"{np.isin(codes, unknown).argmax()}). The model's classes are {listing(classes)}. "
             f"{_remedy(values, len(classes))}"
         )
-    pairs = sorted(dict(zip(positions, map(label_meaning, values), strict=True)).items())
+    pairs = sorted(dict(zip(positions, map(canonical_label, values), strict=True)).items())
     read = ", ".join(f"{value} as {classes[position]!r}" for position, value in pairs[:12])
-    note = f"The labels were read by position among the model's classes: {read}{', …' * (len(pairs) > 12)}."
+    more = ", …" if len(pairs) > 12 else ""
+    note = f"The labels were read by position among the model's classes: {read}{more}."
     return np.array(positions, np.int64)[codes], (note,)
 
 
 def find_classes(y: NDArray[Any], given: Sequence[Label] | None, name: str) -> tuple[Label, ...]:
-    """The classes of a model to be trained: those of --classes, or else the sorted labels."""
+    """Return the classes of a model to be trained: those of --classes, or else the sorted labels."""
     if given is not None:
         classes = _given(given)
     elif _is_one_hot(y, name):
         classes = tuple(range(y.shape[1]))
     else:
         values = _distinct(y, name)[0]
-        meanings = {label_meaning(value) for value in values}
-        if any(isinstance(meaning, str) for meaning in meanings):
-            meanings = {str(value).strip() for value in values}
-        if fractions := sorted(meaning for meaning in meanings if isinstance(meaning, float)):
+        canonical = {canonical_label(value) for value in values}
+        if any(isinstance(label, str) for label in canonical):
+            canonical = {str(value).strip() for value in values}
+        if fractions := sorted(label for label in canonical if isinstance(label, float)):
             raise InputError(
                 f"{name}: labels such as {listing(fractions[:3])} are not whole numbers, so they are not "
                 "classes. Name the labels with --label or --y-key."
             )
-        classes = tuple(sorted(meanings))
+        classes = tuple(sorted(canonical))
     if len(classes) < 2:
         raise InputError(f"{name}: the only class is {listing(classes)}. Training needs two or more.")
     return classes
@@ -84,8 +86,8 @@ def is_class(value: Label, classes: Sequence[Label]) -> bool:
     return _by_name([value], classes) != [None] or _by_position([value], classes) is not None
 
 
-def one_a_row(y: NDArray[Any], count: int, name: str) -> NDArray[Any]:
-    """Labels with the samples along the first axis. MATLAB saves a vector as one row."""
+def one_label_per_row(y: NDArray[Any], count: int, name: str) -> NDArray[Any]:
+    """Return the labels with the samples along the first axis. MATLAB saves a vector as one row."""
     if y.shape == (1, count):
         return y.reshape(count)
     if y.shape[:1] != (count,):
@@ -97,14 +99,14 @@ def one_a_row(y: NDArray[Any], count: int, name: str) -> NDArray[Any]:
 
 
 def _given(classes: Sequence[Label]) -> tuple[Label, ...]:
-    meanings = tuple(map(label_meaning, classes))
-    if len(set(meanings)) < len(meanings) or "" in meanings:
+    canonical = tuple(map(canonical_label, classes))
+    if len(set(canonical)) < len(canonical) or "" in canonical:
         raise InputError(f"--classes {listing(classes)} has a blank or repeated label. Name each class once.")
-    return meanings if list(map(str, meanings)) == list(map(str, classes)) else tuple(classes)
+    return canonical if list(map(str, canonical)) == list(map(str, classes)) else tuple(classes)
 
 
-def label_meaning(label: Label) -> Label:
-    """1, 1.0, True, '1', '+1.0' and 'TRUE' are one label. Other text only loses its outer spaces."""
+def canonical_label(label: Label) -> Label:
+    """Map 1, 1.0, True, '1', '+1.0' and 'TRUE' to one label. Other text only loses its outer spaces."""
     if isinstance(label, str):
         label = label.strip()
         if label.lower() in ("false", "true"):
@@ -116,9 +118,9 @@ def label_meaning(label: Label) -> Label:
 
 
 def _by_name(values: Sequence[Label], classes: Sequence[Label]) -> list[int | None]:
-    """The class that each value spells, by the strictest reading that names exactly one."""
+    """Return the class that each value names: exactly, or else in canonical form, or else ignoring case."""
     numbers: list[int | None] = [None] * len(values)
-    for reading in (lambda label: label, label_meaning, lambda label: fold(str(label))):
+    for reading in (lambda label: label, canonical_label, lambda label: fold(str(label))):
         index: dict[Label, int | None] = {}
         for number, key in enumerate(map(reading, classes)):
             index[key] = None if key in index else number
@@ -127,23 +129,24 @@ def _by_name(values: Sequence[Label], classes: Sequence[Label]) -> list[int | No
 
 
 def _by_position(values: Sequence[Label], classes: Sequence[Label]) -> list[int] | None:
-    """Labels as ±1 or as indices, where they cannot be the model's classes with a stray among them."""
-    meanings, known = [label_meaning(value) for value in values], [label_meaning(label) for label in classes]
-    signs = len(classes) == 2 and set(meanings) <= {-1, 1}
-    if (signs and set(known) == {0, 1}) or (set(meanings) <= {0, 1} and set(known) == {-1, 1}):
-        return [known.index(1) if meaning == 1 else 1 - known.index(1) for meaning in meanings]
-    if not set(meanings).isdisjoint(known):
+    """Read labels as ±1 or as class indices, unless they could be the classes with a stray value added."""
+    canonical = [canonical_label(value) for value in values]
+    known = [canonical_label(label) for label in classes]
+    signs = len(classes) == 2 and set(canonical) <= {-1, 1}
+    if (signs and set(known) == {0, 1}) or (set(canonical) <= {0, 1} and set(known) == {-1, 1}):
+        return [known.index(1) if label == 1 else 1 - known.index(1) for label in canonical]
+    if not set(canonical).isdisjoint(known):
         return None
-    if all(isinstance(meaning, int) and 0 <= meaning < len(classes) for meaning in meanings):
-        return [int(meaning) for meaning in meanings]
-    return [int(meaning == 1) for meaning in meanings] if signs else None
+    if all(isinstance(label, int) and 0 <= label < len(classes) for label in canonical):
+        return [int(label) for label in canonical]
+    return [int(label == 1) for label in canonical] if signs else None
 
 
 def _remedy(values: Sequence[Label], count: int) -> str:
-    meanings = sorted({label_meaning(value) for value in values}, key=lambda m: (isinstance(m, str), m))
+    canonical = sorted({canonical_label(value) for value in values}, key=lambda m: (isinstance(m, str), m))
     remedy = "Give the label of each model output, in order, with --classes"
-    if len(meanings) == count <= 12:
-        return f"{remedy}, such as --classes {','.join(map(str, meanings))}."
+    if len(canonical) == count <= 12:
+        return f"{remedy}, such as --classes {','.join(map(str, canonical))}."
     return f"{remedy}; or correct the labels; or, if these are not the labels, use --label or --y-key."
 
 
@@ -159,6 +162,7 @@ def _is_one_hot(y: NDArray[Any], name: str) -> bool:
 
 
 def hot_columns(y: NDArray[Any], name: str) -> Codes:
+    """Return the column that is 1 in each one-hot row. The others may be 0 or −1."""
     for start, part in chunks(y):
         valid = ((part == 1).sum(1) == 1) & ((part == 1) | (part == 0) | (part == -1)).all(1)
         if not valid.all():
@@ -170,7 +174,7 @@ def hot_columns(y: NDArray[Any], name: str) -> Codes:
 
 
 def _distinct(y: NDArray[Any], name: str) -> tuple[list[Label], Codes]:
-    """The different labels, and which of them each row has."""
+    """Return the distinct labels, and which of them each row has."""
     if y.dtype.kind not in "biufSUO":
         raise InputError(f"{name}: the labels have type {y.dtype}. Give whole numbers or strings.")
     if y.dtype.kind == "O":

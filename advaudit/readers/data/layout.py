@@ -9,20 +9,22 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from advaudit.core.aliases import Shape
 from advaudit.core.classifier import Classifier
 from advaudit.core.linear_maps import Conv, Gather, factors
 from advaudit.errors import InputError
 from advaudit.families.network.model import Network
 from advaudit.readers.data.samples import fold, listing
 
-Shape = tuple[int, ...]
 MAX_COLOURS = 4  # RGBA
 _TORCH_FORMATS = ("torch", "torchscript", "pt2")
 _TRANSPOSE = {"hwc": (2, 0, 1), "chw": (1, 2, 0)}  # from this layout to the other
 
 
 @dataclass(frozen=True, eq=False)
-class Fit:
+class Alignment:
+    """How the stored values of a sample line up with the model's inputs."""
+
     shape: Shape  # of the model's input, without axes of length 1; an image's, if only the data says so
     layout: str | None = None  # of `shape`, where it is a colour image and the layout is known
     order: NDArray[np.int64] | None = None  # as in Dataset
@@ -30,7 +32,7 @@ class Fit:
 
 
 def find_columns(wanted: Sequence[str], columns: Sequence[str], name: str) -> list[int]:
-    """The position of each wanted name. An exact match beats one in another letter case."""
+    """Return the position of each wanted name. An exact match beats one in another letter case."""
     exact: dict[str, list[int]] = {}
     loose: dict[str, list[int]] = {}
     for at, column in enumerate(columns):
@@ -49,16 +51,16 @@ def find_columns(wanted: Sequence[str], columns: Sequence[str], name: str) -> li
     return [places[0] for places in found]
 
 
-def fit_columns(wanted: Sequence[str], columns: Sequence[str], name: str) -> Fit:
+def align_columns(wanted: Sequence[str], columns: Sequence[str], name: str) -> Alignment:
     order = find_columns(wanted, columns, name)
     if order == sorted(order):
-        return Fit((len(order),))
+        return Alignment((len(order),))
     note = "The columns were put in the model's order by name."
-    return Fit((len(order),), order=np.array(order, np.int64), notes=(note,))
+    return Alignment((len(order),), order=np.array(order, np.int64), notes=(note,))
 
 
-def fit_shape(stored: Shape, classifier: Classifier, layout: str | None, name: str) -> Fit:
-    """Fit samples to the model's input. `layout` is the data's, or else that of whichever side is flat."""
+def align_shape(stored: Shape, classifier: Classifier, layout: str | None, name: str) -> Alignment:
+    """Align samples with the model's input. `layout` is the data's, or else that of the flat side."""
     expected = classifier.input_shape
     data, model = squeeze(stored), squeeze(expected)
     convolved = _convolved_image(classifier)
@@ -70,10 +72,10 @@ def fit_shape(stored: Shape, classifier: Classifier, layout: str | None, name: s
         raise InputError(f"{problem}. Check that the data belongs to this model, with one sample a row.")
     if len(data) == len(model) == 3:
         if data == model and len(set(data)) == 1:
-            return _fit_cubes(data, layout, wanted, problem)
-        return _fit_images(data, model, layout, problem)
+            return _align_cubes(data, layout, wanted, problem)
+        return _align_images(data, model, layout, problem)
     if data == model or sorted((len(data), len(model))) == [1, 2]:
-        return Fit(max(data, model, key=len), layout)
+        return Alignment(max(data, model, key=len), layout)
     if sorted((len(data), len(model))) != [1, 3]:
         raise InputError(f"{problem}. Reshape or transpose the data to the model's shape.")
     image, flat = (data, "the model's inputs") if len(data) == 3 else (model, "the rows")
@@ -90,12 +92,14 @@ def fit_shape(stored: Shape, classifier: Classifier, layout: str | None, name: s
             f"{problem}, and the channel axis is unclear. Reshape the data to the model's shape."
         )
     if own == layout:
-        return Fit(image, layout)
-    return _transposed(data, own) if len(data) == 3 else _transposed(_turned(model, own), layout)
+        return Alignment(image, layout)
+    return (
+        _transposition(data, own) if len(data) == 3 else _transposition(_transposed_shape(model, own), layout)
+    )
 
 
 def _image_layout(shape: Shape) -> str | None:
-    """Where the channels of an image with three axes are, if its shape tells."""
+    """Return the layout of an image with three axes, if its shape shows where the channels are."""
     first, middle, last = shape
     if (first <= MAX_COLOURS) != (last <= MAX_COLOURS):
         return "chw" if first <= MAX_COLOURS else "hwc"
@@ -104,58 +108,60 @@ def _image_layout(shape: Shape) -> str | None:
     return None
 
 
-def _convolved_image(model: Classifier) -> Fit | None:
-    """The colour image that a model starts by convolving, whatever shape it declares for its input."""
+def _convolved_image(model: Classifier) -> Alignment | None:
+    """Return the colour image that a model convolves first, whatever shape it declares for its input."""
     if not isinstance(model.function, Network):
         return None
     order = np.arange(model.function.in_size)
     for step in factors(model.function.layers[0].terms[0].op):
         if isinstance(step, Conv) and len(squeeze(step.in_shape)) == 3:
             if np.array_equal(order, np.arange(step.in_size)):
-                return Fit(step.in_shape, "chw")
-            pixels = _turned(step.in_shape, "chw")
-            return Fit(pixels, "hwc") if np.array_equal(order, _turned_order(pixels, "hwc")) else None
+                return Alignment(step.in_shape, "chw")
+            pixels = _transposed_shape(step.in_shape, "chw")
+            return (
+                Alignment(pixels, "hwc") if np.array_equal(order, _transposed_order(pixels, "hwc")) else None
+            )
         if not isinstance(step, Gather):
             break
         order = order[step.index.numpy()]
     return None
 
 
-def _fit_cubes(shape: Shape, layout: str | None, expected: str | None, problem: str) -> Fit:
-    """With three equal axes, the shape says nothing about the layout."""
+def _align_cubes(shape: Shape, layout: str | None, expected: str | None, problem: str) -> Alignment:
+    """Align images with three equal axes, whose shape says nothing about the layout."""
     if expected is None:
-        return Fit(shape, layout, notes=("The samples' axes were taken to be in the model's order.",))
+        return Alignment(shape, layout, notes=("The samples' axes were taken to be in the model's order.",))
     if layout is None:
         raise InputError(f"{problem}. Either end could be the channels: give --layout chw or --layout hwc.")
-    return Fit(shape, layout) if layout == expected else _transposed(shape, layout)
+    return Alignment(shape, layout) if layout == expected else _transposition(shape, layout)
 
 
-def _fit_images(data: Shape, model: Shape, layout: str | None, problem: str) -> Fit:
+def _align_images(data: Shape, model: Shape, layout: str | None, problem: str) -> Alignment:
     own = _image_layout(data)
     if layout and own and layout != own and min(data[0], data[2]) <= MAX_COLOURS < max(data[0], data[2]):
         raise InputError(
             f"{problem}. --layout {layout} describes the data, which looks like {own}. Leave the option out."
         )
     if data == model:
-        return Fit(model, layout or own)
+        return Alignment(model, layout or own)
     if (layout := layout or own) is None:
-        layout = next((option for option in _TRANSPOSE if _turned(data, option) == model), None)
-    if layout is None or _turned(data, layout) != model:
+        layout = next((option for option in _TRANSPOSE if _transposed_shape(data, option) == model), None)
+    if layout is None or _transposed_shape(data, layout) != model:
         raise InputError(f"{problem}. Transpose the data to the model's shape.")
-    return _transposed(data, layout)
+    return _transposition(data, layout)
 
 
-def _transposed(data: Shape, layout: str) -> Fit:
+def _transposition(data: Shape, layout: str) -> Alignment:
     other = "chw" if layout == "hwc" else "hwc"
     note = f"The images were transposed from {layout.upper()} to the model's {other.upper()}."
-    return Fit(_turned(data, layout), other, _turned_order(data, layout), (note,))
+    return Alignment(_transposed_shape(data, layout), other, _transposed_order(data, layout), (note,))
 
 
-def _turned_order(shape: Shape, layout: str) -> NDArray[np.int64]:
+def _transposed_order(shape: Shape, layout: str) -> NDArray[np.int64]:
     return np.arange(math.prod(shape), dtype=np.int64).reshape(shape).transpose(_TRANSPOSE[layout]).flatten()
 
 
-def _turned(shape: Shape, layout: str) -> Shape:
+def _transposed_shape(shape: Shape, layout: str) -> Shape:
     return tuple(shape[axis] for axis in _TRANSPOSE[layout])
 
 

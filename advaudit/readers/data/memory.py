@@ -14,7 +14,7 @@ from advaudit.readers.data.table import Table, from_columns
 
 
 def from_memory(value: Any, name: str) -> NDArray[Any] | Table:
-    """A table if the columns have names, and otherwise an array that shares the caller's memory if it can."""
+    """Return a table if the columns have names, or else an array, in the caller's memory if possible."""
     if hasattr(value, "column_names"):  # Arrow
         return from_columns(name, value.column_names, [_array(column, name) for column in value.columns])
     if hasattr(value, "columns"):  # pandas, Polars

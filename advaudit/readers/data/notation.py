@@ -18,7 +18,7 @@ _GROUPED = {
     mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}([{other}'’ \xa0\u202f])\d{{3}}(\1\d{{3}})*([{mark}]\d*)?")
     for mark, other in _OTHER.items()
 }
-_EITHER = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")  # 1,234 is about one, or above a thousand
+_AMBIGUOUS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")  # 1,234 is about one, or above a thousand
 
 
 @dataclass(frozen=True)
@@ -27,11 +27,13 @@ class Notation:
     grouped: bool = False  # the file shows that it writes thousands with the other mark
 
     def number(self, cell: str) -> float | None:
-        """The cell's value: NaN if it is missing, and None if it is not a number in this notation."""
+        """Return the cell's value: NaN if it is missing, and None if it is not a number in this notation."""
         text = _tidy(cell)
         if _PLAIN[self.mark].fullmatch(text):
             return float(text.replace(",", "."))
-        if (groups := _GROUPED[self.mark].fullmatch(text)) and (self.grouped or not _EITHER.fullmatch(text)):
+        if (groups := _GROUPED[self.mark].fullmatch(text)) and (
+            self.grouped or not _AMBIGUOUS.fullmatch(text)
+        ):
             return float(text.replace(groups[1], "").replace(",", "."))
         return _WORDS.get(text)
 
@@ -49,26 +51,27 @@ def is_number(cell: str) -> bool:
 
 
 def find_notation(cells: Iterable[str], delimiter: str, name: str) -> Notation:
-    """The notation that the numbers prove. A file that could be read in two ways is refused."""
-    proof: dict[str, str] = {}
-    doubt: dict[str, str] = {}
+    """Infer the notation from the numbers. A file that could be read in two ways is refused."""
+    evidence: dict[str, str] = {}
+    ambiguous: dict[str, str] = {}
     grouped = False
     for text in (_tidy(cell) for cell in cells if "." in cell or "," in cell):
-        if _EITHER.fullmatch(text):
-            doubt.setdefault(text[-4], text)
+        if _AMBIGUOUS.fullmatch(text):
+            ambiguous.setdefault(text[-4], text)
         elif is_number(text):
             mark = "." if POINT.number(text) is not None else ","
-            proof.setdefault(mark, text)
+            evidence.setdefault(mark, text)
             grouped |= _OTHER[mark] in text
-    if len(proof) == 2:
+    if len(evidence) == 2:
         raise InputError(
-            f"{name}: mixes decimal points ({proof['.']}) and decimal commas ({proof[',']}). Use one of them."
+            f"{name}: mixes decimal points ({evidence['.']}) and decimal commas ({evidence[',']}). "
+            "Use one of them."
         )
-    if proof:
-        (mark,) = proof
+    if evidence:
+        (mark,) = evidence
         # A comma that had to be quoted, among decimal points, can only separate thousands.
         return Notation(mark, grouped or (mark == "." and delimiter == ","))
-    if unclear := doubt.get(",") or (delimiter == ";" and doubt.get(".")):
+    if unclear := ambiguous.get(",") or (delimiter == ";" and ambiguous.get(".")):
         raise InputError(
             f"{name}: {unclear} could have a decimal mark or a thousands separator, and no other number "
             "settles it. Save the file with commas between columns, decimal points and no digit groups."

@@ -16,7 +16,7 @@ _REMEDY = "Save it with a plain dtype, such as y.astype(str) or x.astype(float).
 
 
 def read_objects(stream: IO[bytes], name: str) -> NDArray[Any]:
-    """An object array whose items are all numbers, strings or None."""
+    """Read an object array whose items are all numbers, strings or None."""
     try:
         tree, code = read_tree(stream.read())
     except EstimatorError as error:

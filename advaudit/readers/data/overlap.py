@@ -16,8 +16,8 @@ from advaudit.readers.data.values import rounding
 TOLERANCE = 1e-5  # relative: data, scaler and vectors may have been through float32 or printed to 6 digits
 
 
-def judge_overlap(model: Classifier, data: Dataset) -> Dataset:
-    """The data, no longer held out if the model has its digest, or half its support vectors occur in it."""
+def detect_training_data(model: Classifier, data: Dataset) -> Dataset:
+    """Mark the data as not held out if the model has its digest, or half the support vectors occur in it."""
     if data.held_out and model.training_digests and rows_digest(data) in model.training_digests:
         note = "This is the data that `advaudit train` fitted the model on, so it is not held out."
         return replace(data, held_out=False, notes=(*data.notes, note))
@@ -33,7 +33,7 @@ def judge_overlap(model: Classifier, data: Dataset) -> Dataset:
 
 
 def _count_found(front: Network, vectors: Tensor, data: Dataset) -> int:
-    """How many of `vectors` equal front(x) for some sample x, up to rounding.
+    """Count the `vectors` that equal front(x) for some sample x, up to rounding.
 
     Both are projected on one direction, and only pairs whose projections agree are compared in full.
     """
@@ -54,6 +54,7 @@ def _count_found(front: Network, vectors: Tensor, data: Dataset) -> int:
         while (near := at < end).any():
             x, at, end = x[near], at[near], end[near]
             distance = (front.forward(x) - vectors[rank[at]]).abs()
-            found[rank[at[(distance <= error * (magnitude.forward(x.abs()) + floor)).all(1)]]] = True
+            equal = (distance <= error * (magnitude.forward(x.abs()) + floor)).all(1)
+            found[rank[at[equal]]] = True
             at = at + 1
     return int(copies[found].sum())

@@ -61,13 +61,13 @@ def _is_list(kind: Any) -> bool:
 
 
 def _length(file: Any, name: str) -> int:
-    """Of the first row's list."""
+    """Return the length of the first row's list."""
     first = next(file.iter_batches(1, columns=[name], use_threads=False), None)
     return max(1, len(first[name].flatten()) if first else 0)
 
 
 def _entries(array: Any, length: int | None, name: str) -> Column:
-    """(rows, entries)."""
+    """Convert a column of values, or of lists of this `length`, to a matrix with a row for each."""
     if length is not None:
         if np.any(to_column(array.value_lengths()) != length):
             raise InputError(f"{name} holds lists of different lengths. Give every row {length} values.")

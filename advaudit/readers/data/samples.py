@@ -34,7 +34,7 @@ class Samples:
 
 
 def chunks(x: NDArray[Any]) -> Iterator[tuple[int, NDArray[Any]]]:
-    """The first row of each run of samples, and the run as a matrix in the stored dtype."""
+    """Yield chunks of samples as matrices in the stored dtype, each after the number of its first row."""
     dim = math.prod(x.shape[1:])
     step = max(1, CHUNK_NUMBERS // dim)
     return ((start, x[start : start + step].reshape(-1, dim)) for start in range(0, len(x), step))
@@ -50,11 +50,11 @@ def check_size(name: str, size: int) -> None:
 
 
 def fold(name: str) -> str:
-    """A name without the differences that people do not mean: case, spacing and Unicode form."""
+    """Normalise a name for comparison, ignoring case, spacing and Unicode form."""
     return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFKC", name)).strip().casefold()
 
 
 def listing(items: Iterable[object], most: int = 12) -> str:
-    """Values for a message, with long lists and long texts cut short."""
+    """List values for a message, with long lists and long texts cut short."""
     shown = [repr(item[:40]) if isinstance(item, str) else str(item) for item in items]
     return ", ".join(shown[:most]) + (f" and {len(shown) - most:,} more" if len(shown) > most else "")

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,29 +22,66 @@ from advaudit.readers.data.table import Table
 from advaudit.readers.files import existing_file
 
 IN_MEMORY = "The data"
-_FORMATS = "Save the data as .npz, .npy, CSV (UTF-8) or Parquet."
-_ZIP = b"PK"
-_NOT_READ = {
-    (b"\x1f\x8b", b"BZh9", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd"): "is compressed. Unpack it first.",
-    (b"\x80",): f"is a pickle, which is not read as data. {_FORMATS}",
-    (b"\x89HDF", b"MATLAB 5", b"MATLAB 7"): f"is an HDF5 or MATLAB file. {_FORMATS}",
-    (b"\xd0\xcf\x11\xe0",): "is a spreadsheet. Save it as CSV (UTF-8).",
-    (b"\x08",): "looks like an ONNX model. The model comes first on the command line, and the data second.",
-    (b"version https://git-lfs",): "is a Git LFS pointer. Fetch the file with `git lfs pull`.",
+_ADVICE = "Save the data as .npz, .npy, CSV (UTF-8) or Parquet."
+
+
+class _Npz(NamedTuple):
+    """An .npz file that is still unread, since the caller chooses which of its arrays to unpack."""
+
+    path: Path
+
+
+_Content = NDArray[Any] | Table | _Npz
+
+
+def _read_npy(path: Path) -> _Content:
+    return from_memory(read_npy(path), str(path))
+
+
+def _read_parquet(path: Path) -> _Content:
+    from advaudit.readers.data.parquet import read_parquet  # Arrow is slow to import
+
+    return read_parquet(path)
+
+
+def _read_text(path: Path) -> _Content:
+    from advaudit.readers.data.text import read_text
+
+    return read_text(path)
+
+
+def _refuse(problem: str, path: Path) -> NoReturn:
+    raise InputError(f"{path}: this {problem}")
+
+
+# A pattern for the first bytes of a file, and its reader. The first match counts.
+_FORMATS: dict[bytes, Callable[[Path], _Content]] = {
+    rb"PK(\x03\x04|\x05\x06)": _Npz,
+    rb"\x93NUMPY": _read_npy,
+    rb"PAR1(?![0-9A-Za-z])": _read_parquet,
+    rb"\x1f\x8b|BZh9|\xfd7zXZ|\x28\xb5\x2f\xfd": partial(_refuse, "is compressed. Unpack it first."),
+    rb"\x80": partial(_refuse, f"is a pickle, which is not read as data. {_ADVICE}"),
+    rb"\x89HDF|MATLAB [57]": partial(_refuse, f"is an HDF5 or MATLAB file. {_ADVICE}"),
+    rb"\xd0\xcf\x11\xe0": partial(_refuse, "is a spreadsheet. Save it as CSV (UTF-8)."),
+    rb"\x08": partial(
+        _refuse, "looks like an ONNX model. The model comes first on the command line, and the data second."
+    ),
+    rb"version https://git-lfs": partial(
+        _refuse, "is a Git LFS pointer. Fetch the file with `git lfs pull`."
+    ),
+    rb"": _read_text,
 }
 
 
 @contextmanager
 def reading(name: str) -> Iterator[None]:
-    """NumPy, zipfile, pickle and Arrow have no common error for a damaged file."""
+    """Turn any failure into an InputError. NumPy, zipfile and Arrow share no error for a damaged file."""
     try:
         yield
     except AuditError:
         raise
     except UnicodeDecodeError as error:
-        raise InputError(
-            f"{name}: holds text that is not UTF-8, or is not a data file. {_FORMATS}"
-        ) from error
+        raise InputError(f"{name}: holds text that is not UTF-8, or is not a data file. {_ADVICE}") from error
     except MemoryError as error:
         raise InputError(f"{name}: does not fit in memory. Save a random subsample of the rows.") from error
     except Exception as error:
@@ -53,12 +92,13 @@ def reading(name: str) -> Iterator[None]:
 
 
 def open_data(data: Any, options: DataOptions, for_training: bool) -> tuple[Samples | Table, Any]:
-    """The features, and where the labels are if they come apart from them: a path, an array or None."""
+    """Return the features, and the labels' source if it is a separate one: a path, an array or None."""
     labels: Any = options.labels
     if isinstance(data, str | PathLike):
         path, name = existing_file(data, MAX_DATA_BYTES), str(Path(data))
         with reading(name):
-            found = read_npz(path, options, for_training) if _start(path).startswith(_ZIP) else _read(path)
+            content = _read(path)
+            found = read_npz(path, options, for_training) if isinstance(content, _Npz) else content
     else:
         if isinstance(data, tuple | list) and len(data) == 2:
             data, paired = data
@@ -69,42 +109,27 @@ def open_data(data: Any, options: DataOptions, for_training: bool) -> tuple[Samp
             )
         found, name = from_memory(data, IN_MEMORY), IN_MEMORY
     source = Samples(name, found) if isinstance(found, np.ndarray) else found
-    _refuse_idle_options(source, options, labels)
+    _refuse_unused_options(source, options, labels)
     return source, labels
 
 
 def open_values(source: Any, name: str, key: str | None = None) -> NDArray[Any] | Table:
-    """One array or table, such as the labels, from a path or from memory."""
+    """Read one array or table, such as the labels, from a path or from memory."""
     if not isinstance(source, str | PathLike):
         return from_memory(source, name)
-    path = existing_file(source, MAX_DATA_BYTES)
-    return read_npz_array(path, key) if _start(path).startswith(_ZIP) else _read(path)
+    content = _read(existing_file(source, MAX_DATA_BYTES))
+    return read_npz_array(content.path, key) if isinstance(content, _Npz) else content
 
 
-def _start(path: Path) -> bytes:
+def _read(path: Path) -> _Content:
     with path.open("rb") as stream:
         start = stream.read(32)
-    return b"" if start.startswith(_ZIP) and start[2:4] not in (b"\3\4", b"\5\6") else start
+    reader = next(reader for pattern, reader in _FORMATS.items() if re.match(pattern, start))
+    return reader(path)
 
 
-def _read(path: Path) -> NDArray[Any] | Table:
-    start = _start(path)
-    if start.startswith(b"\x93NUMPY"):
-        return from_memory(read_npy(path), str(path))
-    for signatures, problem in _NOT_READ.items():
-        if start.startswith(signatures):
-            raise InputError(f"{path}: this {problem}")
-    if start.startswith(b"PAR1") and not start[4:5].isalnum():
-        from advaudit.readers.data.parquet import read_parquet
-
-        return read_parquet(path)
-    from advaudit.readers.data.text import read_text
-
-    return read_text(path)
-
-
-def _refuse_idle_options(source: Samples | Table, options: DataOptions, labels: Any) -> None:
-    """An option that does nothing means that the user expects another reading than ours."""
+def _refuse_unused_options(source: Samples | Table, options: DataOptions, labels: Any) -> None:
+    """Refuse an option that would do nothing, since the user then expects the file to be read otherwise."""
     if isinstance(source, Table):
         if options.x_key or (options.y_key and labels is None):
             raise InputError(f"{source.name}: a table has no keys. Use --label and --drop for its columns.")

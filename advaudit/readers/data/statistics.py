@@ -10,15 +10,15 @@ from torch import Tensor
 from advaudit.core.dataset import Dataset
 
 
-class Statistics(NamedTuple):
-    """One float64 number a feature, in the model's order and the units of ε."""
+class FeatureStatistics(NamedTuple):
+    """Each field has a float64 for each feature, in the model's order and the units of ε."""
 
     mean: Tensor
     std: Tensor
     range: Tensor
 
 
-def feature_statistics(data: Dataset) -> Statistics:
+def feature_statistics(data: Dataset) -> FeatureStatistics:
     origin = data.take(slice(1))[0]  # keeps a large offset from cancelling, and a constant exactly 0
     total, squares, low, high = torch.zeros(4, data.dim, dtype=torch.float64)
     for part in data.batches():
@@ -26,4 +26,6 @@ def feature_statistics(data: Dataset) -> Statistics:
         low, high = low.minimum(x.amin(0)), high.maximum(x.amax(0))
         total, squares = total + x.sum(0), squares + x.square().sum(0)
     mean = total / len(data)
-    return Statistics(origin + mean, (squares / len(data) - mean.square()).clamp(min=0).sqrt(), high - low)
+    return FeatureStatistics(
+        origin + mean, (squares / len(data) - mean.square()).clamp(min=0).sqrt(), high - low
+    )

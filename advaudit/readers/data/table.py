@@ -21,11 +21,13 @@ Column = NDArray[Any]  # numbers, or objects such as text
 
 @dataclass(frozen=True, eq=False)
 class Table:
+    """A table whose columns are read on demand. Columns are known by their positions."""
+
     name: str
     header: tuple[str, ...] | None
     width: int
-    capacity: int  # no fewer than the rows
-    blocks: Callable[[Sequence[int]], Iterator[list[Column]]]  # these columns, a run of rows at a time
+    capacity: int  # an upper limit on the number of rows
+    blocks: Callable[[Sequence[int]], Iterator[list[Column]]]  # yields these columns, some rows at a time
     columns_a_pass: int | None = None  # for formats that store one column after another
     index: frozenset[int] = frozenset()  # the columns that the file declares to be its index
     has_numbers: bool = True
@@ -33,30 +35,32 @@ class Table:
     notes: tuple[str, ...] = ()
 
     def title(self, column: int) -> str:
-        """How messages name a column."""
+        """Return what messages call a column."""
         return repr(self.header[column][:60]) if self.header and self.header[column] else str(column)
 
     def head(self, columns: Sequence[int]) -> list[Column]:
-        """The first rows of these columns."""
-        return [column for group in self._passes(columns) for column in next(self._filled(group))]
+        """Read the first rows of these columns."""
+        return [
+            column for group in self._column_groups(columns) for column in next(self._nonempty_blocks(group))
+        ]
 
     def whole(self, columns: Sequence[int]) -> list[Column]:
-        """A few columns in full, as they are stored."""
-        blocks = [[_shared(column) for column in block] for block in self._filled(columns)]
+        """Read a few columns in full, as they are stored."""
+        blocks = [[_compact_copy(column) for column in block] for block in self._nonempty_blocks(columns)]
         return [np.concatenate(parts) for parts in zip(*blocks, strict=True)]
 
     def read(self, features: Sequence[int], label: int | None = None) -> tuple[NDArray[Any], Column | None]:
-        """The features as a matrix, and the label column."""
+        """Read the features as a matrix, and the label column."""
         check_size(self.name, self.capacity * len(features) * 4)
         matrix: NDArray[Any] = np.empty((self.capacity, len(features)), np.uint8)  # untouched rows are free
         labels: list[Column] = []
         rows = left = 0
-        for group in self._passes(features):
+        for group in self._column_groups(features):
             extra = [label] if label is not None and left == 0 else []
             top, right = 0, left + len(group)
-            for block in self._filled([*group, *extra]):
+            for block in self._nonempty_blocks([*group, *extra]):
                 if extra:
-                    labels.append(_shared(block.pop()))
+                    labels.append(_compact_copy(block.pop()))
                 values = np.stack([self._numbers(*pair, top) for pair in zip(block, group, strict=True)])
                 if (dtype := _narrowest(values, matrix.dtype)) != matrix.dtype:
                     narrow, matrix = matrix, np.empty(matrix.shape, dtype)
@@ -69,7 +73,7 @@ class Table:
         return matrix[:rows], np.concatenate(labels) if labels else None
 
     def number(self, cell: object) -> float | None:
-        """NaN for a missing value, and None for anything else that is not a number."""
+        """Return a cell's value: NaN if it is missing, and None for anything else that is not a number."""
         if isinstance(cell, str):
             return self.notation.number(cell)
         if isinstance(cell, int | float | Decimal | np.number | np.bool_):
@@ -77,11 +81,11 @@ class Table:
                 return float(cell)
         return math.nan if cell is None else None
 
-    def _passes(self, columns: Sequence[int]) -> list[Sequence[int]]:
+    def _column_groups(self, columns: Sequence[int]) -> list[Sequence[int]]:
         step = self.columns_a_pass or max(len(columns), 1)
         return [columns[at : at + step] for at in range(0, len(columns), step)]
 
-    def _filled(self, columns: Sequence[int]) -> Iterator[list[Column]]:
+    def _nonempty_blocks(self, columns: Sequence[int]) -> Iterator[list[Column]]:
         empty = True
         for block in self.blocks(columns):
             if len(block[0]):
@@ -110,7 +114,7 @@ class Table:
 
 
 def from_columns(name: str, header: Sequence[str], columns: Sequence[Column]) -> Table:
-    """A table over arrays that are in memory already."""
+    """Make a table over arrays that are in memory already."""
     rows = len(columns[0]) if columns else 0
 
     def blocks(wanted: Sequence[int]) -> Iterator[list[Column]]:
@@ -120,8 +124,8 @@ def from_columns(name: str, header: Sequence[str], columns: Sequence[Column]) ->
     return Table(name, tuple(header), len(header), rows, blocks)
 
 
-def _shared(column: Column) -> Column:
-    """A copy that holds on to no reader's buffer, and to one string for all equal ones."""
+def _compact_copy(column: Column) -> Column:
+    """Copy a column out of the reader's buffer, with one object for all equal strings."""
     if column.dtype.kind != "O":
         return column.copy()
     seen: dict[object, object] = {}
@@ -129,7 +133,7 @@ def _shared(column: Column) -> Column:
 
 
 def _narrowest(values: NDArray[Any], least: np.dtype[Any]) -> np.dtype[Any]:
-    """uint8 marks data as pixels, so it is used only for values that came as uint8."""
+    """Return the narrowest exact type. uint8 marks pixels, so it is kept only for uint8 values."""
     if values.dtype == least:
         return least
     with np.errstate(invalid="ignore", over="ignore"):

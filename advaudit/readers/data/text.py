@@ -37,7 +37,8 @@ def read_text(path: Path) -> Table:
             line = sum(1 for _ in islice(stream, dialect.skip))
             while text := _block(stream, size, path):
                 lines = text.count("\n")
-                yield _regular(text, lines, dialect, fields) or _irregular(text, line, dialect, fields, path)
+                parsed = _parse_with_arrow(text, lines, dialect, fields)
+                yield parsed or _parse_by_line(text, line, dialect, fields, path)
                 line += lines
 
     # A row has at least its delimiters, so blank lines do not count towards the size limit.
@@ -70,18 +71,18 @@ def _line(stream: TextIO, path: Path) -> str:
 def _head(stream: TextIO, path: Path) -> list[str]:
     lines: list[str] = []
     written = size = 0
-    while (
-        written < LEAST_HEAD_LINES or (written < HEAD_LINES and size < HEAD_CHARACTERS)
-    ) and size < MAX_LINE:
-        if not (line := _line(stream, path)) or len(lines) > HEAD_CHARACTERS:
+    while size < MAX_LINE and len(lines) <= HEAD_CHARACTERS:
+        enough = written >= LEAST_HEAD_LINES and (written >= HEAD_LINES or size >= HEAD_CHARACTERS)
+        if enough or not (line := _line(stream, path)):
             break
         lines.append(line)
-        written, size = written + bool(line.strip(" \t\n,;")), size + len(line)
+        written += bool(line.strip(" \t\n,;"))
+        size += len(line)
     return lines
 
 
 def _block(stream: TextIO, size: int, path: Path) -> str:
-    """Whole lines, up to the end of a quoted cell that holds line breaks."""
+    """Read whole lines, up to the end of a quoted cell that holds line breaks."""
     parts = [stream.read(size), _line(stream, path)]
     quotes = sum(part.count('"') for part in parts if '"' in part)
     while quotes % 2 and len(parts) < HEAD_LINES and parts[-1]:
@@ -90,8 +91,8 @@ def _block(stream: TextIO, size: int, path: Path) -> str:
     return "".join(parts)
 
 
-def _regular(text: str, lines: int, dialect: Dialect, fields: list[int]) -> list[Column] | None:
-    """Arrow's reading, or None if some line needs a closer look."""
+def _parse_with_arrow(text: str, lines: int, dialect: Dialect, fields: list[int]) -> list[Column] | None:
+    """Parse a block quickly, or return None if it has lines that only `_parse_by_line` reads correctly."""
     quoted = '"' in text
     if quoted and ' "' in text:
         return None
@@ -123,8 +124,8 @@ def _regular(text: str, lines: int, dialect: Dialect, fields: list[int]) -> list
     return [to_column(column) for column in columns]
 
 
-def _irregular(text: str, line: int, dialect: Dialect, fields: list[int], path: Path) -> list[Column]:
-    """The cells as text, without blank rows and comments. `line` lines come before `text`."""
+def _parse_by_line(text: str, line: int, dialect: Dialect, fields: list[int], path: Path) -> list[Column]:
+    """Parse a block into text cells, without blank rows and comments. `line` lines come before `text`."""
     reader = csv.reader(io.StringIO(text), delimiter=dialect.delimiter, skipinitialspace=True, strict=True)
     blank = sorted(set(range(dialect.used[-1])).difference(dialect.used))
     rows, end, start = [], dialect.used[-1] + 1, line + 1
