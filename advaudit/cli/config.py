@@ -58,7 +58,7 @@ config_option = click.option(
 
 
 def _pyprojects() -> Iterator[Path]:
-    """Those in this folder and above it, within the repository, the nearest first."""
+    """Yield each pyproject.toml in this folder and above it, within the repository, the nearest first."""
     for folder in (Path.cwd(), *Path.cwd().parents):
         if os.path.isfile(candidate := folder / "pyproject.toml"):
             yield Path(os.path.relpath(candidate))
@@ -67,7 +67,7 @@ def _pyprojects() -> Iterator[Path]:
 
 
 def _require_in_repository(path: Path, key: str, output: str) -> None:
-    """Nobody asked for a file that was merely found, so it may write only in its own working tree."""
+    """Let a configuration that was found, and not named by the user, write only in its own working tree."""
     if is_standard_output(output) or output == os.devnull:
         return
     home = Path(os.path.realpath(path.parent))
@@ -100,7 +100,7 @@ def _read(path: Path, named: bool) -> dict[str, Any] | None:
 
 
 def _options(command: click.Command) -> dict[str, click.Option]:
-    """By their long flags, without the dashes in front."""
+    """Return a command's options by their long flags, without the dashes in front."""
     options = (param for param in command.params if isinstance(param, click.Option))
     return {max(option.opts, key=len)[2:]: option for option in options if option.name != "config"}
 
@@ -121,13 +121,13 @@ def _by_key(path: Path, table: dict[str, Any], known: set[str]) -> dict[str, Any
 
 
 def _inherits(command: str, option: click.Option) -> bool:
-    """Other commands neither overwrite the audit's exports nor take its one ε for their list of points."""
+    """Whether a top-level key serves this command. Output files, and the one ε, do not serve every one."""
     is_points = command == "curve" and option.name == "eps"
     return command == "bound" or not (is_points or isinstance(option.type, OutputFile))
 
 
 def _default(path: Path, key: str, value: Any, option: click.Option, ctx: click.Context) -> Any:
-    """The value as the command line would spell it, checked here so that an error names the file."""
+    """Spell the value as the command line would, and check it here so that an error names the file."""
     if option.is_flag:
         if not isinstance(value, bool):
             raise InputError(f"{path}: {key} = {value!r} should be true or false.")

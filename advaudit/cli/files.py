@@ -1,4 +1,4 @@
-"""Output files that are either whole or untouched."""
+"""Check output files before the work, and write them atomically."""
 
 import mmap
 import os
@@ -17,7 +17,7 @@ _unfinished: set[Path] = set()
 
 
 def check_destinations(outputs: Mapping[str, str | None], inputs: Iterable[str | None]) -> None:
-    """Before any work: each output, keyed by its option, can be written and harms no other file in use."""
+    """Check that each output, keyed by its option, can be written and would overwrite no file in use."""
     sources = [path for path in inputs if path]
     if any(path and os.path.isfile(path) for path in outputs.values()):
         sources += [
@@ -31,7 +31,7 @@ def check_destinations(outputs: Mapping[str, str | None], inputs: Iterable[str |
             harm = "share standard output with" if is_standard_output(path) else "overwrite"
             raise InputError(f"{option} {path}: this would {harm} {taken[identity]}. Choose another file.")
         taken[identity] = f"the output of {option}"
-        if not is_standard_output(path) and (problem := _obstacle(path)):
+        if not is_standard_output(path) and (problem := _why_unwritable(path)):
             raise InputError(f"{option} {path}: {problem}")
 
 
@@ -41,7 +41,7 @@ def is_standard_output(path: str | None) -> bool:
 
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
-    """A stream whose content takes the place of `path` when the block ends without an error."""
+    """Open a stream whose content replaces `path` when the block ends without an error."""
     try:
         if os.path.exists(path) and not os.path.isfile(path):  # a device or a pipe cannot be replaced
             with open(path, "wb") as stream:
@@ -65,7 +65,7 @@ def as_bytes(content: str | bytes) -> bytes:
 
 
 def discard_drafts() -> None:
-    """For a process that is about to end without unwinding."""
+    """Delete the temporary files, for a process that is about to exit without unwinding."""
     for draft in tuple(_unfinished):
         draft.unlink(missing_ok=True)
 
@@ -88,7 +88,7 @@ def _draft(target: Path) -> Iterator[BinaryIO]:
 
 
 def _weight_files(model: str) -> set[str]:
-    """The files that an ONNX model keeps external data in, found without the cost of parsing it."""
+    """Find the files in which an ONNX model keeps external data, without the cost of parsing it."""
     try:
         with open(model, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
             names = {entry[2][: entry[1][0]] for entry in _LOCATION_ENTRY.finditer(content)}
@@ -98,7 +98,7 @@ def _weight_files(model: str) -> set[str]:
 
 
 def _identity(path: str) -> object:
-    """Equal for two names of one file, links included."""
+    """Return a value that is equal for any two names of one file, links included."""
     if is_standard_output(path):
         return STANDARD_OUTPUT
     try:
@@ -108,7 +108,7 @@ def _identity(path: str) -> object:
     return status.st_dev, status.st_ino
 
 
-def _obstacle(path: str) -> str | None:
+def _why_unwritable(path: str) -> str | None:
     folder = os.path.dirname(os.path.realpath(path))
     if os.path.isdir(path) or not os.path.basename(path):
         return "this is a folder. Give the name of a file."

@@ -22,15 +22,15 @@ from advaudit.version import __version__
 _NO_MEMORY = ("allocate memory", "out of memory", "bad_alloc", "failed to map segment", "start new thread")
 
 
-class Group(click.Group):
+class CommandGroup(click.Group):
     """Left alone, click and Python end most failures with status 1, which here means a failed gate."""
 
     def make_context(self, *args: Any, **kwargs: Any) -> click.Context:
-        with _statuses():
+        with _exit_statuses():
             return super().make_context(*args, **kwargs)
 
     def invoke(self, ctx: click.Context) -> Any:
-        with _statuses():
+        with _exit_statuses():
             return super().invoke(ctx)
 
     def list_commands(self, ctx: click.Context) -> list[str]:
@@ -38,7 +38,7 @@ class Group(click.Group):
 
 
 @contextmanager
-def _statuses() -> Iterator[None]:
+def _exit_statuses() -> Iterator[None]:
     try:
         yield
     except click.exceptions.Exit:
@@ -80,12 +80,12 @@ def _show_traceback(error: BaseException) -> None:
 
 
 def _say(line: str) -> None:
-    """Always one line: a line break in a file's name must not start a line of its own in a CI log."""
+    """Print exactly one line, so that a line break in a file's name cannot forge a line in a CI log."""
     with suppress(OSError):
         click.echo(plain(line), err=True)
 
 
-@click.group("advaudit", cls=Group, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group("advaudit", cls=CommandGroup, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="advaudit")
 def cli() -> None:
     """Audit a trained classifier against adversarial inputs.

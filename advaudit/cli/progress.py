@@ -40,19 +40,21 @@ class ProgressBar:
         self.show(stage, share, detail)
 
     def show(self, stage: str, share: float | None = None, detail: str = "") -> None:
-        """`share` is the finished part of the stage, or None if that is unknown."""
+        """Show a stage and the `share` of it that is finished, which is None if unknown."""
         if self._live is not None:
             task = self._live.task_ids[0]
             self._live.update(task, description=stage, completed=share or 0, detail=detail)
-            self._live.tasks[0].total, self._live.tasks[0].finished_time = None if share is None else 1, None
+            self._live.tasks[0].total = None if share is None else 1  # `update` cannot set it to None
+            self._live.tasks[0].finished_time = None
             self._due = time.monotonic() + REFRESH_SECONDS
         elif time.monotonic() >= self._due:
+            done = "" if share is None else f" {share:.0%}"
             with suppress(OSError):
-                print(f"{stage}{'' if share is None else f' {share:.0%}'}  {detail}", file=sys.stderr)
+                print(f"{stage}{done}  {detail}", file=sys.stderr)
             self._due = time.monotonic() + LOG_SECONDS
 
     def announce(self, message: str) -> None:
-        """Takes no lock, so that a signal handler may call it."""
+        """Print a message without taking a lock, so that a signal handler may do it."""
         with suppress(OSError):
             os.write(2, (("\r\x1b[K" if self._live else "") + f"{message}\n").encode())
 

@@ -23,11 +23,11 @@ from advaudit.options import Options
 if TYPE_CHECKING:
     from advaudit.core.verdicts import Control
 
-ECHO_SECONDS = 0.02  # a wrapper that passes Ctrl-C on to its whole process group delivers it twice
+DUPLICATE_SIGNAL_SECONDS = 0.02  # a wrapper that passes Ctrl-C on to its process group delivers it twice
 
 
 class Session:
-    """Run the analysis with `control`, inside `working`."""
+    """The state of a running command. Its analysis runs inside `working`, and obeys `control`."""
 
     def __init__(self, bar: ProgressBar) -> None:
         self.bar = bar
@@ -39,7 +39,7 @@ class Session:
         return self.interrupted_at is not None
 
     def control(self, options: Options, reserve: float = 0.0) -> Control:
-        """Its deadline is `reserve` seconds before `--timeout` ends, counted from the process's start."""
+        """Make a Control whose deadline is `reserve` seconds before --timeout, from the process's start."""
         from advaudit.workflows.prepare import control_for
 
         own_start = click.get_current_context().obj  # None inside somebody else's process
@@ -54,7 +54,7 @@ class Session:
 
     @contextmanager
     def working(self) -> Iterator[None]:
-        """The bar ends with the block. What a model's own code prints stays out of an export to `-`."""
+        """Show progress during the block, and keep what a model's own code prints off standard output."""
         with closing(self.bar), redirect_stdout(sys.stderr):
             yield
 
@@ -64,7 +64,7 @@ class Session:
             self.bar.announce("Interrupted: finishing the report. Press Ctrl-C again to quit at once.")
             if self._control is not None:
                 self._control.interrupted = True
-        elif number == signal.SIGINT and time.monotonic() - self.interrupted_at > ECHO_SECONDS:
+        elif number == signal.SIGINT and time.monotonic() - self.interrupted_at > DUPLICATE_SIGNAL_SECONDS:
             discard_drafts()
             with suppress(OSError):
                 os.write(2, b"\x1b[?25h\n" if sys.stderr.isatty() else b"")  # brings the cursor back

@@ -15,7 +15,7 @@ from advaudit.cli.progress import ProgressBar
 from advaudit.options import Options, items, kinds
 from advaudit.results.formatting import plain
 from advaudit.results.report import to_json
-from advaudit.train.plan import HIDDEN, KINDS, PENALTIES, Plan
+from advaudit.train.settings import HIDDEN, KINDS, PENALTIES, TrainingSettings
 
 
 def _parse_widths(given: Any) -> tuple[int, ...]:
@@ -78,24 +78,24 @@ def train(data: str, output: str, json_file: str | None, **keywords: Any) -> Non
       advaudit train train.npz --eps 0.5 --scale 255 -o model.onnx
       advaudit train train.csv --eps 0.1 --kind svm -o svm.onnx
     """
-    plan = _plan(**keywords)
+    settings = _settings(**keywords)
     if is_standard_output(output):
         raise click.BadParameter("an ONNX model is binary. Give the name of a file.", param_hint="'-o'")
-    check_destinations({"-o": output, "--json": json_file}, [data, plan.init, *plan.options.files])
+    check_destinations({"-o": output, "--json": json_file}, [data, settings.init, *settings.options.files])
 
     check_address_space()
     with closing(ProgressBar()) as bar:
         from advaudit.train.run import run_training
         from advaudit.train.view import as_json, audit_command, training_view
 
-        training, content = run_training(data, plan, bar.show)
+        training, content = run_training(data, settings, bar.show)
     write_atomically(output, content)
-    exports = {json_file: lambda: to_json(as_json(plan, training, data, output))}
-    deliver(training_view(plan, training, output), exports)
-    click.echo(f"\n  {plain(audit_command(plan, training, output))}", err=is_standard_output(json_file))
+    exports = {json_file: lambda: to_json(as_json(settings, training, data, output))}
+    deliver(training_view(settings, training, output), exports)
+    click.echo(f"\n  {plain(audit_command(settings, training, output))}", err=is_standard_output(json_file))
 
 
-def _plan(
+def _settings(
     kind: str,
     hidden: tuple[int, ...],
     init: str | None,
@@ -104,7 +104,7 @@ def _plan(
     penalty: str | None,
     steps: int | None,
     **keywords: Any,
-) -> Plan:
+) -> TrainingSettings:
     source = click.get_current_context().get_parameter_source
     typed = [name for name in ("hidden", "kind") if source(name) is ParameterSource.COMMANDLINE]
     if init is not None and typed:
@@ -113,6 +113,6 @@ def _plan(
         raise click.UsageError("A linear SVM has no hidden layers. Leave out --hidden, or use --kind mlp.")
     if eta is not None and not 0 <= eta <= 1:
         raise click.BadParameter(f"{eta:g} is not a number from 0 to 1.", param_hint="'--eta'")
-    return Plan(
+    return TrainingSettings(
         Options.from_keywords(**keywords), () if kind == "svm" else hidden, init, eta, gamma, penalty, steps
     )

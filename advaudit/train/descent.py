@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -11,22 +12,22 @@ from torch import Tensor
 from torch.nn import functional
 
 from advaudit.core.dataset import Dataset
-from advaudit.train.features import Features
+from advaudit.train.features import FeatureUnits
+from advaudit.train.mlp import MLP
 from advaudit.train.objective import Objective
-from advaudit.train.perceptron import Perceptron
 
 BATCH = 200
 EPOCHS = 30
 FEWEST_STEPS, MOST_STEPS = 600, 5000
 RATE = 3e-3
-MOMENTUM, SMOOTHING = 0.9, 0.99
-RATE_WARM_UP = 0.02  # shares of the run
+BETA1, BETA2 = 0.9, 0.99
+RATE_WARM_UP = 0.02  # both are shares of the steps
 ETA_WARM_UP = 0.2  # at full weight from the start, the penalty can pin small weights at zero
 POWER_STEPS = 2
 
 
 @dataclass(frozen=True)
-class Schedule:
+class AdamSchedule:
     steps: int
     seed: int
     rate: float = RATE
@@ -37,13 +38,13 @@ def default_steps(n: int) -> int:
 
 
 def descend(
-    start: Perceptron,
+    start: MLP,
     data: Dataset,
     rows: Tensor,
-    features: Features,
+    features: FeatureUnits,
     objective: Objective,
-    schedule: Schedule,
-) -> Perceptron:
+    schedule: AdamSchedule,
+) -> MLP:
     """Minimise the objective on these rows, in float32 on centred features. Returns float64."""
     generator = torch.Generator().manual_seed(schedule.seed)
     net = start.shifted(features.centre).to(torch.float32)
@@ -61,23 +62,25 @@ def descend(
 
 
 def _batches(rows: Tensor, generator: torch.Generator) -> Iterator[Tensor]:
+    """Yield shuffled mini-batches, epoch after epoch."""
     while True:
-        yield from rows[torch.randperm(len(rows), generator=generator)].tensor_split(-(-len(rows) // BATCH))
+        shuffled = rows[torch.randperm(len(rows), generator=generator)]
+        yield from shuffled.tensor_split(math.ceil(len(rows) / BATCH))
 
 
 def _power_estimate(weight: Tensor, direction: Tensor) -> Tensor:
-    """‖weight‖_σ from below. `direction` follows the top left singular vector from step to step."""
+    """Estimate ‖weight‖_σ by power iteration. `direction` keeps the left singular vector between steps."""
     with torch.no_grad():
         for _ in range(POWER_STEPS):
-            turned = weight @ functional.normalize(direction @ weight, dim=0, eps=1e-30)
-            if (length := turned.norm()) > 0:
-                direction.copy_(turned / length)
+            image = weight @ functional.normalize(direction @ weight, dim=0, eps=1e-30)
+            if (length := image.norm()) > 0:
+                direction.copy_(image / length)
     estimate: Tensor = torch.linalg.vector_norm(direction @ weight)
     return estimate
 
 
 class _Adam:
-    """Kingma and Ba (2015). The first parameter's steps are scaled, column by column, by `unit`."""
+    """Adam (Kingma and Ba, 2015). The first parameter's steps are scaled, column by column, by `unit`."""
 
     def __init__(self, parameters: list[Tensor], unit: Tensor) -> None:
         self._parameters, self._unit, self._count = parameters, unit, 0
@@ -85,10 +88,10 @@ class _Adam:
 
     def step(self, gradients: tuple[Tensor, ...], rate: float) -> None:
         self._count += 1
-        rate *= (1 - SMOOTHING**self._count) ** 0.5 / (1 - MOMENTUM**self._count)
+        rate *= (1 - BETA2**self._count) ** 0.5 / (1 - BETA1**self._count)
         for at, (gradient, (mean, square)) in enumerate(zip(gradients, self._moments, strict=True)):
-            gradient = gradient if at else gradient * self._unit
-            mean.lerp_(gradient, 1 - MOMENTUM)
-            square.mul_(SMOOTHING).addcmul_(gradient, gradient, value=1 - SMOOTHING)
-            step = mean if at else mean * self._unit
+            gradient = gradient * self._unit if at == 0 else gradient
+            mean.lerp_(gradient, 1 - BETA1)
+            square.mul_(BETA2).addcmul_(gradient, gradient, value=1 - BETA2)
+            step = mean * self._unit if at == 0 else mean
             self._parameters[at].detach().addcdiv_(step, square.sqrt().add_(1e-10), value=-rate)

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 from advaudit.families.network.activations import Activation
-from advaudit.train.perceptron import Perceptron
+from advaudit.train.mlp import MLP
 from advaudit.version import __version__
 
 OPSET, GELU_OPSET = 17, 20
@@ -24,7 +24,7 @@ OPERATORS = {
 }
 
 
-class _Graph:
+class _OnnxWriter:
     def __init__(self) -> None:
         self.nodes: list[NodeProto] = []
         self.constants: list[TensorProto] = []
@@ -53,20 +53,22 @@ class _Graph:
 
 
 def to_onnx(
-    net: Perceptron, feature_names: Sequence[str] | None = None, training_digests: Sequence[str] = ()
+    net: MLP, feature_names: Sequence[str] | None = None, training_digests: Sequence[str] = ()
 ) -> bytes:
-    """The input is `x` and the output `scores`. The metadata entry `classes` lists the labels, as JSON."""
-    graph, value = _Graph(), "x"
+    """Write a model from `x` to `scores`. The metadata entry `classes` lists the labels, as JSON."""
+    graph, value = _OnnxWriter(), "x"
     if len(net.input_shape) != 1:
         value = graph.node("Flatten", [value], "flat")
-    for at, (weight, bias, after) in enumerate(zip(net.weights, net.biases, net.activations, strict=True), 1):
+    for at, (weight, bias, nonlinearity) in enumerate(
+        zip(net.weights, net.biases, net.activations, strict=True), 1
+    ):
         name = "scores" if at == len(net.weights) else f"dense{at}"
         stored = (
             graph.constant(f"{name}.weight", weight.numpy()),
             graph.constant(f"{name}.bias", bias.numpy()),
         )
         value = graph.node("Gemm", [value, *stored], name, transB=1)
-        value = value if after is None else graph.activate(value, after)
+        value = value if nonlinearity is None else graph.activate(value, nonlinearity)
 
     inputs = [helper.make_tensor_value_info("x", TensorProto.FLOAT, ["batch", *net.input_shape])]
     outputs = [helper.make_tensor_value_info(value, TensorProto.FLOAT, ["batch", len(net.biases[-1])])]

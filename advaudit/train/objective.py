@@ -11,7 +11,7 @@ from torch import Tensor
 from advaudit.bounds.minimax.losses import hinge, linear_lambda, network_lambda
 from advaudit.core.dataset import Dataset
 from advaudit.threats.threat import Threat
-from advaudit.train.perceptron import Perceptron
+from advaudit.train.mlp import MLP
 
 
 @dataclass(frozen=True)
@@ -27,26 +27,29 @@ class Objective:
     gamma: float
     penalty: str
 
-    def penalised(self, net: Perceptron) -> list[Tensor]:
-        """The matrices whose spectral norms enter λ̂⁺."""
+    def penalised(self, net: MLP) -> list[Tensor]:
+        """Return the matrices whose spectral norms enter λ̂⁺."""
         first, *others = net.weights
-        scale = self.threat.scale
-        if self.penalty == "norm" and scale is not None and scale.any():
-            first = first * (scale / scale.max()).to(first.dtype)
+        reach = self.threat.reach
+        if self.penalty == "norm" and not self.threat.input_map.is_identity and reach.any():
+            first = first * (reach / reach.max()).to(first.dtype)
         return [first, *others]
 
-    def __call__(self, net: Perceptron, scores: Tensor, y: Tensor, norms: Tensor) -> Tensor:
-        """`norms` are those of `penalised(net)`, or estimates of them."""
+    def __call__(self, net: MLP, scores: Tensor, y: Tensor, norms: Tensor) -> Tensor:
+        """Evaluate the objective on a batch. `norms` are those of `penalised(net)`, or estimates of them."""
         margin = net.rule.margin(scores, y)
-        product = norms.prod() * math.prod(after.lipschitz for after in net.activations if after)
+        product = norms.prod() * math.prod(
+            nonlinearity.lipschitz for nonlinearity in net.activations if nonlinearity
+        )
         relabelled = margin if self.penalty == "corollary" else margin.new_tensor([-math.inf])
         if net.uses_hinge:
             return hinge(margin).mean() + self.eta * self.threat.eps_b * linear_lambda(relabelled, product)
         slope = network_lambda(relabelled, net.rule.spread(scores), product, self.gamma)
         return hinge(margin / self.gamma).mean() + self.eta * self.threat.eps_b * slope
 
-    def exact(self, net: Perceptron, data: Dataset) -> float:
-        """On all the data, with exact norms."""
-        scores = torch.cat([net.scores(data.take(part)) for part in data.batches(sum(map(len, net.biases)))])
+    def exact(self, net: MLP, data: Dataset) -> float:
+        """Evaluate the objective on all the data, with exact spectral norms."""
+        neurons = sum(map(len, net.biases))
+        scores = torch.cat([net.scores(data.take(part)) for part in data.batches(neurons)])
         norms = torch.stack([torch.linalg.matrix_norm(weight, 2) for weight in self.penalised(net)])
         return float(self(net, scores, data.y, norms))

@@ -17,38 +17,45 @@ from advaudit.readers.models import read_model
 from advaudit.threats.threat import Threat
 from advaudit.train import descent
 from advaudit.train.export import to_onnx
-from advaudit.train.features import Features, measure_features
+from advaudit.train.features import FeatureUnits, measure_features
+from advaudit.train.mlp import MLP, from_model, random_mlp
 from advaudit.train.objective import Objective
-from advaudit.train.perceptron import Perceptron, fresh, from_model
-from advaudit.train.plan import PENALTIES, Plan, Training
 from advaudit.train.search import Candidate, search, split, validate
+from advaudit.train.settings import PENALTIES, TrainingResult, TrainingSettings
 
 THREADED_WEIGHTS = 2**19  # in the largest layer
 
 Progress = Callable[[str, float, str], None]  # the stage, the finished share, and what is being fitted
 
 
-def run_training(path: str, plan: Plan, progress: Progress = lambda *_: None) -> tuple[Training, bytes]:
-    """The account of the search, and the chosen model as an ONNX file."""
-    data, threat, features, start, digests = prepare(path, plan)
+def run_training(
+    path: str, settings: TrainingSettings, progress: Progress = lambda *_: None
+) -> tuple[TrainingResult, bytes]:
+    """Return the results of the search, and the chosen model as an ONNX file."""
+    data, threat, features, start, digests = prepare(path, settings)
     threads = torch.get_num_threads()
     # Threads gain little on small matrices, and waiting for each other on a busy machine costs tenfold.
     small = max(weight.numel() for weight in start.weights) < THREADED_WEIGHTS
     torch.set_num_threads(1 if small else threads)
     try:
-        training, net = _choose(plan, data, threat, features, start, progress)
+        training, net = _choose(settings, data, threat, features, start, progress)
     finally:
         torch.set_num_threads(threads)
     return training, to_onnx(net, data.feature_names, digests)
 
 
 def _choose(
-    plan: Plan, data: Dataset, threat: Threat, features: Features, start: Perceptron, progress: Progress
-) -> tuple[Training, Perceptron]:
-    seed = plan.options.data.seed
+    settings: TrainingSettings,
+    data: Dataset,
+    threat: Threat,
+    features: FeatureUnits,
+    start: MLP,
+    progress: Progress,
+) -> tuple[TrainingResult, MLP]:
+    seed = settings.options.data.seed
     rows, validation = split(data, seed)
 
-    def attempt(objective: Objective, share: float, rows: Tensor = rows) -> Candidate:
+    def fit(objective: Objective, share: float, rows: Tensor = rows) -> Candidate:
         stage = "searching" if len(rows) < len(data) else "fitting all the data"
         progress(stage, share, f"eta {objective.eta:g}")
         if start.uses_hinge:
@@ -56,17 +63,18 @@ def _choose(
 
             net = solve(start, data, rows, features, objective)
         else:
-            schedule = descent.Schedule(plan.steps or descent.default_steps(len(rows)), seed)
+            schedule = descent.AdamSchedule(settings.steps or descent.default_steps(len(rows)), seed)
             net = descent.descend(start, data, rows, features, objective, schedule)
         return validate(net, objective, validation, seed)
 
-    candidates = search(plan, Objective(threat, 0.0, 1.0, PENALTIES[0]), not start.uses_hinge, attempt)
-    chosen = max(candidates, key=lambda candidate: candidate.merit)
-    final = attempt(chosen.objective, 1.0, torch.arange(len(data)))
-    # A network's second fit can land in a worse minimum. It has seen the validation set, so it should win.
+    base = Objective(threat, eta=0.0, gamma=1.0, penalty=PENALTIES[0])
+    candidates = search(settings, base, has_gamma=not start.uses_hinge, fit=fit)
+    chosen = max(candidates, key=lambda candidate: candidate.ranking)
+    final = fit(chosen.objective, 1.0, torch.arange(len(data)))
+    # A network's second fit can land in a worse minimum. Having seen the validation set, it must not lose.
     if not start.is_linear and final.trial.certified_accuracy < chosen.trial.certified_accuracy:
         final = chosen
-    training = Training(
+    training = TrainingResult(
         kind="svm" if start.is_linear else "mlp",
         sizes=(data.dim, *map(len, start.biases)),
         classes=start.classes,
@@ -82,13 +90,13 @@ def _choose(
     return training, final.net
 
 
-def prepare(path: str, plan: Plan) -> tuple[Dataset, Threat, Features, Perceptron, list[str]]:
+def prepare(path: str, settings: TrainingSettings) -> tuple[Dataset, Threat, FeatureUnits, MLP, list[str]]:
     """Read the data, and make the model that every fit starts from.
 
     The last item has the digests of this data and of whatever the --init model was fitted on.
     """
-    options, reading = plan.options, plan.options.data
-    model = None if plan.init is None else read_model(plan.init, trust_pickle=options.trust_pickle)
+    options, reading = settings.options, settings.options.data
+    model = None if settings.init is None else read_model(settings.init, trust_pickle=options.trust_pickle)
     data, classes = load_training(path, reading, model)
     threat = make_threat(data, options.norm, options.eps, options.clip, options.feature_scale)
     features, shape = measure_features(data, threat), data.stored.shape[1:]
@@ -100,6 +108,8 @@ def prepare(path: str, plan: Plan) -> tuple[Dataset, Threat, Features, Perceptro
     else:
         # A colour image keeps its axes, since a flat one does not say what order its values are in.
         shape = shape if len(squeeze(shape)) > 2 else (data.dim,)
-        start = fresh(plan.hidden, classes, shape, features.unit, reading.seed).shifted(-features.centre)
+        start = random_mlp(settings.hidden, classes, shape, features.unit, reading.seed).shifted(
+            -features.centre
+        )
     digests = {rows_digest(data), *(model.training_digests if model else ())}
     return data, threat, features, start, sorted(digests)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -18,9 +18,9 @@ from advaudit.engine.clean import evaluate_clean
 from advaudit.engine.decide import decide
 from advaudit.errors import InputError
 from advaudit.families.network.lipschitz.constants import analyse
+from advaudit.train.mlp import MLP
 from advaudit.train.objective import Objective
-from advaudit.train.perceptron import Perceptron
-from advaudit.train.plan import PENALTIES, Plan, Trial
+from advaudit.train.settings import PENALTIES, TrainingSettings, Trial
 
 ETAS = (0.0, 0.01, 0.03, 0.1, 0.3, 1.0)
 GAMMAS = (10.0, 1.0, 100.0)  # η is searched at the first
@@ -29,21 +29,22 @@ VALIDATION_SHARE, MOST_VALIDATION = 0.2, 2000
 
 class Candidate(NamedTuple):
     objective: Objective
-    net: Perceptron
+    net: MLP
     trial: Trial
 
     @property
-    def merit(self) -> tuple[float, float, float]:
-        """Of equally accurate models, that with the smaller T1 + T2 is better."""
+    def ranking(self) -> tuple[float, float, float]:
+        """The key to sort by, where larger is better. Between equally accurate models, T1 + T2 decides."""
         trial = self.trial
         bound = math.inf if trial.t1_plus_t2 is None else trial.t1_plus_t2
         return trial.certified_accuracy, trial.clean_accuracy, -bound
 
 
 def split(data: Dataset, seed: int) -> tuple[Tensor, Dataset]:
-    """The rows to fit on, and a random validation set that leaves each class at least one of them."""
+    """Return the rows to fit on, which hold every class, and a random validation set."""
     order = np.random.default_rng(seed).permutation(len(data))
-    spare = np.delete(order, np.unique(data.y.numpy()[order], return_index=True)[1])
+    _, first_of_each_class = np.unique(data.y.numpy()[order], return_index=True)
+    spare = np.delete(order, first_of_each_class)
     held = np.sort(spare[: min(MOST_VALIDATION, math.ceil(VALIDATION_SHARE * len(data)))])
     if not len(held):
         raise InputError(
@@ -54,7 +55,7 @@ def split(data: Dataset, seed: int) -> tuple[Tensor, Dataset]:
     return torch.from_numpy(np.delete(np.arange(len(data)), held)), validation
 
 
-def validate(net: Perceptron, objective: Objective, data: Dataset, seed: int) -> Candidate:
+def validate(net: MLP, objective: Objective, data: Dataset, seed: int) -> Candidate:
     """Audit the model as the file would hold it, at effort "fast"."""
     net = net.as_stored()
     if not all(tensor.isfinite().all() for tensor in (*net.weights, *net.biases)):
@@ -82,34 +83,49 @@ def validate(net: Perceptron, objective: Objective, data: Dataset, seed: int) ->
 
 
 def search(
-    plan: Plan, base: Objective, has_gamma: bool, attempt: Callable[[Objective, float], Candidate]
+    settings: TrainingSettings, base: Objective, has_gamma: bool, fit: Callable[[Objective, float], Candidate]
 ) -> list[Candidate]:
     """Sweep η with each penalty, try the midpoints beside the best, then sweep γ there and at η = 0.
 
-    `attempt` fits and validates one objective, and is told the share of the search that is done.
+    `fit` fits and validates one objective, and is told the share of the search that is done.
     """
-    etas = (plan.eta,) if plan.eta is not None else ETAS if base.threat.eps_b else ETAS[:1]
-    gammas = (1.0,) if not has_gamma else GAMMAS if plan.gamma is None else (plan.gamma,)
-    penalties = (plan.penalty,) if plan.penalty else PENALTIES if plan.eta is None else PENALTIES[:1]
+    etas, gammas, penalties = _values_to_try(settings, base.threat.eps_b, has_gamma)
     grid = [
         replace(base, eta=eta, gamma=gammas[0], penalty=penalty)
         for eta in etas
         for penalty in (penalties if eta else penalties[:1])
     ]
-    most = len(grid) + 2 * (len(etas) > 1) + min(2, len(etas)) * (len(gammas) - 1)
+    midpoint_fits = 2 if len(etas) > 1 else 0
+    gamma_fits = min(2, len(etas)) * (len(gammas) - 1)
+    most_fits = len(grid) + midpoint_fits + gamma_fits
     found: dict[Objective, Candidate] = {}
 
     def best_after(objectives: list[Objective]) -> Objective:
         for objective in objectives:
             if objective not in found:
-                found[objective] = attempt(objective, len(found) / most)
-        return max(found.values(), key=lambda candidate: candidate.merit).objective
+                found[objective] = fit(objective, len(found) / most_fits)
+        return max(found.values(), key=lambda candidate: candidate.ranking).objective
 
     best = best_after(grid)
     at = etas.index(best.eta)
-    midpoints = (
-        math.sqrt(best.eta * other) for other in (*etas[max(0, at - 1) : at], *etas[at + 1 : at + 2])
-    )
+    neighbours = (*etas[max(0, at - 1) : at], *etas[at + 1 : at + 2])
+    midpoints = [math.sqrt(best.eta * neighbour) for neighbour in neighbours]
     best = best_after([replace(best, eta=float(f"{eta:.2g}")) for eta in midpoints if eta])
     best_after([replace(settled, gamma=gamma) for settled in (best, grid[0]) for gamma in gammas])
     return sorted(found.values(), key=lambda c: (c.objective.eta, c.objective.penalty, c.objective.gamma))
+
+
+def _values_to_try(
+    settings: TrainingSettings, eps_b: float, has_gamma: bool
+) -> tuple[Sequence[float], Sequence[float], Sequence[str]]:
+    """Return the values of η, γ and the penalty. One that the user gave is not searched."""
+    etas: Sequence[float] = ETAS if eps_b else [0.0]
+    gammas: Sequence[float] = GAMMAS if has_gamma else [1.0]
+    penalties: Sequence[str] = PENALTIES
+    if settings.eta is not None:
+        etas, penalties = [settings.eta], PENALTIES[:1]
+    if settings.gamma is not None and has_gamma:
+        gammas = [settings.gamma]
+    if settings.penalty is not None:
+        penalties = [settings.penalty]
+    return etas, gammas, penalties

@@ -12,9 +12,9 @@ from scipy.special import logsumexp
 from torch import Tensor
 
 from advaudit.core.dataset import Dataset
-from advaudit.train.features import Features
+from advaudit.train.features import FeatureUnits
+from advaudit.train.mlp import MLP
 from advaudit.train.objective import Objective
-from advaudit.train.perceptron import Perceptron
 
 SMOOTHINGS = (0.3, 0.1, 0.03, 0.01, 3e-3, 1e-3, 1e-4)
 ITERATIONS = 300  # for each smoothing
@@ -23,19 +23,18 @@ WHITENED_FEATURES = 1024  # with more, the features are only scaled
 Vector = NDArray[np.float64]
 
 
-def solve(
-    start: Perceptron, data: Dataset, rows: Tensor, features: Features, objective: Objective
-) -> Perceptron:
-    """Minimise mean H(m_i) + η ε_B max{2 m_i, ‖w‖} by L-BFGS, rounding its corners less and less.
+def solve(start: MLP, data: Dataset, rows: Tensor, features: FeatureUnits, objective: Objective) -> MLP:
+    """Minimise mean H(m_i) + η ε_B max{2 m_i, ‖w‖} by L-BFGS on ever closer smooth approximations.
 
-    The unknowns are the bias on centred features, and coordinates of w in which the data is white.
+    The hinge H is smoothed as in the Huber loss, and the maximum by log-sum-exp. The unknowns are the bias on
+    centred features, and the coordinates of w in a basis that whitens the data.
     """
     signs = (2 * data.y[rows] - 1).numpy()
     x = data.take(rows).sub_(features.centre).mul_(features.unit).numpy()
-    price, unit = objective.eta * objective.threat.eps_b, features.unit.numpy()
+    strength, unit = objective.eta * objective.threat.eps_b, features.unit.numpy()
     (budget,) = objective.penalised(replace(start, weights=[features.unit[None]]))
     budgets = budget[0].numpy()  # λ̂⁺ takes the norm of `budgets` times the weights on `x`
-    basis = _whitening(x, price * budgets**2)
+    basis = _whitening(x, strength * budgets**2)
 
     def weights(coordinates: Vector) -> Vector:
         return coordinates if basis is None else basis @ coordinates
@@ -45,13 +44,15 @@ def solve(
         margin = signs * (x @ w + unknowns[-1])
         shortfall = 1 + width / 2 - margin
         slope = np.clip(shortfall / width, 0, 1)
-        value, by_margin = np.mean(slope * (shortfall - slope * width / 2)), -slope / len(x)
+        loss = np.mean(slope * (shortfall - slope * width / 2))
+        margin_gradient = -slope / len(x)
         penalty = norm = np.sqrt(np.square(budgets * w).sum() + (width * budgets.min()) ** 2 + 1e-300)
         if objective.penalty == "corollary":
             penalty = width * logsumexp(np.append(2 * margin, norm) / width)
-            by_margin += 2 * price * np.exp((2 * margin - penalty) / width)
-        by_weight = (by_margin * signs) @ x + price * np.exp((norm - penalty) / width) * budgets**2 * w / norm
-        return value + price * penalty, np.append(weights(by_weight), by_margin @ signs)
+            margin_gradient += 2 * strength * np.exp((2 * margin - penalty) / width)
+        norm_gradient = strength * np.exp((norm - penalty) / width) * budgets**2 * w / norm
+        weight_gradient = (margin_gradient * signs) @ x + norm_gradient
+        return loss + strength * penalty, np.append(weights(weight_gradient), margin_gradient @ signs)
 
     unknowns = np.zeros(data.dim + 1)
     for width in SMOOTHINGS:
@@ -62,7 +63,7 @@ def solve(
 
 
 def _whitening(x: Vector, ridge: Vector) -> Vector | None:
-    """The symmetric (XᵀX/n + diag(ridge))^(−1/2), with a floor on the eigenvalues."""
+    """Return the symmetric (XᵀX/n + diag(ridge))^(−1/2), with a floor on the eigenvalues."""
     if x.shape[1] > WHITENED_FEATURES:
         return None
     values, vectors = np.linalg.eigh(x.T @ x / len(x) + np.diag(ridge))

@@ -11,17 +11,17 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 
 from advaudit.results.formatting import NORM_NAMES, count, number, percent, plain
-from advaudit.train.plan import Plan, Training, Trial
+from advaudit.train.settings import TrainingResult, TrainingSettings, Trial
 
 SCHEMA_VERSION = 1
 UNSEEN = "UNSEEN_DATA"
 HEADINGS = ("", "η", "γ", "penalty", "clean", "λ⁺", "T1 + T2", "certified")
 
 
-def audit_command(plan: Plan, training: Training, output: str) -> str:
-    """`advaudit bound` under the same threat, for data that is stored like the training data."""
-    options, reading = plan.options, plan.options.data
-    settings: list[tuple[str, Any]] = [
+def audit_command(settings: TrainingSettings, training: TrainingResult, output: str) -> str:
+    """Return the `advaudit bound` command for the same threat, and data stored like the training data."""
+    options, reading = settings.options, settings.options.data
+    flags: list[tuple[str, Any]] = [
         ("--eps", options.eps),
         ("--norm", options.norm),
         ("--clip", options.clip),
@@ -37,7 +37,7 @@ def audit_command(plan: Plan, training: Training, output: str) -> str:
         ("--gamma", training.chosen.gamma),
     ]
     words = ["advaudit", "bound", f"./{output}" if output.startswith("-") else output, UNSEEN]
-    for flag, value in settings:
+    for flag, value in flags:
         if value is not None:
             words += [flag, *map(_word, value if isinstance(value, tuple) else [value])]
     return shlex.join(words)
@@ -47,8 +47,8 @@ def _word(value: object) -> str:
     return repr(value).removesuffix(".0") if isinstance(value, float) else str(value)
 
 
-def as_json(plan: Plan, training: Training, data: str, output: str) -> dict[str, Any]:
-    options = plan.options
+def as_json(settings: TrainingSettings, training: TrainingResult, data: str, output: str) -> dict[str, Any]:
+    options = settings.options
     return {
         "schema_version": SCHEMA_VERSION,
         "model": {
@@ -56,7 +56,7 @@ def as_json(plan: Plan, training: Training, data: str, output: str) -> dict[str,
             "kind": training.kind,
             "sizes": training.sizes,
             "classes": training.classes,
-            "init": plan.init,
+            "init": settings.init,
             "refitted": training.refitted,
             "objective": training.objective,
         },
@@ -65,12 +65,12 @@ def as_json(plan: Plan, training: Training, data: str, output: str) -> dict[str,
         "seed": options.data.seed,
         "trials": [asdict(trial) for trial in training.trials],
         "chosen": asdict(training.chosen),
-        "command": audit_command(plan, training, output),
+        "command": audit_command(settings, training, output),
     }
 
 
-def training_view(plan: Plan, training: Training, output: str) -> RenderableType:
-    """Ends with the sentence that introduces `audit_command`, which must be printed unwrapped."""
+def training_view(settings: TrainingSettings, training: TrainingResult, output: str) -> RenderableType:
+    """Show the trials, and end with the sentence before `audit_command`, which must be printed unwrapped."""
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
     for heading in HEADINGS:
         table.add_column(heading, justify="left" if heading == "penalty" else "right")
@@ -78,7 +78,7 @@ def training_view(plan: Plan, training: Training, output: str) -> RenderableType
         picked = trial is training.chosen
         table.add_row("*" if picked else "", *_cells(trial), style="bold" if picked else None)
 
-    chosen, options = training.chosen, plan.options
+    chosen, options = training.chosen, settings.options
     gamma = "" if chosen.gamma is None else f" --gamma {_word(chosen.gamma)}"
     kind = "linear SVM" if training.kind == "svm" else "MLP"
     fitted = training.n if training.refitted else training.n - training.validation

@@ -13,7 +13,7 @@ from advaudit import audit
 from advaudit.options import Options
 from advaudit.train import run
 from advaudit.train.objective import Objective
-from advaudit.train.plan import Plan
+from advaudit.train.settings import TrainingSettings
 
 
 class WeightDecay(Objective):
@@ -47,7 +47,7 @@ def main():
         objective, fixed = METHODS[name]
         with patch.object(run, "Objective", objective), tempfile.TemporaryDirectory() as folder:
             training, content = run.run_training(
-                arguments.train, Plan(Options.from_keywords(**threat), **fixed)
+                arguments.train, TrainingSettings(Options.from_keywords(**threat), **fixed)
             )
             (model := Path(folder, "model.onnx")).write_bytes(content)
             counts = audit(model, arguments.test, effort="fast", **threat).to_dict()["samples"]

@@ -19,10 +19,10 @@ from advaudit.threats.threat import Threat
 from advaudit.train import descent, svm
 from advaudit.train.export import to_onnx
 from advaudit.train.features import measure_features
+from advaudit.train.mlp import from_model, random_mlp
 from advaudit.train.objective import Objective
-from advaudit.train.perceptron import fresh, from_model
-from advaudit.train.plan import Plan, Trial
 from advaudit.train.search import ETAS, Candidate, search, split
+from advaudit.train.settings import TrainingSettings, Trial
 from tests.bounds.minimax.models import audit, classifier, mlp, random_weights, tensor
 
 
@@ -66,7 +66,7 @@ def test_svm_reaches_the_optimum_of_an_independent_solver(raw, eta, penalty):
     data, threat = dataset(x, y), Threat("2", 0.1, 6)
     features, objective = measure_features(data, threat), Objective(threat, eta, 1.0, penalty)
     net = svm.solve(
-        fresh((), (0, 1), (6,), features.unit, 0), data, torch.arange(len(y)), features, objective
+        random_mlp((), (0, 1), (6,), features.unit, 0), data, torch.arange(len(y)), features, objective
     )
 
     w, signs = net.weights[0][0].numpy(), 2.0 * y - 1
@@ -103,8 +103,8 @@ def test_descent_does_not_depend_on_the_units_of_the_data():
     for scale, offset in ((1, 0), (4096, 1e6)):
         data, threat = dataset(x * scale + offset, y), Threat("2", 0.1 * scale, 3)
         features = measure_features(data, threat)
-        start = fresh((16,), (0, 1), (3,), features.unit, 0).shifted(-features.centre)
-        objective, schedule = Objective(threat, 0.05, 1, "norm"), descent.Schedule(150, seed=0, rate=0.03)
+        start = random_mlp((16,), (0, 1), (3,), features.unit, 0).shifted(-features.centre)
+        objective, schedule = Objective(threat, 0.05, 1, "norm"), descent.AdamSchedule(150, seed=0, rate=0.03)
         net = descent.descend(start, data, torch.arange(120), features, objective, schedule)
         assert objective.exact(net, data) < 0.5 * objective.exact(start, data)
         assert not net.weights[0][:, 2].any()  # nothing in the data speaks for a constant feature
@@ -174,8 +174,10 @@ def searched(has_gamma=True, eps=0.1, **fixed):
         merit = -abs(objective.eta - 0.2) + objective.gamma / 1e4 + (objective.penalty == "norm") / 1e3
         return Candidate(objective, None, Trial(0, 0, "", 0, merit, 0, 0, 0))
 
-    found = search(Plan(None, **fixed), Objective(Threat("2", eps, 1), 0, 1, ""), has_gamma, attempt)
-    found.sort(key=lambda candidate: candidate.merit, reverse=True)
+    found = search(
+        TrainingSettings(None, **fixed), Objective(Threat("2", eps, 1), 0, 1, ""), has_gamma, attempt
+    )
+    found.sort(key=lambda candidate: candidate.ranking, reverse=True)
     return [(c.objective.eta, c.objective.gamma, c.objective.penalty) for c in found]
 
 

@@ -14,7 +14,7 @@ from advaudit.core.linear_maps import Dense
 from advaudit.core.rules import ArgMax, Label, OneScore, Rule, Votes
 from advaudit.errors import InputError
 from advaudit.families.network.activations import Activation, activation
-from advaudit.families.network.lipschitz.blocks import stages
+from advaudit.families.network.lipschitz.blocks import blocks
 from advaudit.families.network.model import Layer, Network, Term
 
 # Small starting weights leave few directions that the data did not ask for, which tightens relaxations.
@@ -22,7 +22,9 @@ INITIAL_NORM = 0.1
 
 
 @dataclass(frozen=True, eq=False)
-class Perceptron:
+class MLP:
+    """A multilayer perceptron. With one layer it is a linear model."""
+
     weights: list[Tensor]
     biases: list[Tensor]
     activations: tuple[Activation | None, ...]  # one a layer; the last is None
@@ -39,73 +41,75 @@ class Perceptron:
 
     @property
     def uses_hinge(self) -> bool:
-        """Corollary 1 applies."""
+        """Whether this is a two-class linear model, to which Corollary 1 and its hinge loss apply."""
         return self.is_linear and len(self.classes) == 2
 
     def scores(self, x: Tensor) -> Tensor:
-        for weight, bias, after in zip(self.weights, self.biases, self.activations, strict=True):
+        for weight, bias, nonlinearity in zip(self.weights, self.biases, self.activations, strict=True):
             x = torch.addmm(bias, x, weight.T)
-            x = x if after is None else after.forward(x)
+            x = x if nonlinearity is None else nonlinearity.forward(x)
         return x
 
-    def shifted(self, origin: Tensor) -> Perceptron:
-        """The same function of x − origin."""
+    def shifted(self, origin: Tensor) -> MLP:
+        """Return the same function, written in terms of x − origin."""
         return replace(self, biases=[self.biases[0] + self.weights[0] @ origin, *self.biases[1:]])
 
-    def to(self, dtype: torch.dtype) -> Perceptron:
-        """A copy."""
-        weights, biases = (
-            [t.detach().to(dtype, copy=True) for t in ts] for ts in (self.weights, self.biases)
-        )
+    def to(self, dtype: torch.dtype) -> MLP:
+        """Return a detached copy of this type."""
+        weights = [weight.detach().to(dtype, copy=True) for weight in self.weights]
+        biases = [bias.detach().to(dtype, copy=True) for bias in self.biases]
         return replace(self, weights=weights, biases=biases)
 
-    def as_stored(self) -> Perceptron:
-        """In float64, with the values that the float32 file will hold."""
+    def as_stored(self) -> MLP:
+        """Return a float64 copy with the values that the float32 file will hold."""
         return self.to(torch.float32).to(torch.float64)
 
     def model(self) -> Classifier:
         parts = zip(self.weights, self.biases, self.activations, strict=True)
         layers = (
-            Layer(f"dense{at + 1}", (Term(at, Dense(weight)),), bias, after)
-            for at, (weight, bias, after) in enumerate(parts)
+            Layer(f"dense{at + 1}", (Term(at, Dense(weight)),), bias, nonlinearity)
+            for at, (weight, bias, nonlinearity) in enumerate(parts)
         )
         network = Network(self.weights[0].shape[1], tuple(layers))
         return Classifier(network, self.rule, self.input_shape, np.dtype("float32"), "onnx")
 
 
-def fresh(
+def random_mlp(
     hidden: tuple[int, ...], classes: tuple[Label, ...], input_shape: tuple[int, ...], unit: Tensor, seed: int
-) -> Perceptron:
-    """A ReLU network with small orthogonal weights. `unit` is a weight's natural size, for each feature."""
+) -> MLP:
+    """Make a ReLU network with small orthogonal weights. `unit` is a weight's size for each feature."""
     generator = torch.Generator().manual_seed(seed)
-    sizes = (len(unit), *hidden, len(classes) if hidden or len(classes) > 2 else 1)
+    outputs = len(classes) if hidden or len(classes) > 2 else 1
+    sizes = (len(unit), *hidden, outputs)
     weights = [
         torch.nn.init.orthogonal_(unit.new_empty(rows, columns), INITIAL_NORM, generator)
         for columns, rows in pairwise(sizes)
     ]
     weights[0] *= unit
     activations = (*[activation("relu")] * len(hidden), None)
-    return Perceptron(
-        weights, [unit.new_zeros(size) for size in sizes[1:]], activations, classes, input_shape
-    )
+    return MLP(weights, [unit.new_zeros(size) for size in sizes[1:]], activations, classes, input_shape)
 
 
-def from_model(model: Classifier) -> Perceptron:
-    """Raises InputError unless the model is linear or a chain of dense layers."""
+def from_model(model: Classifier) -> MLP:
+    """Take the weights of a linear model or a chain of dense layers. Any other raises InputError."""
     network, rule = model.function, model.rule
-    one_vs_one = isinstance(rule, Votes) and len(rule.classes) > 2
-    if one_vs_one or model.kind not in ("linear", "mlp") or not isinstance(network, Network):
-        raise _not_dense(model, "a one-vs-one SVM" if one_vs_one else f"of the kind {model.kind!r}")
+    if isinstance(rule, Votes) and len(rule.classes) > 2:
+        raise _not_dense(model, "a one-vs-one SVM")
+    if model.kind not in ("linear", "mlp") or not isinstance(network, Network):
+        raise _not_dense(model, f"of the kind {model.kind!r}")
     activations = [] if network.is_affine else [layer.nonlinearity for layer in network.layers[:-1]]
-    element_wise = [after for after in activations if isinstance(after, Activation | None)]
+    element_wise = [
+        nonlinearity for nonlinearity in activations if isinstance(nonlinearity, Activation | None)
+    ]
     if len(element_wise) < len(activations):
         raise _not_dense(model, "a network with max-pooling")
-    layers = stages(network) if network.is_affine else network.layers
-    weights, biases = [layer.terms[0].op.matrix() for layer in layers], [layer.bias for layer in layers]
+    layers = blocks(network) if network.is_affine else network.layers
+    weights = [layer.terms[0].op.matrix() for layer in layers]
+    biases = [layer.bias for layer in layers]
     if len(rule.classes) == 2 and (network.is_affine or network.out_size == 1):
         row = rule.rows(torch.tensor([1]))[0]  # one score, positive for the second class
         weights[-1], biases[-1] = row @ weights[-1], row @ biases[-1]
-    return Perceptron(weights, biases, (*element_wise, None), rule.classes, model.input_shape)
+    return MLP(weights, biases, (*element_wise, None), rule.classes, model.input_shape)
 
 
 def _not_dense(model: Classifier, what: str) -> InputError:

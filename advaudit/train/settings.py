@@ -12,10 +12,10 @@ HIDDEN = (128, 64)
 
 
 @dataclass(frozen=True)
-class Plan:
+class TrainingSettings:
     options: Options  # the threat, and how to read the data
     hidden: tuple[int, ...] = HIDDEN  # none for a linear SVM
-    init: str | None = None  # a model to go on from, which then gives the architecture
+    init: str | None = None  # a model to fine-tune, which then gives the architecture
     eta: float | None = None  # None: searched
     gamma: float | None = None
     penalty: str | None = None  # None: searched along with η, and "corollary" if η is fixed
@@ -37,7 +37,7 @@ class Trial:
 
 
 @dataclass(frozen=True)
-class Training:
+class TrainingResult:
     kind: str
     sizes: tuple[int, ...]  # of the input and of each layer
     classes: tuple[int | float | str | bool, ...]
