@@ -9,11 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from advaudit.core.linear_maps import Conv, factors
+from advaudit.core.function import ScoreFunction
 from advaudit.core.rules import Rule
-from advaudit.families.kernel.model import KernelMachine
-from advaudit.families.network.builder import Builder
-from advaudit.families.network.model import Network
 
 
 class SourceRuntime(Protocol):
@@ -25,7 +22,7 @@ class SourceRuntime(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class Classifier:
-    function: Network | KernelMachine  # on inputs flattened from `input_shape` in C order
+    function: ScoreFunction  # on inputs flattened from `input_shape` in C order
     rule: Rule
     input_shape: tuple[int, ...]  # of one sample
     dtype: np.dtype[Any]  # the floating type that the original rounds its input to
@@ -33,47 +30,34 @@ class Classifier:
     runtime: SourceRuntime | None = None  # None: `function` is all there is
     path: str | None = None
     sha256: str | None = None
-    named_classes: bool = False  # the file stored `rule.classes`; otherwise they are 0, 1, …
+    named_classes: bool = False  # SHIM
     feature_names: tuple[str, ...] | None = None
-    support_vectors: tuple[Network, Tensor] | None = None  # an SVC's affine front, and its vectors behind it
+    # Training rows that the model stores: a map from inputs to their space, and the rows in that space.
+    support_vectors: tuple[ScoreFunction, Tensor] | None = None
     notes: tuple[str, ...] = ()  # sentences on what was folded or stripped
     training_digests: tuple[str, ...] = ()  # of the data that `advaudit train` fitted it on
+    follows_input_dtype: bool = False  # as in scikit-learn, float32 input keeps some steps in float32
 
     @property
     def kind(self) -> str:
-        if isinstance(self.function, KernelMachine):
-            return "rbf_svm"
-        if self.function.is_affine:
-            return "linear"
-        if any(len(layer.terms) > 1 for layer in self.function.layers):
-            return "residual"
-        steps = (step for layer in self.function.layers for step in factors(layer.terms[0].op))
-        return "cnn" if any(isinstance(step, Conv) for step in steps) else "mlp"
+        return self.function.kind
 
-    def normalised(self, mean: Tensor, std: Tensor) -> Classifier:
-        """The model that first computes (x − mean) / std, for flat float64 `mean` and `std`."""
+    def given(self, dtype: np.dtype[Any]) -> Classifier:
+        """The model as it runs on input of this type."""
+        return replace(self, function=self.function.for_input(dtype)) if self.follows_input_dtype else self
 
-        def behind(network: Network) -> Network:
-            builder = Builder(network.in_size, np.promote_types(self.dtype, np.float32))
-            return builder.finish(
-                builder.network(builder.scale(builder.input, 1 / std, -mean / std), network)
-            )
+    def score_error(self, x: Tensor) -> Tensor:
+        """(samples, scores): how far the source library's scores can be from ours at float64 points."""
+        return self.given(np.dtype(np.float64)).function.score_error(x)
 
-        function, support = self.function, self.support_vectors
-        return replace(
-            self,
-            function=(
-                behind(function)
-                if isinstance(function, Network)
-                else replace(function, front=behind(function.front))
-            ),
-            runtime=self.runtime and _Normalised(self.runtime, mean.numpy(), std.numpy()),
-            support_vectors=support and (behind(support[0]), support[1]),
-        )
+    def normalised(self, mean: Tensor, std: Tensor) -> Classifier:  # SHIM
+        return __import__("advaudit.families.registry", fromlist=["_"]).family_of(self).normalised(mean, std)
 
 
 @dataclass(frozen=True, eq=False)
-class _Normalised:
+class NormalisedRuntime:
+    """A runtime that is given (x − mean) / std."""
+
     inner: SourceRuntime
     mean: NDArray[np.float64]
     std: NDArray[np.float64]

@@ -9,8 +9,7 @@ import torch
 from torch import Tensor
 
 from advaudit.core.head import Head
-
-Label = int | float | str | bool
+from advaudit.results.counts import Label
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""What the cascade is told and what it finds: the words that it shares with the theory and the report."""
+"""The verdicts of a run, and the controls that steer it."""
 
 from __future__ import annotations
 
@@ -6,11 +6,13 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import IntEnum, StrEnum
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
+
+from advaudit.results.counts import Counts
 
 VERDICTS = ("misclassified", "attacked", "certified", "undecided")
 MISCLASSIFIED, ATTACKED, CERTIFIED, UNDECIDED = range(4)
@@ -57,13 +59,6 @@ class Obstacle(IntEnum):
     SATURATION = 2  # of the head, whose rounded outputs may tie
 
 
-class Counts(NamedTuple):
-    misclassified: int
-    attacked: int
-    certified: int
-    undecided: int
-
-
 @dataclass(frozen=True, eq=False)
 class CleanPass:
     """The model on the unperturbed data, in float64. One entry a sample."""
@@ -74,7 +69,7 @@ class CleanPass:
     margin: Tensor  # of the real-valued function
     spread: Tensor  # max v − min v of arg-max scores; otherwise the largest |score|
     length: Tensor  # ‖x‖₂
-    radius: Tensor  # the Lipschitz certificate: no error at any smaller ε
+    radius: Tensor  # certified by the family, as by a Lipschitz bound: no error at any smaller ε
     low: float  # the smallest feature value
     high: float  # the largest
 
@@ -137,5 +132,18 @@ class Radii:
     seconds: dict[str, float] = field(default_factory=dict)
     obstacle: NDArray[np.int8] = field(default_factory=lambda: np.zeros(0, np.int8))  # at the last point
 
+    def counts(self, eps: float) -> Counts:
+        return counts_at(eps, self.lower, self.upper, self.misclassified)
+
     def open_by(self, obstacle: Obstacle) -> int:
         return int((self.obstacle == obstacle).sum())
+
+
+def counts_at(
+    eps: float, lower: NDArray[np.float64], upper: NDArray[np.float64], misclassified: NDArray[np.bool_]
+) -> Counts:
+    """The verdicts at one ε, from a bracket on each sample's distance to an error."""
+    wrong, broken, proven = (
+        int(np.count_nonzero(part)) for part in (misclassified, upper <= eps, lower > eps)
+    )
+    return Counts(wrong, broken - wrong, proven, len(lower) - broken - proven)

@@ -3,22 +3,16 @@
 import torch
 
 from advaudit.core.linear_maps import Conv, Linear, factors
-from advaudit.families.kernel.model import KernelMachine
-from advaudit.families.network.model import Network
 
-_PER_NEURON = 80  # the element-wise steps around a product cost about so many of its multiplications
+WORK_PER_NEURON = 80  # the element-wise steps around a product cost about so many multiplications
 _CPU_NUMBERS, _GPU_NUMBERS = 2**20, 2**26
 
 
-def work(subject: Linear | Network | KernelMachine) -> int:
-    """The work of passing one vector through."""
-    if isinstance(subject, KernelMachine):
-        return subject.cost + _PER_NEURON * subject.width
-    if isinstance(subject, Network):
-        return sum(work(op) for layer in subject.layers for _, op in layer.terms)
-    steps = factors(subject)
+def work(op: Linear) -> int:
+    """The work of passing one vector through a linear map. A convolution runs at half speed."""
     return sum(
-        step.cost * (2 if isinstance(step, Conv) else 1) + _PER_NEURON * step.in_size for step in steps
+        step.cost * (2 if isinstance(step, Conv) else 1) + WORK_PER_NEURON * step.in_size
+        for step in factors(op)
     )
 
 

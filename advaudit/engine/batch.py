@@ -1,11 +1,9 @@
-"""The tools for one model and threat, and a batch of samples on its way through a stage."""
+"""A batch of samples on its way through a stage, and the only calls that give them a verdict."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,65 +11,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from advaudit.attacks.confirm import confirm, example_dtype
-from advaudit.attacks.descent import AttackModel
-from advaudit.core.classifier import Classifier
-from advaudit.core.verdicts import ATTACKED, CERTIFIED, UNDECIDED, Control, Method, MethodTable, Obstacle
-from advaudit.core.work import work
+from advaudit.attacks.confirm import confirm
+from advaudit.core.verdicts import ATTACKED, CERTIFIED, UNDECIDED, Method, MethodTable, Obstacle
 from advaudit.engine.branch_budget import BranchBudget
+from advaudit.engine.context import StageContext
 from advaudit.errors import SoundnessError
-from advaudit.families.kernel.model import KernelMachine
-from advaudit.families.kernel.tangents import KernelProver
-from advaudit.families.network.crown.graph import Graph
-from advaudit.families.network.model import Network
 from advaudit.threats.region import Region
-from advaudit.threats.threat import Threat
-
-
-class Expired(Exception):
-    """Time is up. What was decided until now stands."""
-
-
-@dataclass(eq=False)
-class StageContext:
-    """Builds each tool when it is first needed."""
-
-    model: Classifier
-    threat: Threat
-    control: Control
-    closed: bool = False  # the run is over, and whatever is still at work should end
-    _graphs: dict[torch.dtype, Graph] = field(default_factory=dict)
-
-    def check(self) -> None:
-        if self.closed or self.control.expired:
-            raise Expired
-
-    @cached_property
-    def work(self) -> int:
-        """Of one pass through the model."""
-        return work(self.model.function)
-
-    def graph(self, dtype: torch.dtype) -> Graph:
-        assert isinstance(self.model.function, Network)
-        if dtype not in self._graphs:
-            self._graphs[dtype] = Graph.of(
-                self.model.function, self.threat.scale, dtype, self.control.device, self.check
-            )
-        return self._graphs[dtype]
-
-    @cached_property
-    def kernel(self) -> KernelProver:
-        assert isinstance(self.model.function, KernelMachine)
-        return KernelProver.of(self.model.function, self.threat.scale, self.control.device)
-
-    @cached_property
-    def target(self) -> AttackModel:
-        """In float32, unless the model is small and works in float64 itself."""
-        model, scale, device = self.model, self.threat.scale, self.control.device
-        dtype = torch.float64 if model.dtype == np.float64 and self.work < 2**18 else torch.float32
-        resolution = 16 * max(float(np.finfo(model.dtype).eps), torch.finfo(dtype).eps)
-        scale = None if scale is None else scale.to(device, dtype)
-        return AttackModel(model.function.to(dtype, device), model.rule, scale, dtype, resolution, self.check)
 
 
 class Task(NamedTuple):
@@ -124,7 +69,7 @@ class Batch:
         return (self._verdict == UNDECIDED).nonzero()[:, 0]
 
     def region(self, samples: Tensor, dtype: torch.dtype) -> Region:
-        return Region.around(self.x[samples], self.eps[samples], self.context.threat, dtype)
+        return self.context.threat.region(self.x[samples], self.eps[samples], dtype)
 
     def certify(self, samples: Tensor, method: str) -> None:
         """Record a proof. This and a confirmed `offer` are the only ways to a verdict."""
@@ -144,17 +89,17 @@ class Batch:
 
     @contextmanager
     def search(self, samples: Tensor, budget: float, method: str) -> Iterator[BranchBudget]:
-        """The ledger of a search on `samples`. The batch takes over its state, finished or not."""
+        """The budget of a search on `samples`. The batch takes over its state, finished or not."""
 
         def probe(at: Tensor, steps: Tensor) -> Tensor:
             return at[self.probe(samples[at], steps, Method.BRANCHING_ATTACK)]
 
-        ledger = BranchBudget(len(samples), budget, probe, samples.device)
+        account = BranchBudget(len(samples), budget, probe, samples.device)
         try:
-            yield ledger
+            yield account
         finally:
-            self.certify(samples[ledger.proven], method)
-            self.forecast[samples], self.stuck[samples] = ledger.forecast, ledger.is_stuck
+            self.certify(samples[account.proven], method)
+            self.forecast[samples], self.stuck[samples] = account.forecast, account.is_stuck
 
     def offer(self, samples: Tensor, steps: Tensor, method: str) -> None:
         """Record those steps (samples, 1, features) that turn out to be adversarial. No sample repeats."""
@@ -174,7 +119,7 @@ class Batch:
 
     def probe(self, samples: Tensor, steps: Tensor, method: str) -> Tensor:
         """Try steps from anywhere, several for a sample if need be. Returns which samples are attacked."""
-        target = self.context.target
+        target = self.context.attack_model
         if len(samples):
             steps = self.region(samples, steps.dtype).project(steps)
             hits = target.errs(
@@ -190,7 +135,7 @@ class Batch:
         none = self._task.y[:0], self._task.x[:0], self._task.y[:0]
         index, examples, predictions = map(torch.cat, zip(none, *self._witnesses, strict=True))
         order = index.argsort()
-        points = examples[order].numpy().astype(example_dtype(self.context.model, self.context.threat))
+        points = examples[order].numpy().astype(self.context.threat.example_dtype(self.context.model.dtype))
         cause = Obstacle.SATURATION if self.context.model.rule.saturates else Obstacle.ROUNDING
         self._obstacle[self._unprovable & (self._obstacle == Obstacle.NONE)] = cause
         return Findings(

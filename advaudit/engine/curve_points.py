@@ -6,22 +6,18 @@ from contextlib import suppress
 import torch
 from torch import Tensor
 
-from advaudit.core.classifier import Classifier
 from advaudit.core.dataset import Dataset
-from advaudit.core.verdicts import CleanPass, Control
-from advaudit.engine.batch import Expired, StageContext
-from advaudit.threats.threat import Threat
+from advaudit.core.verdicts import CleanPass
+from advaudit.engine.context import Expired, StageContext
 
 _POINTS = 10
 _SAMPLES = 64
 _BROKEN = 0.75  # the share of samples that a short attack should break at the last point
 
 
-def sensible_points(
-    model: Classifier, data: Dataset, threat: Threat, clean: CleanPass, control: Control
-) -> list[float]:
+def sensible_points(context: StageContext, data: Dataset, clean: CleanPass) -> list[float]:
     """Ten round, evenly spaced values, up to where most samples fall to a short attack."""
-    context = StageContext(model, threat, control)
+    threat, control = context.threat, context.control
     correct = (clean.margin > 0).nonzero()[:, 0]
     count = max(4, min(_SAMPLES, 10**10 // context.work))
     index = correct[torch.randperm(len(correct), generator=torch.Generator().manual_seed(0))[:count]]

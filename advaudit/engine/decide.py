@@ -5,10 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from advaudit.attacks.confirm import example_dtype
-from advaudit.core.classifier import Classifier
 from advaudit.core.dataset import Dataset
-from advaudit.core.rules import Votes
 from advaudit.core.verdicts import (
     ATTACKED,
     CERTIFIED,
@@ -23,22 +20,28 @@ from advaudit.core.verdicts import (
     Outcome,
 )
 from advaudit.engine.batch import Findings
+from advaudit.engine.family import Family, shim
 from advaudit.engine.scheduler import Samples, Scheduler, scheduling
 from advaudit.threats.threat import Threat
 
 
 def decide(
-    model: Classifier, data: Dataset, threat: Threat, clean: CleanPass, control: Control, keep: int | None = 0
+    family: Family, data: Dataset, threat: Threat, clean: CleanPass, control: Control, keep: int | None = 0
 ) -> Outcome:
     """Run the stages of `control.effort`. Keeps up to `keep` adversarial examples, or all if None."""
+    family = shim(family)  # SHIM
     radius = clean.radius.numpy().copy()
-    tally = _Tally(clean.wrong.numpy(), radius > threat.eps, keep)
-    with scheduling(model, data, threat, clean, control) as scheduler:
+    tally = _Tally(clean.wrong.numpy(), radius > threat.eps, family.radius_method, keep)
+    with scheduling(family, data, threat, clean, control) as scheduler:
         stopped = _run(scheduler, tally)
 
     verdict = tally.verdict
     radius[(verdict == CERTIFIED) & (radius <= threat.eps)] = np.nextafter(threat.eps, np.inf)
-    none = np.empty(0, np.int64), np.empty((0, data.dim), example_dtype(model, threat)), np.empty(0, np.int64)
+    none = (
+        np.empty(0, np.int64),
+        np.empty((0, data.dim), threat.example_dtype(family.model.dtype)),
+        np.empty(0, np.int64),
+    )
     attacked, examples, predictions = map(np.concatenate, zip(none, *tally.witnesses, strict=True))
     order = attacked.argsort()
     return Outcome(
@@ -52,15 +55,19 @@ def decide(
         np.where(verdict == UNDECIDED, scheduler.obstacle, Obstacle.NONE).astype(np.int8),
         tally.searched or not len(tally.open),
         stopped,
-        tuple(scheduler.plan.skipped),
+        tuple(scheduler.skipped),
         dict(scheduler.seconds),
     )
 
 
 class _Tally:
-    def __init__(self, wrong: NDArray[np.bool_], proven: NDArray[np.bool_], keep: int | None) -> None:
+    """The verdicts so far. It starts from the clean pass, whose certificates are credited to `method`."""
+
+    def __init__(
+        self, wrong: NDArray[np.bool_], proven: NDArray[np.bool_], method: str, keep: int | None
+    ) -> None:
         self.methods, self._room = MethodTable(), keep
-        numbers = [self.methods.number(name) for name in (Method.CLEAN, Method.LIPSCHITZ)]
+        numbers = [self.methods.number(name) for name in (Method.CLEAN, method)]
         self.verdict = np.select([wrong, proven], [MISCLASSIFIED, CERTIFIED], UNDECIDED).astype(np.int8)
         self.method = np.select([wrong, proven], numbers).astype(np.int8)
         self.searched = False
@@ -87,15 +94,13 @@ class _Tally:
 
 
 def _run(scheduler: Scheduler, tally: _Tally) -> str | None:
-    """Why the stages were cut short, if they were."""
+    """Run the stages on the open samples. Returns why they were cut short, if they were."""
     control, eps = scheduler.context.control, scheduler.context.threat.eps
-    model = scheduler.context.model
-    exact = model.function.is_affine and not isinstance(model.rule, Votes)  # it tries the worst step
 
     def settled() -> bool:
         return control.settled is not None and len(tally.open) > 0 and control.settled(tally.counts)
 
-    for stage in scheduler.plan.stages(lambda: int((scheduler.given_up[tally.open] < 2).sum())):
+    for stage in scheduler.stages(lambda: tally.verdict == UNDECIDED):
         samples, done = tally.open, 0
         if not len(samples):
             break
@@ -114,5 +119,5 @@ def _run(scheduler: Scheduler, tally: _Tally) -> str | None:
                 return "settled"
         if scheduler.stopped and len(tally.open):
             return scheduler.stopped
-        tally.searched |= exact or not stage.proves
+        tally.searched |= stage.exhaustive or not stage.proves
     return "interrupted" if control.interrupted else None

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from advaudit.core.classifier import Classifier
 from advaudit.core.dataset import Dataset
-from advaudit.core.work import batch_size, work
+from advaudit.core.work import batch_size
 from advaudit.errors import InputError, Overflow
 from advaudit.threats.threat import Threat
 
@@ -23,7 +23,7 @@ def probe(model: Classifier, data: Dataset, threat: Threat) -> None:
     if model.runtime is None:
         return
     random = np.random.default_rng(0)
-    count = min(max(_WORK // max(work(model.function), 1), _FEWEST), _MOST)
+    count = min(max(_WORK // max(model.function.work, 1), _FEWEST), _MOST)
     x = data.take(torch.from_numpy(np.resize(random.permutation(len(data)), count)))
     for where, points in (
         ("points that the adversary may reach", _allowed_points(x, threat, random)),

@@ -5,20 +5,20 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from advaudit.core.classifier import Classifier
 from advaudit.core.dataset import Dataset
-from advaudit.core.verdicts import ATTACKED, CERTIFIED, CleanPass, Control, Counts, Radii
+from advaudit.core.verdicts import ATTACKED, CERTIFIED, CleanPass, Control, Counts, Radii, counts_at
 from advaudit.engine.batch import contradiction
 from advaudit.engine.curve_points import sensible_points
-from advaudit.engine.plan import Stage
+from advaudit.engine.family import Family, shim
 from advaudit.engine.scheduler import Samples, Scheduler, scheduling
+from advaudit.engine.stage import Stage
 from advaudit.threats.threat import Threat
 
-_THRIFT = 3  # on a curve every sample is close to a decision at some ε, not just a few
+_ATTACK_DIVISOR = 3  # on a curve every sample is close to a decision at some ε, not just a few
 
 
 def bracket(
-    model: Classifier,
+    family: Family,
     data: Dataset,
     threat: Threat,
     clean: CleanPass,
@@ -26,16 +26,18 @@ def bracket(
     points: list[float] | None,
 ) -> Radii:
     """Bracket each sample's radius at `points`, or at ten chosen from the data. `threat.eps` is ignored."""
-    grid = np.unique(np.array(points or sensible_points(model, data, threat, clean, control), np.float64))
+    family = shim(family)  # SHIM
+    points = points or sensible_points(family.context(threat, control), data, clean)
+    grid = np.unique(np.array(points, np.float64))
     wrong = clean.wrong.numpy()
     brackets = _Brackets(grid, clean.radius.numpy().copy(), np.where(wrong, 0, np.inf))
     stopped = None
-    with scheduling(model, data, replace(threat, eps=float(grid[-1])), clean, control, _THRIFT) as scheduler:
-        for stage in scheduler.plan.stages(lambda: int((brackets.open & (scheduler.given_up < 2)).sum())):
+    with scheduling(family, data, replace(threat, eps=float(grid[-1])), clean, control) as scheduler:
+        for stage in scheduler.stages(lambda: brackets.open, _ATTACK_DIVISOR):
             brackets.narrow(scheduler, stage)
             if stopped := scheduler.stopped:
                 break
-    skipped, seconds = tuple(scheduler.plan.skipped), dict(scheduler.seconds)
+    skipped, seconds = tuple(scheduler.skipped), dict(scheduler.seconds)
     undecided = (brackets.lower <= grid[-1]) & (brackets.upper > grid[-1])
     points, obstacle = grid.tolist(), scheduler.obstacle * undecided
     return Radii(tuple(points), brackets.lower, brackets.upper, wrong, stopped, skipped, seconds, obstacle)
@@ -58,7 +60,7 @@ class _Brackets:
         return first < last
 
     def narrow(self, scheduler: Scheduler, stage: Stage) -> None:
-        """Search each sample's undecided points. A cheap stage bisects them; a dear one, which fails on
+        """Search each sample's undecided points. A cheap stage bisects them; an expensive one, which fails on
         most, starts at the end that is easiest for it and stops at its first failure."""
         (first, last), control = self._range, scheduler.context.control
         while len(samples := np.flatnonzero(first < last)) and not control.expired:
@@ -83,9 +85,5 @@ class _Brackets:
 
     @property
     def _counts(self) -> Counts:
-        """At the middle point."""
-        eps = self.grid[len(self.grid) // 2]
-        wrong, broken, proven = (
-            int(part.sum()) for part in (self.upper == 0, self.upper <= eps, self.lower > eps)
-        )
-        return Counts(wrong, broken - wrong, proven, len(self.lower) - broken - proven)
+        """The counts at the middle point, for the progress line."""
+        return counts_at(self.grid[len(self.grid) // 2], self.lower, self.upper, self.upper == 0)

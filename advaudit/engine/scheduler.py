@@ -12,28 +12,34 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from advaudit.core.classifier import Classifier
 from advaudit.core.dataset import Dataset
 from advaudit.core.rules import Votes
 from advaudit.core.verdicts import CleanPass, Control, Obstacle
-from advaudit.engine.batch import Findings, StageContext, Task
+from advaudit.engine.batch import Findings, Task
+from advaudit.engine.context import StageContext
 from advaudit.engine.executors.cluster import cluster_workers
-from advaudit.engine.executors.forks import forked_workers, forks_pay
+from advaudit.engine.executors.forks import can_fork, forked_workers
 from advaudit.engine.executors.workers import Workers, thread_workers
-from advaudit.engine.plan import Plan, Stage
+from advaudit.engine.family import Family
+from advaudit.engine.stage import Stage, StagePlan
 from advaudit.threats.threat import Threat
 
-Samples = NDArray[np.int64]
+Samples = NDArray[np.int64]  # positions in the dataset
+
+# The precision of a sample's next task. It moves on when a last-resort stage is stuck on it.
+_FLOAT32, _FLOAT64, _GIVEN_UP = range(3)
 
 
 class Scheduler:
+    """Cuts each stage into tasks, hands them to workers, and remembers what they learnt of each sample."""
+
     def __init__(
-        self, context: StageContext, data: Dataset, clean: CleanPass, thrift: int, resources: ExitStack
+        self, family: Family, context: StageContext, data: Dataset, clean: CleanPass, resources: ExitStack
     ) -> None:
-        self.context, self.data, self._resources = context, data, resources
-        self.plan = Plan(context, thrift)
+        self._family, self.context, self.data, self._resources = family, context, data, resources
+        self.skipped: list[str] = []
         self.seconds: defaultdict[str, float] = defaultdict(float)
-        self.given_up = np.zeros(len(data), np.int8)  # 1: stuck in float32; 2: in float64 too
+        self._precision = np.full(len(data), _FLOAT32, np.int8)
         # Where rounding decides the class of the sample itself, it is the obstacle too.
         by_rounding = (~clean.agreed | (clean.prediction != data.y)).numpy()
         self.obstacle = np.where(by_rounding, Obstacle.ROUNDING, Obstacle.NONE).astype(np.int8)
@@ -42,6 +48,14 @@ class Scheduler:
         self._rounds, self._cores = 0, torch.get_num_threads()
         # No bound can be positive on a sample that is correct only by the rule for ties.
         self._tied = (clean.margin <= 0).numpy() & (not isinstance(context.model.rule, Votes))
+
+    def stages(self, is_open: Callable[[], NDArray[np.bool_]], attack_divisor: int = 1) -> Iterator[Stage]:
+        """The family's stages. `is_open` says which samples are undecided at the moment."""
+
+        def open_samples() -> int:
+            return int((is_open() & (self._precision < _GIVEN_UP)).sum())
+
+        return self._family.stages(StagePlan(self.context, open_samples, attack_divisor, self.skipped))
 
     @cached_property
     def workers(self) -> Workers:
@@ -59,9 +73,9 @@ class Scheduler:
     ) -> Iterator[tuple[Samples, Findings]]:
         """Run one stage on `samples`, and yield each task's samples with what it found."""
         if stage.last_resort:
-            self.given_up[self._tied] = 2
+            self._precision[self._tied] = _GIVEN_UP
         samples = samples[self._forecast[samples].argsort(kind="stable")]
-        groups = [samples[self.given_up[samples] == level] for level in (0, 1)]
+        groups = [samples[self._precision[samples] == level] for level in (_FLOAT32, _FLOAT64)]
         size = stage.size_for(len(samples))
         parts = [group[first : first + size] for group in groups for first in range(0, len(group), size)]
         self._rounds += 1
@@ -70,29 +84,32 @@ class Scheduler:
             index = torch.from_numpy(part)
             key = self.context.control.seed % 2**64, self._rounds, number
             seed = int(np.random.SeedSequence(key).generate_state(1)[0])
-            precise = bool(self.given_up[part[0]])
+            precise = bool(self._precision[part[0]] == _FLOAT64)
             x, y, obstructed = self.data.take(index), self.data.y[index], self.obstacle[part] != Obstacle.NONE
             return Task(x, y, torch.from_numpy(eps(part)), seed, precise, torch.from_numpy(obstructed))
 
         if not parts:
             return
         start = time.perf_counter()
-        workers = self._forks if len(parts) > 1 and forks_pay(self.context, self._cores) else self.workers
+        parallel = len(parts) > 1 and self._cores > 1
+        fork = parallel and self._family.prefers_processes and can_fork(self.context.control)
+        workers = self._forks if fork else self.workers
         try:
             for part, findings in zip(
                 parts, workers.map(stage.run, map(task, range(len(parts)), parts)), strict=False
             ):
-                known = ~np.isnan(findings.forecast)
-                self._forecast[part[known]] = findings.forecast[known]
-                at, limit = eps(part), self._unprovable_from[part]
-                self._unprovable_from[part] = limit = np.where(
-                    findings.unprovable, np.minimum(at, limit), limit
-                )
-                self.given_up[part] += (findings.stuck | (at >= limit)) & stage.last_resort
-                self.obstacle[part] = np.maximum(self.obstacle[part], findings.obstacle)
+                self._remember(stage, part, eps(part), findings)
                 yield part, findings
         finally:
             self.seconds[stage.name] += time.perf_counter() - start
+
+    def _remember(self, stage: Stage, part: Samples, eps: NDArray[np.float64], findings: Findings) -> None:
+        known = ~np.isnan(findings.forecast)
+        self._forecast[part[known]] = findings.forecast[known]
+        self.obstacle[part] = np.maximum(self.obstacle[part], findings.obstacle)
+        np.minimum.at(self._unprovable_from, part[findings.unprovable], eps[findings.unprovable])
+        if stage.last_resort:
+            self._precision[part] += findings.stuck | (eps >= self._unprovable_from[part])
 
     @property
     def stopped(self) -> str | None:
@@ -102,10 +119,11 @@ class Scheduler:
 
 @contextmanager
 def scheduling(
-    model: Classifier, data: Dataset, threat: Threat, clean: CleanPass, control: Control, thrift: int = 1
+    family: Family, data: Dataset, threat: Threat, clean: CleanPass, control: Control
 ) -> Iterator[Scheduler]:
+    """A scheduler whose workers end with the block."""
     with ExitStack() as resources:
-        scheduler = Scheduler(StageContext(model, threat, control), data, clean, thrift, resources)
+        scheduler = Scheduler(family, family.context(threat, control), data, clean, resources)
         if control.cluster:
             _ = scheduler.workers  # an unreachable cluster is an error even if there is nothing to send
         yield scheduler

@@ -13,9 +13,10 @@ from typing import Any
 from advaudit import __version__
 from advaudit.core.classifier import Classifier
 from advaudit.core.verdicts import Control
-from advaudit.engine.batch import Findings, StageContext, Task
+from advaudit.engine.batch import Findings, Task
+from advaudit.engine.context import GradientFactory, StageContext
 from advaudit.engine.executors.allocator import keep_freed_memory
-from advaudit.engine.executors.workers import Run, Workers, perform
+from advaudit.engine.executors.workers import StageFunction, Workers, perform
 from advaudit.engine.precision import exact_arithmetic
 from advaudit.errors import AuditError, InputError
 from advaudit.threats.threat import Threat
@@ -37,7 +38,7 @@ def cluster_workers(context: StageContext, address: str) -> Iterator[Workers]:
     control = context.control
     try:
         client = distributed.Client(
-            address, timeout=min(CONNECT_SECONDS, _left(control) + 0.5), set_as_default=False
+            address, timeout=min(CONNECT_SECONDS, _seconds_left(control) + 0.5), set_as_default=False
         )
     except (OSError, ValueError) as error:
         raise InputError(
@@ -56,10 +57,10 @@ def cluster_workers(context: StageContext, address: str) -> Iterator[Workers]:
             )
         return max(1, threads)
 
-    def submit(run: Run, task: Task) -> Any:
-        ends = time.time() + _left(control)
+    def submit(run: StageFunction, task: Task) -> Any:
+        ends = time.time() + _seconds_left(control)
         arguments = pickle.dumps((run, task, control.device, ends))
-        return client.submit(_remote, parcel, arguments, __version__, pure=False, retries=2)
+        return client.submit(_remote, shared, arguments, __version__, pure=False, retries=2)
 
     with ExitStack() as undo:
         for logger in map(logging.getLogger, ("distributed", "distributed.client")):
@@ -67,31 +68,34 @@ def cluster_workers(context: StageContext, address: str) -> Iterator[Workers]:
             logger.setLevel(logging.CRITICAL)  # its failures reach the user as one message
         undo.callback(client.close, timeout=2)
         # A task rather than scattered data: the scheduler can then rebuild it when a worker dies.
-        parcel = client.submit(bytes, pickle.dumps((context.model, context.threat)), pure=False)
+        shared = client.submit(
+            bytes, pickle.dumps((context.model, context.threat, context.gradients)), pure=False
+        )
         try:
             yield Workers(control, submit, capacity, lambda: None, grace=0.4, why_unfinished=_CLOCK_AHEAD)
         except (OSError, distributed.KilledWorker, distributed.CancelledError) as error:
             raise AuditError(f"The cluster at {address} failed: {error}") from error
 
 
-def _left(control: Control) -> float:
+def _seconds_left(control: Control) -> float:
     return float("inf") if control.deadline is None else max(0, control.deadline - time.monotonic())
 
 
 @lru_cache(maxsize=2)
-def _unpacked(parcel: bytes) -> tuple[Classifier, Threat]:
-    model, threat = pickle.loads(parcel)
-    return model, threat
+def _unpacked(shared: bytes) -> tuple[Classifier, Threat, GradientFactory | None]:
+    model, threat, gradients = pickle.loads(shared)
+    return model, threat, gradients
 
 
 _keep_freed_memory_once = cache(keep_freed_memory)
 
 
-def _remote(parcel: bytes, arguments: bytes, expected: str) -> Findings:
+def _remote(shared: bytes, arguments: bytes, expected: str) -> Findings:
     if __version__ != expected:
         raise AuditError(f"A worker has advaudit {__version__}, and this is {expected}. Install the same.")
     run, task, device, ends = pickle.loads(arguments)
     _keep_freed_memory_once()
     control = Control(device=device, deadline=time.monotonic() + ends - time.time())
     with exact_arithmetic(device):
-        return perform(StageContext(*_unpacked(parcel), control), run, task)
+        model, threat, gradients = _unpacked(shared)
+        return perform(StageContext(model, threat, control, gradients), run, task)

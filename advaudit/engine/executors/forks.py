@@ -18,12 +18,12 @@ from dataclasses import dataclass, replace
 import torch
 
 from advaudit.core.verdicts import Control
-from advaudit.engine.batch import Findings, StageContext, Task
-from advaudit.engine.executors.workers import Run, Workers, perform
+from advaudit.engine.batch import Findings, Task
+from advaudit.engine.context import StageContext
+from advaudit.engine.executors.workers import StageFunction, Workers, perform
 from advaudit.engine.precision import exact_arithmetic
 from advaudit.errors import AuditError
 
-_LARGEST_MODEL = 10**8  # work of one pass; a larger model's threads rarely wait, and share its memory
 _TERMINATED = (
     "A worker process was told to stop (SIGTERM) before it had finished its task, so no result is reported. "
     "Run the command again."
@@ -32,16 +32,13 @@ _TERMINATED = (
 _inherited: list[StageContext] = []  # in a forked process, its context
 
 
-def forks_pay(context: StageContext, cores: int) -> bool:
-    control = context.control
-    suitable = (
-        control.may_fork and control.device == "cpu" and not control.cluster and sys.platform == "linux"
-    )
-    return suitable and cores > 1 and context.work <= _LARGEST_MODEL and not context.model.function.is_affine
+def can_fork(control: Control) -> bool:
+    """Whether the run is on this machine's CPU, in a Linux process that is advaudit's own."""
+    return control.may_fork and control.device == "cpu" and not control.cluster and sys.platform == "linux"
 
 
 @dataclass
-class _Follower(Control):
+class _WorkerControl(Control):
     """Also expires when the parent raises a flag in shared memory."""
 
     flag: mmap.mmap | None = None
@@ -54,10 +51,10 @@ class _Follower(Control):
 @contextmanager
 def forked_workers(context: StageContext, cores: int) -> Iterator[Workers]:
     flag = mmap.mmap(-1, 1)
-    control = _Follower(deadline=context.control.deadline, flag=flag)
-    pool = ProcessPoolExecutor(cores, multiprocessing.get_context("fork"), _begin, (context, control))
+    control = _WorkerControl(deadline=context.control.deadline, flag=flag)
+    pool = ProcessPoolExecutor(cores, multiprocessing.get_context("fork"), _start_worker, (context, control))
 
-    def submit(run: Run, task: Task) -> Future[Findings]:
+    def submit(run: StageFunction, task: Task) -> Future[Findings]:
         return pool.submit(_perform, pickle.dumps((run, task)))  # as bytes, or torch would use shared memory
 
     def halt() -> None:
@@ -78,18 +75,18 @@ def forked_workers(context: StageContext, cores: int) -> Iterator[Workers]:
             pool.shutdown(cancel_futures=True)
 
 
-def _begin(context: StageContext, control: Control) -> None:
+def _start_worker(context: StageContext, control: Control) -> None:
     """The parent handles signals, and a worker does not outlive it. No thread pool survives a fork."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     # The pool sends SIGTERM when a worker has died; a process group gets it when the parent is to finish.
-    signal.signal(signal.SIGTERM, lambda *_: _leave(control))
+    signal.signal(signal.SIGTERM, lambda *_: _stop_soon(control))
     threading.Thread(target=_end_with_parent, daemon=True).start()
     torch.set_num_threads(1)
     runtime = pickle.loads(pickle.dumps(context.model.runtime))
-    _inherited.append(StageContext(replace(context.model, runtime=runtime), context.threat, control))
+    _inherited.append(replace(context, model=replace(context.model, runtime=runtime), control=control))
 
 
-def _leave(control: Control) -> None:
+def _stop_soon(control: Control) -> None:
     control.interrupted = True
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     signal.alarm(3)

@@ -14,11 +14,12 @@ from typing import Protocol
 import torch
 
 from advaudit.core.verdicts import Control
-from advaudit.engine.batch import Batch, Expired, Findings, StageContext, Task
+from advaudit.engine.batch import Batch, Findings, Task
+from advaudit.engine.context import Expired, StageContext
 from advaudit.engine.precision import exact_arithmetic, settings_lock
 from advaudit.errors import AuditError
 
-Run = Callable[[Batch], None]
+StageFunction = Callable[[Batch], None]
 _POLL = 0.05  # seconds
 _NOTICE = 1.0  # seconds by which a worker may learn of a signal or the deadline before the parent does
 
@@ -29,7 +30,7 @@ class Pending(Protocol):
     def result(self, timeout: float | None = None) -> Findings: ...
 
 
-def perform(context: StageContext, run: Run, task: Task) -> Findings:
+def perform(context: StageContext, run: StageFunction, task: Task) -> Findings:
     """One thread a task, so that its rounding, and with it its verdicts, never depend on the cores."""
     _use_one_thread()
     with torch.inference_mode():
@@ -51,13 +52,13 @@ def _use_one_thread() -> None:
 @dataclass(frozen=True)
 class Workers:
     control: Control
-    submit: Callable[[Run, Task], Pending]
+    submit: Callable[[StageFunction, Task], Pending]
     capacity: Callable[[], int]  # tasks that can run at once
     halt: Callable[[], None]  # tells the tasks at work to return what they have
     grace: float  # seconds to wait for results once time is up
     why_unfinished: str = "A worker stopped before it had finished its task."
 
-    def map(self, run: Run, tasks: Iterable[Task]) -> Iterator[Findings]:
+    def map(self, run: StageFunction, tasks: Iterable[Task]) -> Iterator[Findings]:
         """Findings in the order of the tasks. When time is up they may end early, and at no other time."""
         waiting: deque[Pending] = deque()
         tasks, limit = iter(tasks), 4 * self.capacity()
@@ -100,7 +101,7 @@ def thread_workers(context: StageContext, cores: int) -> Iterator[Workers]:
     count = cores if context.control.device == "cpu" else 1
     pool = ThreadPoolExecutor(count, "advaudit")
 
-    def submit(run: Run, task: Task) -> Pending:
+    def submit(run: StageFunction, task: Task) -> Pending:
         return pool.submit(perform, context, run, task)
 
     def halt() -> None:

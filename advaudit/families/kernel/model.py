@@ -4,18 +4,22 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from advaudit.families.network.model import Network, Pullback
+from advaudit.core.function import DifferentiableFunction, Pullback
+from advaudit.core.work import WORK_PER_NEURON
+from advaudit.families.network.model import Network
 from advaudit.families.network.rounding import Bounds, unit
 
 _EXP_ERROR = 8  # in unit roundoffs: the exponential, and its product with a coefficient
 
 
 @dataclass(frozen=True, eq=False)
-class KernelMachine:
+class KernelMachine(DifferentiableFunction):
     """scores = coefficients · exp(−gamma ‖front(x) − vectors‖²) + intercept, in float64 as read.
 
     libsvm and onnxruntime both square the differences of the features, and add the terms up in float64.
@@ -45,8 +49,15 @@ class KernelMachine:
         return self.front.width + len(self.vectors) + self.out_size
 
     @property
-    def is_affine(self) -> bool:
-        return False
+    def work(self) -> int:
+        return self.cost + WORK_PER_NEURON * self.width
+
+    @property
+    def kind(self) -> str:
+        return "rbf_svm"
+
+    def for_input(self, dtype: np.dtype[Any]) -> KernelMachine:
+        return replace(self, front=self.front.for_input(dtype))
 
     def squared_distances(self, features: Tensor) -> Tensor:
         origin = self.vectors.mean(0)  # keeps data with a large offset from cancelling
@@ -84,8 +95,9 @@ class KernelMachine:
         absolute = math.exp(-self.gamma * floats.max / 2) + floats.tiny * (1 + self.gamma * self.width)
         return relative * (-(1 - share) * exponent).exp() + (absolute if self.gamma else 0)
 
-    def score_error(self, x: Tensor, half_width: Tensor) -> Tensor:
+    def score_error(self, x: Tensor, half_width: Tensor | None = None) -> Tensor:
         """(samples, scores): the runtime's error for inputs within `half_width` of x, plus ours at x."""
+        half_width = torch.zeros_like(x) if half_width is None else half_width
         features, drift = self.front.forward(x), 2 * self.feature_error(x, half_width)
         reach = self.front.layers[0].terms[0].op.map(torch.abs).forward(half_width).norm(dim=-1, keepdim=True)
         middle = self.vectors.mean(0)

@@ -13,14 +13,15 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from advaudit.core.compose import compose
-from advaudit.core.linear_maps import Linear, diagonal
+from advaudit.core.floats import clamp, length, sum_error
+from advaudit.core.linear_maps import Linear
 from advaudit.core.norms import norms
 from advaudit.families.kernel.model import KernelMachine
 from advaudit.families.network.crown.backward import finite
-from advaudit.threats.region import Region, length, rounding
+from advaudit.threats.input_map import InputMap
+from advaudit.threats.region import Region
 
-_RANGES_UP_TO = 2**18  # entries of the support vectors; beyond it only the ℓ2 radius bounds each s_j
+RANGES_UP_TO = 2**18  # entries of the support vectors; beyond it only the ℓ2 radius bounds each s_j
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,21 +29,20 @@ class KernelProver:
     machine: KernelMachine
     front: Linear  # from a step to the change of the kernel's features
     stretch: float  # its spectral norm
-    scale: Tensor | None  # from a step to the change of the input
+    input_map: InputMap  # from a step to the change of the input
 
     @staticmethod
-    def of(machine: KernelMachine, scale: Tensor | None, device: str) -> KernelProver:
-        front = machine.front.layers[0].terms[0].op
-        front = front if scale is None else compose(diagonal(scale), front)
+    def of(machine: KernelMachine, input_map: InputMap, device: str) -> KernelProver:
+        front = input_map.then(machine.front.layers[0].terms[0].op)
         moved = front.map(lambda weight: weight.to(device))
-        scale = None if scale is None else scale.to(device)
-        return KernelProver(machine.to(torch.float64, device), moved, norms(front).spectral, scale)
+        input_map = input_map.to(torch.float64, device)
+        return KernelProver(machine.to(torch.float64, device), moved, norms(front).spectral, input_map)
 
     def minimise(self, x: Tensor, region: Region, rows: Tensor, passes: int = 1) -> tuple[Tensor, Tensor]:
         """Lower bounds on the runtime's rows·scores, and the slopes in the step that gave them. Further
         passes move the tangents towards the worst step."""
         machine, gamma = self.machine, self.machine.gamma
-        error = 8 * rounding(machine.width + machine.in_size, torch.float64)
+        error = 8 * sum_error(machine.width + machine.in_size, torch.float64)
         half = (region.high - region.low) / 2
         off_centre = length(half) < region.radius  # then the middle of the box is the better origin
         origin = (region.low + half) * off_centre
@@ -53,7 +53,7 @@ class KernelProver:
         summed = scaler.terms[0].op.map(torch.abs).forward(x.abs()) + scaler.bias.abs()
         drift = error * length(summed)[:, None]  # our own rounding of the features
         extent = torch.maximum(region.high, -region.low)[:, 0]
-        drift += machine.feature_error(x, extent if self.scale is None else extent * self.scale)[:, None]
+        drift += machine.feature_error(x, self.input_map.forward(extent))[:, None]
         radius = torch.minimum(radius, length(sizes)) * (1 + error) + drift
 
         def along(slopes: Tensor) -> tuple[Tensor, Tensor]:
@@ -69,9 +69,9 @@ class KernelProver:
         blur = error * (length(centred) + length(vectors)[:, 0] + radius).square()
         near = ((squares - blur).clamp_(min=0).sqrt_() - radius).clamp_(min=0).square_()
         far = ((squares + blur).sqrt_() + radius).square_()
-        if vectors.numel() <= _RANGES_UP_TO:
+        if vectors.numel() <= RANGES_UP_TO:
             for part in torch.arange(len(x), device=x.device).split(
-                max(1, 2 * _RANGES_UP_TO // vectors.numel())
+                max(1, 2 * RANGES_UP_TO // vectors.numel())
             ):
                 offsets = self.front.backward(2 * (centred[part] - vectors))
                 shift, area = (offsets * origin[part]).sum(-1), region[part]
@@ -92,7 +92,7 @@ class KernelProver:
         base -= slack + error * (rows.abs() @ machine.intercept.abs()[:, None])
 
         best = torch.full_like(base, -torch.inf)
-        contact = torch.minimum(torch.maximum(squares + radius.square() / 2, near), far)
+        contact = clamp(squares + radius.square() / 2, near, far)
         for number in range(passes):
             height = positive * (-gamma * contact).exp()
             slopes = negative * chord - gamma * height
@@ -117,6 +117,6 @@ class KernelProver:
                     in_ball > in_region, linear * (-reach / steepness.clamp(min=1e-300)), worst
                 )
                 seen = squares + 2 * ((worst * centred).sum(-1, keepdim=True) - worst @ vectors.T)
-                seen = torch.minimum(torch.maximum(seen + length(worst).square(), near), far)
+                seen = clamp(seen + length(worst).square(), near, far)
                 contact = torch.lerp(contact.expand_as(seen), seen, 0.6)
         return finite(best[..., 0]), self.front.backward(linear)

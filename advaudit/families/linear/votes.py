@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from advaudit.core.rules import Votes
-from advaudit.families.network.crown.infeasibility import refute
+from advaudit.families.network.crown.infeasibility import prove_infeasible
 from advaudit.families.network.crown.layer_bounds import LayerBounds
 
 
@@ -17,17 +17,17 @@ class Election(NamedTuple):
 
 
 def branch_on_votes(
-    enclosure: LayerBounds, rule: Votes, y: Tensor, budget: float, errs: Callable[[Tensor], bool]
+    layer_bounds: LayerBounds, rule: Votes, y: Tensor, budget: float, errs: Callable[[Tensor], bool]
 ) -> Election:
     """Go through the ways in which the open duels of one sample can end, `budget` linear programs at most.
 
     A case is closed when y wins it or no step leads to it. `errs(step)` ends the search with a witness.
     """
-    duels = torch.eye(enclosure.graph.steps.out_size, dtype=torch.float64, device=y.device)
-    count, region = len(duels), enclosure.region
+    duels = torch.eye(layer_bounds.graph.working.out_size, dtype=torch.float64, device=y.device)
+    count, region = len(duels), layer_bounds.region
     # Row k is below duel k's score, and row count + k below its negative.
-    form, offset = enclosure.objective(torch.cat([duels, -duels])[None])
-    slopes, constant = enclosure.relaxed.substitute(form)
+    form, offset = layer_bounds.objective(torch.cat([duels, -duels])[None])
+    slopes, constant = layer_bounds.relaxed.substitute(form)
     slopes, heights = slopes[0], (offset + constant)[0]
     certain = region.minimise(slopes[None], exact=True)[0][0] + heights > 0
     rivals = torch.arange(len(rule.classes) - 1, device=y.device)
@@ -44,7 +44,9 @@ def branch_on_votes(
             if (budget := budget - 1) < 0:
                 return Election(False, False)
             opposite = [(row + count) % (2 * count) for row in assumed]
-            impossible, step = refute(slopes[opposite], heights[opposite], region, enclosure.graph.check)
+            impossible, step = prove_infeasible(
+                slopes[opposite], heights[opposite], region, layer_bounds.graph.check
+            )
             if impossible:
                 continue
             if errs(step):

@@ -4,20 +4,27 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from advaudit.core.linear_maps import Gather, Linear, gathered
+from advaudit.core.function import DifferentiableFunction, Pullback
+from advaudit.core.linear_maps import Conv, Gather, Linear, factors, gathered
+from advaudit.core.work import work
 from advaudit.families.network.activations import Activation
-from advaudit.families.network.rounding import Bounds, Float, Rounding, activation_error, coarser
-
-# Takes one cotangent of the scores for each input, and returns the gradients at the inputs.
-Pullback = Callable[[Tensor], Tensor]
+from advaudit.families.network.rounding import (
+    Bounds,
+    Float,
+    LayerRounding,
+    RuntimeOperation,
+    activation_error,
+    coarser,
+    float_type,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +68,7 @@ class Layer:
     terms: tuple[Term, ...]
     bias: Tensor  # one entry for each pre-activation
     nonlinearity: Activation | MaxPool | None = None
-    rounding: Rounding | None = None  # how the runtime computes the pre-activation; None if exactly
+    rounding: LayerRounding | None = None  # how the runtime computes the pre-activation; None if exactly
     dtype: torch.dtype | None = None  # in which it computes the nonlinearity; None if exactly
 
     @property
@@ -78,12 +85,19 @@ class Layer:
         """The pre-activation without its bias."""
         return reduce(torch.add, (op.forward(values[source]) for source, op in self.terms))
 
+    def pass_back(self, rows: Tensor, form: dict[int, Tensor]) -> dict[int, Tensor]:
+        """Add coefficients on the pre-activations to those that `form` holds on the layer's sources."""
+        for source, op in self.terms:
+            part = op.backward(rows)
+            form[source] = form[source] + part if source in form else part
+        return form
+
     def activate(self, z: Tensor) -> Tensor:
         return z if self.nonlinearity is None else self.nonlinearity.forward(z)
 
     @property
     def lipschitz(self) -> float:
-        """Of the nonlinearity, in ℓ2."""
+        """The ℓ2 Lipschitz constant of the nonlinearity."""
         return 1.0 if self.nonlinearity is None else self.nonlinearity.lipschitz
 
     def spread(self, moves: Tensor) -> Tensor:
@@ -107,7 +121,7 @@ class Layer:
 
 
 @dataclass(frozen=True, eq=False)
-class Network:
+class Network(DifferentiableFunction):
     """Layers in order of evaluation, in float64 as read. The last has no nonlinearity and gives the scores.
 
     Two nonlinearities in a row, or one at either end, show as a layer whose map is the identity.
@@ -124,6 +138,19 @@ class Network:
     def cost(self) -> int:
         """Multiplications in one forward pass."""
         return sum(op.cost for layer in self.layers for _, op in layer.terms)
+
+    @cached_property
+    def work(self) -> int:
+        return sum(work(op) for layer in self.layers for _, op in layer.terms)
+
+    @property
+    def kind(self) -> str:
+        if self.is_affine:
+            return "linear"
+        if any(len(layer.terms) > 1 for layer in self.layers):
+            return "residual"
+        steps = (step for layer in self.layers for step in factors(layer.terms[0].op))
+        return "cnn" if any(isinstance(step, Conv) for step in steps) else "mlp"
 
     @cached_property
     def width(self) -> int:
@@ -160,9 +187,7 @@ class Network:
                 rows = pending.pop(index + 1)
                 if layer.nonlinearity is not None:
                     rows = layer.nonlinearity.pullback(trace[index], rows)
-                for source, op in layer.terms:
-                    part = op.backward(rows)
-                    pending[source] = pending[source] + part if source in pending else part
+                layer.pass_back(rows, pending)
             return pending[0]
 
         return trace[-1], pullback
@@ -181,6 +206,41 @@ class Network:
             return Layer(layer.name, terms, move(layer.bias), after, rounding, layer.dtype)
 
         return replace(self, layers=tuple(map(moved, self.layers)))
+
+    def rounding_error(self, x: Tensor) -> Tensor:
+        """(samples, scores): how far the runtime can be from the real-valued function; ∞ if it may overflow.
+
+        Each layer's error is carried forwards by intervals, which suits shallow networks and float64.
+        """
+        sources = {0: Bounds.exact(x, torch.zeros_like(x))}
+        for number, (layer, z) in enumerate(zip(self.layers, self.trace(x), strict=True), 1):
+            error = torch.zeros_like(z) if layer.rounding is None else layer.rounding.error(sources)
+            for source, op in layer.terms:
+                error = error + op.map(torch.abs).forward(sources[source].radius)
+            sources[number] = layer.output(layer.activate(z), layer.spread(error), z.abs() + error)
+        return error.nan_to_num(torch.inf, torch.inf)
+
+    def score_error(self, x: Tensor) -> Tensor:
+        return 2 * self.rounding_error(x)  # our own float64 scores are no further off than theirs
+
+    def for_input(self, dtype: np.dtype[Any]) -> Network:
+        """The reader records a step in float32 if float32 input would keep it there, and else in float64."""
+        precision = float_type(dtype if dtype == np.float16 else np.promote_types(dtype, np.float32))
+
+        def retyped_step(operation: RuntimeOperation) -> RuntimeOperation:
+            if operation.dtype == torch.float64:
+                return operation
+            if operation.bias_size is not None:  # a bias that is summed from float32 weights stays in float32
+                return replace(operation, dtype=coarser(precision, torch.float32))
+            return replace(operation, dtype=precision)
+
+        def retyped(layer: Layer) -> Layer:
+            after = layer.dtype if layer.dtype in (None, torch.float64) else precision
+            return replace(
+                layer, rounding=layer.rounding and layer.rounding.changed(retyped_step), dtype=after
+            )
+
+        return replace(self, layers=tuple(map(retyped, self.layers)))
 
     def computed_in(self, dtype: Float) -> Network:
         """The same function, for a runtime that may take any step in a type as coarse as this."""

@@ -10,12 +10,14 @@ from torch import Tensor
 from advaudit.core.verdicts import Method
 from advaudit.core.work import batch_size
 from advaudit.engine.batch import Batch
-from advaudit.families.network.crown.graph import Graph
-from advaudit.families.network.crown.layer_bounds import Selector, everything
+from advaudit.families.network.crown.graph import BoundGraph
+from advaudit.families.network.crown.layer_bounds import Selector, all_unstable
+from advaudit.families.network.margin_bounds import branch_on_inputs, crown_minimiser
 from advaudit.families.network.open_bounds import OpenBounds
+from advaudit.families.network.tools import bound_graph
 
 _SATURATED = 0.2  # a smooth neuron that bends less than this share of the layer's mean keeps its interval
-_NEAR, _NEAR_FOR_SMOOTH = 0.2, 0.4  # values of `OpenBounds.fall` that are worth a second look
+_NEAR, _NEAR_FOR_SMOOTH = 0.2, 0.4  # values of `OpenBounds.relative_gap` that are worth a second look
 _HOPELESS, _HOPELESS_FOR_SMOOTH = 0.996, 0.75  # and those that are not worth branching
 
 
@@ -26,25 +28,25 @@ def _chunks(batch: Batch, samples: Tensor, copies: int = 1) -> tuple[Tensor, ...
     return samples.split(batch_size(width, samples.device)) if len(samples) else ()
 
 
-def _unsaturated(graph: Graph) -> Selector:
+def _unsaturated(graph: BoundGraph) -> Selector:
     return lambda index, bends: bends > graph.smooth[index] * _SATURATED * bends.mean(-1, keepdim=True)
 
 
 def relax_once(batch: Batch, attack_steps: int) -> None:
     """CROWN, with a second look at the near misses and an attack on the rest."""
-    graph = batch.context.graph(batch.dtype)
-    share = 100 * batch.context.work / max(1, graph.relaxation_work)
-    _while_it_pays(batch, lambda samples: OpenBounds.on(batch, samples, batch.dtype).bound(None), share)
+    graph = bound_graph(batch.context, batch.dtype)
+    share = 100 * batch.context.work / max(1, graph.crown_multiplications)
+    _while_it_pays(batch, lambda samples: OpenBounds.on(batch, samples, batch.dtype).crown(None), share)
     for samples in _chunks(batch, batch.open):
-        attempt = OpenBounds.on(batch, samples, batch.dtype).bound(_unsaturated(graph))
-        batch.forecast[attempt.samples] = attempt.fall.double()
-        near = attempt.within(_NEAR_FOR_SMOOTH).bound(everything) if any(graph.smooth) else attempt
-        near.within(_NEAR).optimise(steps=3).within(_NEAR / 4).tighten(steps=1).optimise(steps=3)
+        attempt = OpenBounds.on(batch, samples, batch.dtype).crown(_unsaturated(graph))
+        batch.forecast[attempt.samples] = attempt.relative_gap.double()
+        near = attempt.within(_NEAR_FOR_SMOOTH).crown(all_unstable) if any(graph.smooth) else attempt
+        near.within(_NEAR).alpha_crown(steps=3).within(_NEAR / 4).tighten_layers(steps=1).alpha_crown(steps=3)
         attempt = attempt.remaining(Method.RELAXATION).attack(attack_steps)
-        attempt.blame_rounding()
+        attempt.note_rounding_obstacles()
         if batch.dtype != torch.float64:
             for again in _chunks(batch, attempt.close_calls):
-                OpenBounds.on(batch, again, torch.float64).bound(everything)
+                OpenBounds.on(batch, again, torch.float64).crown(all_unstable)
 
 
 def intervals(batch: Batch) -> None:
@@ -55,12 +57,14 @@ def intervals(batch: Batch) -> None:
         # With no large products to feed, batches that fit the nearest cache are faster.
         for part in _chunks(batch, samples, copies=6):
             rule, y = batch.context.model.rule, batch.y[part]
-            lowest = OpenBounds.on(batch, part, batch.dtype).enclosure.by_intervals()
+            lowest = OpenBounds.on(batch, part, batch.dtype).layer_bounds.ibp()
             batch.certify(part[(lowest(rule.rows(y)) > rule.gaps(lowest, y)).all(1)], Method.INTERVALS)
 
     work = batch.context.work
     _while_it_pays(
-        batch, attempt, 15 * work / (batch.context.graph(batch.dtype).relaxation_work / 4 + 45 * work)
+        batch,
+        attempt,
+        15 * work / (bound_graph(batch.context, batch.dtype).crown_multiplications / 4 + 45 * work),
     )
 
 
@@ -78,13 +82,19 @@ def refine(batch: Batch, budget: float, level: int) -> None:
 
     Level 0 passes over the hopeless. Later levels tighten for longer.
     """
-    graph = batch.context.graph(batch.dtype)
+    graph = bound_graph(batch.context, batch.dtype)
     for samples in _chunks(batch, batch.open):
-        attempt = OpenBounds.on(batch, samples, batch.dtype).bound(
-            everything if level else _unsaturated(graph)
+        attempt = OpenBounds.on(batch, samples, batch.dtype).crown(
+            all_unstable if level else _unsaturated(graph)
         )
-        attempt = attempt.optimise(steps=6)
+        attempt = attempt.alpha_crown(steps=6)
         if not level:
             batch.forecast[attempt.samples] = torch.inf
             attempt = attempt.within(_HOPELESS_FOR_SMOOTH if any(graph.smooth) else _HOPELESS)
-        attempt.tighten(steps=4 + min(level, 4)).branch(budget)
+        attempt.tighten_layers(steps=4 + min(level, 4)).beta_crown(budget)
+
+
+def split_input(batch: Batch, budget: float) -> None:
+    """Split each sample's region into at most `budget` boxes, and bound each by CROWN."""
+    graph = bound_graph(batch.context, batch.dtype)
+    branch_on_inputs(batch, budget, crown_minimiser(graph), graph.input_maps, batch.dtype)

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import torch
 from torch import Tensor
 
 from advaudit.core.classifier import Classifier
+from advaudit.core.floats import sum_error
+from advaudit.families.network.lipschitz.constants import LipschitzAnalysis
 from advaudit.families.network.lipschitz.sensitivity import Allowance
 from advaudit.families.network.model import Network
-from advaudit.results.theorem import Lipschitz
-from advaudit.threats.region import Region, rounding
 from advaudit.threats.threat import Threat
 
 _MOST_ROW_ENTRIES = 2**22
@@ -21,24 +19,29 @@ _BISECTIONS = 16
 
 
 class RadiusProver:
-    def __init__(self, model: Classifier, threat: Threat, lipschitz: Lipschitz) -> None:
+    def __init__(self, model: Classifier, threat: Threat, lipschitz: LipschitzAnalysis) -> None:
         self._model, self._threat, self._lipschitz = model, threat, lipschitz
-        self._falls = _falls(model, threat, lipschitz)
-        features = torch.ones(threat.dim, dtype=torch.float64) if threat.scale is None else threat.scale
-        self._reach = lipschitz.sensitivity.reach(features, threat.stretch)  # for each unit of ε
+        self._rates = _margin_rates(model, threat, lipschitz)
+        self._reach = lipschitz.sensitivity.reach(threat.reach, threat.stretch)  # for each unit of ε
 
-    def radii(self, values: list[Tensor], y: Tensor) -> Tensor:
+    def evaluate(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+        """The scores and the certified radii."""
+        values = self._lipschitz.sensitivity.values(x)
+        return values[-1], self._radii(values, y)
+
+    def _radii(self, values: list[Tensor], y: Tensor) -> Tensor:
         """`values` holds the samples, then each layer's pre-activations. The scores come last.
 
         The allowance for rounding grows with the radius. It is taken at the real-valued function's radius,
         first for the whole batch at once, and then for each sample to which that made a difference.
         """
-        doubt = self._lipschitz.doubt[0] + self._lipschitz.doubt[1] * values[0].norm(dim=1, keepdim=True)
-        margins = self._model.rule.margins(values[-1], y) - doubt
+        fixed, per_length = self._lipschitz.rounding_error
+        own_error = fixed + per_length * values[0].norm(dim=1, keepdim=True)
+        margins = self._model.rule.margins(values[-1], y) - own_error
         limit = self._quotient(margins, y)
 
         def within(at: Tensor, limit: Tensor, allowance: Allowance) -> Tensor:
-            allowance = Allowance(allowance.margins, allowance.scores + doubt[at])
+            allowance = Allowance(allowance.margins, allowance.scores + own_error[at])
             return self._within(limit, margins[at], values[-1][at], y[at], allowance)
 
         def alone(at: Tensor, limit: Tensor) -> Tensor:
@@ -65,7 +68,7 @@ class RadiusProver:
         return radius
 
     def _quotient(self, margins: Tensor, y: Tensor) -> Tensor:
-        return (margins / self._falls[y]).nan_to_num(0, torch.inf).amin(1).clamp(min=0)
+        return (margins / self._rates[y]).nan_to_num(0, torch.inf).amin(1).clamp(min=0)
 
     def _within(
         self, limit: Tensor, margins: Tensor, scores: Tensor, y: Tensor, allowance: Allowance
@@ -79,7 +82,7 @@ class RadiusProver:
         def holds(radius: Tensor) -> Tensor:
             spread = (allowance.scores + _times(self._reach[-1], radius[:, None]))[..., None]
             gaps = rule.gaps(lambda rows: (rows @ scores[..., None] - rows.abs() @ spread)[..., 0], y)
-            return (margins - _times(self._falls[y], radius[:, None]) > gaps).all(1)
+            return (margins - _times(self._rates[y], radius[:, None]) > gaps).all(1)
 
         low = high.where(holds(high), 0)
         for _ in range(_BISECTIONS):
@@ -94,15 +97,14 @@ def _times(rate: Tensor, radius: Tensor) -> Tensor:
     return (rate * radius).nan_to_num(0, torch.inf)
 
 
-def _falls(model: Classifier, threat: Threat, lipschitz: Lipschitz) -> Tensor:
+def _margin_rates(model: Classifier, threat: Threat, lipschitz: LipschitzAnalysis) -> Tensor:
     """(classes, rivals): the most that each margin row can fall for each unit of ε, whatever the box."""
-    function, raised = model.function, 1 + rounding(threat.dim, torch.float64)
-    falls = lipschitz.rows * (threat.stretch * raised) if threat.stretch else torch.zeros_like(lipschitz.rows)
+    function, raised = model.function, 1 + sum_error(threat.dim, torch.float64)
+    rates = lipschitz.rows * (threat.stretch * raised) if threat.stretch else torch.zeros_like(lipschitz.rows)
     linear = isinstance(function, Network) and len(function.layers) == 1
-    if linear and falls.numel() * max(threat.dim, function.out_size) <= _MOST_ROW_ENTRIES:
+    if linear and rates.numel() * max(threat.dim, function.out_size) <= _MOST_ROW_ENTRIES:
         origin = torch.zeros(1, threat.dim, dtype=torch.float64)
-        slopes = function.linearise(origin)[1](model.rule.rows(torch.arange(len(falls))).flatten(0, 1))
-        unit = Region.around(origin, origin.new_ones(1), replace(threat, clip=None), torch.float64)
-        dual = -unit.lowest((slopes if threat.scale is None else slopes * threat.scale)[None])
-        falls = torch.fmin(falls, dual.view_as(falls).abs() * raised + lipschitz.doubt[1] * threat.stretch)
-    return falls
+        slopes = function.linearise(origin)[1](model.rule.rows(torch.arange(len(rates))).flatten(0, 1))
+        dual = threat.dual_norm(slopes)
+        rates = torch.fmin(rates, dual.view_as(rates) * raised + lipschitz.rounding_error[1] * threat.stretch)
+    return rates

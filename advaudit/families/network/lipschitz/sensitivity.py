@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor
@@ -15,7 +15,6 @@ from torch import Tensor
 from advaudit.core.linear_maps import Chain, Linear
 from advaudit.core.outward import ULP
 from advaudit.core.rules import ArgMax, Rule
-from advaudit.families.kernel.model import KernelMachine
 from advaudit.families.network.model import Network
 from advaudit.families.network.rounding import Bounds
 
@@ -47,6 +46,16 @@ class Allowance(NamedTuple):
 
     margins: Tensor  # (samples, rivals)
     scores: Tensor  # (samples, scores)
+
+
+class RoundingSensitivity(Protocol):
+    """How a model's values move with its input, and what the runtime's rounding can add."""
+
+    def values(self, x: Tensor) -> list[Tensor]: ...
+
+    def reach(self, features: Tensor, length: float) -> list[Tensor]: ...
+
+    def allowance(self, middles: list[Tensor], radii: list[Tensor], y: Tensor) -> Allowance: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,10 +112,10 @@ class Sensitivity:
             length = layer.lipschitz * (inherited + _length(own * live))
             lengths.append(torch.fmin(length, _length(errors[-1])) * self._upwards)
 
-        margins, error = _on_margins(self.rule, own.expand(len(y), -1), y), errors[-1]
+        margins, error = on_margins(self.rule, own.expand(len(y), -1), y), errors[-1]
         for (source, _), rows in zip(layer.terms, self.last_rows, strict=True):
             margins = margins + rows[y] * lengths[source]
-        margins = torch.fmin(margins * self._upwards, _on_margins(self.rule, error.expand(len(y), -1), y))
+        margins = torch.fmin(margins * self._upwards, on_margins(self.rule, error.expand(len(y), -1), y))
         return Allowance(margins, error.nan_to_num(torch.inf, torch.inf))
 
     @property
@@ -115,26 +124,7 @@ class Sensitivity:
         return 1 + ULP * (self.network.width + 8)
 
 
-@dataclass(frozen=True, eq=False)
-class KernelSensitivity:
-    """The same for a kernel machine, whose values are just the input and the scores."""
-
-    machine: KernelMachine
-    rule: Rule
-
-    def values(self, x: Tensor) -> list[Tensor]:
-        return [x, self.machine.forward(x)]
-
-    def reach(self, features: Tensor, length: float) -> list[Tensor]:
-        """Only a saturating head needs a bound on the scores, and a kernel machine has none."""
-        return [features, features.new_full((self.machine.out_size,), torch.inf)]
-
-    def allowance(self, middles: list[Tensor], radii: list[Tensor], y: Tensor) -> Allowance:
-        error = self.machine.score_error(middles[0], radii[0])
-        return Allowance(_on_margins(self.rule, error.expand(len(y), -1), y), error)
-
-
-def _on_margins(rule: Rule, errors: Tensor, y: Tensor) -> Tensor:
+def on_margins(rule: Rule, errors: Tensor, y: Tensor) -> Tensor:
     """|row|·errors for each margin row, without writing the rows out."""
     margins = rule.margins(errors, y)
     # An arg-max row is the true score less another, and any other row picks one score.

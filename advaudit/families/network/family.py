@@ -1,0 +1,94 @@
+"""Feed-forward networks: interval arithmetic, CROWN, α-CROWN, and branch and bound."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from advaudit.core.classifier import Classifier
+from advaudit.core.function import ScoreFunction
+from advaudit.engine.cascade import MOST_RELAXATION_WORK, Cascade
+from advaudit.engine.context import GradientFactory
+from advaudit.engine.family import CleanEvaluator, Family
+from advaudit.engine.stage import Stage, StagePlan
+from advaudit.families.network import stages
+from advaudit.families.network.builder import Builder
+from advaudit.families.network.lipschitz.certificate import RadiusProver
+from advaudit.families.network.lipschitz.constants import LipschitzAnalysis, analyse_network
+from advaudit.families.network.margin_bounds import FEW_FEATURES, FEWEST_BOXES, affordable_boxes
+from advaudit.families.network.model import Network
+from advaudit.families.network.tools import bound_graph
+from advaudit.threats.threat import Threat
+
+LARGEST_FORKED_MODEL = 10**8  # work of one pass; a larger model's threads rarely wait, and share its memory
+
+
+class NetworkFamily(Family):
+    def stages(self, plan: StagePlan) -> Iterator[Stage]:
+        return iter(NetworkCascade(plan))
+
+    @property
+    def gradients(self) -> GradientFactory:
+        return _gradients
+
+    @cached_property
+    def lipschitz(self) -> LipschitzAnalysis:
+        assert isinstance(self.model.function, Network)
+        return analyse_network(self.model.function, self.model.rule)
+
+    @property
+    def prefers_processes(self) -> bool:
+        return self.model.function.work <= LARGEST_FORKED_MODEL
+
+    def clean_evaluator(self, threat: Threat) -> CleanEvaluator:
+        return RadiusProver(self.model, threat, self.lipschitz).evaluate
+
+    def _normalised_function(self, function: ScoreFunction, mean: Tensor, std: Tensor) -> Network:
+        assert isinstance(function, Network)
+        return behind_normalisation(function, mean, std, self.model.dtype)
+
+
+def _gradients(model: Classifier, threat: Threat, dtype: torch.dtype, device: str) -> Any:
+    assert isinstance(model.function, Network)
+    return model.function.to(dtype, device)
+
+
+def behind_normalisation(network: Network, mean: Tensor, std: Tensor, dtype: np.dtype[Any]) -> Network:
+    """The network on (x − mean) / std, which is computed in `dtype` but no more coarsely than float32."""
+    builder = Builder(network.in_size, np.promote_types(dtype, np.float32))
+    return builder.finish(builder.network(builder.scale(builder.input, 1 / std, -mean / std), network))
+
+
+def crown_work(cascade: Cascade) -> int:
+    """The usual work of CROWN on one sample: the margin rows, and a quarter of the neurons' two bounds."""
+    rows = 2 * cascade.rivals * cascade.work
+    if rows > MOST_RELAXATION_WORK:
+        return rows  # out of reach anyway, so the graph is not built
+    return rows + bound_graph(cascade.plan.context, torch.float32).crown_multiplications // 4
+
+
+class NetworkCascade(Cascade):
+    @cached_property
+    def relaxation_work(self) -> int:
+        return crown_work(self)
+
+    def first_proofs(self) -> Iterator[Stage]:
+        yield Stage("intervals", stages.intervals, self.plan.task_size(4 * self.work), bisects=True)
+
+    def relaxations(self, attack_steps: int) -> Iterator[Stage]:
+        run = partial(stages.relax_once, attack_steps=attack_steps)
+        yield Stage("relaxation", run, self.plan.task_size(self.relaxation_work), bisects=True)
+
+    def branching(self, allowance: int, level: int) -> Iterator[Stage]:
+        run = partial(stages.refine, budget=allowance // self.subproblem_work, level=level)
+        size = self.plan.task_size(4 * self.relaxation_work + allowance // 8)
+        yield Stage("branching", run, size, last_resort=True)
+        if self.plan.context.model.function.in_size <= FEW_FEATURES:
+            boxes = max(FEWEST_BOXES, affordable_boxes(allowance, self.relaxation_work))
+            run = partial(stages.split_input, budget=boxes)
+            yield Stage("input splitting", run, self.plan.task_size(allowance // 4))

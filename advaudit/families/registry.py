@@ -1,0 +1,22 @@
+"""Which family analyses which kind of score function."""
+
+from collections.abc import Callable
+
+from advaudit.core.classifier import Classifier
+from advaudit.core.function import ScoreFunction
+from advaudit.engine.family import Family
+from advaudit.families.kernel.family import KernelFamily
+from advaudit.families.kernel.model import KernelMachine
+from advaudit.families.linear.family import LinearFamily
+from advaudit.families.network.family import NetworkFamily
+from advaudit.families.network.model import Network
+
+FAMILIES: dict[type[ScoreFunction], Callable[[Classifier], Family]] = {
+    Network: lambda model: LinearFamily(model) if model.kind == "linear" else NetworkFamily(model),
+    KernelMachine: KernelFamily,
+}
+
+
+def family_of(model: Classifier) -> Family:
+    """A new Family for the model. Keep it for the run, since it caches the Lipschitz analysis."""
+    return FAMILIES[type(model.function)](model)
