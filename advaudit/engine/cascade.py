@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from advaudit.attacks.search import PASSES
-from advaudit.engine.attack_stages import full_attack, short_attack
+from advaudit.engine import attack_stages
 from advaudit.engine.stage import Stage, StagePlan
 
 MOST_RELAXATION_WORK = 10**12  # for one sample
@@ -29,13 +29,15 @@ def affordable_gradients(plan: StagePlan) -> int:
 
 def short_attack_stage(plan: StagePlan, steps: int) -> Stage:
     size = plan.task_size(3 * steps * plan.context.work)
-    return Stage("short attack", partial(short_attack, steps=steps), size, proves=False, bisects=True)
+    return Stage(
+        "short attack", partial(attack_stages.short_attack, steps=steps), size, proves=False, bisects=True
+    )
 
 
 def full_attack_stage(plan: StagePlan) -> Stage:
     passes = min(affordable_gradients(plan), PASSES // plan.attack_divisor)
     size = plan.task_size(passes * plan.context.work)
-    return Stage("full attack", partial(full_attack, passes=passes), size, proves=False)
+    return Stage("full attack", partial(attack_stages.full_attack, passes=passes), size, proves=False)
 
 
 class Cascade(ABC):

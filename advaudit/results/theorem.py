@@ -2,11 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-
-from torch import Tensor
-
-from advaudit.families.network.lipschitz.sensitivity import KernelSensitivity, Sensitivity
+from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
@@ -21,23 +17,6 @@ class LayerNorms:
     outputs: int  # before any max-pooling
     activation: str | None  # such as "relu" or "relu+max_pool"
     rho: float  # the activation's Lipschitz constant; 1 without one
-
-
-@dataclass(frozen=True)
-class Lipschitz:
-    """Proven ℓ2 Lipschitz constants."""
-
-    layers: tuple[LayerNorms, ...]
-    product: float | None  # Π ρ_i ‖A_i‖_σ, with branches added. None for a kernel machine, or on overflow
-    upper: float | None  # L_m, the largest of `rows`. None on overflow
-    method: str  # what gave `upper`: "exact" (an affine model), "product", "lipsdp" or "kernel"
-    rows: Tensor = field(repr=False, compare=False)  # (classes, rivals) float64; inf on overflow
-    log_upper: float = field(repr=False, compare=False)  # ln L_m, −inf for 0: not for the report
-    # A margin computed in float64 is off by at most doubt[0] + doubt[1]·‖x‖₂.
-    doubt: tuple[float, float] = field(repr=False, compare=False)
-    sensitivity: Sensitivity | KernelSensitivity = field(
-        repr=False, compare=False
-    )  # to the runtime's rounding
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,7 @@ from advaudit import __version__
 from advaudit.bounds.holdout.confidence import ALL, Rows
 from advaudit.core.classifier import Classifier
 from advaudit.core.dataset import Dataset
+from advaudit.core.lipschitz import Lipschitz
 from advaudit.core.rules import Label
 from advaudit.core.verdicts import CleanPass, Control, Counts, Obstacle, Outcome, Radii
 from advaudit.engine.clean import evaluate_clean
@@ -33,7 +34,6 @@ from advaudit.readers.inputs import load, make_threat
 from advaudit.report.sentences import left_open, near_chance, rounded_class
 from advaudit.results.formatting import number
 from advaudit.results.report import DataInfo, LipschitzBounds, ModelInfo, Obstacles, Run, ThreatInfo
-from advaudit.results.theorem import Lipschitz
 from advaudit.threats.threat import Threat
 
 LIBRARIES = ("torch", "numpy", "scipy", "onnx", "onnxruntime")

@@ -12,11 +12,12 @@ from torch.nn import functional
 
 from advaudit.core.classifier import Classifier
 from advaudit.core.linear_maps import Conv, Dense, factors
+from advaudit.core.lipschitz import Lipschitz
 from advaudit.core.norms import Norms, norms
 from advaudit.core.outward import ULP, log, log_sum
 from advaudit.families.network.lipschitz.blocks import Stage, stages
 from advaudit.families.network.model import Network
-from advaudit.results.theorem import LayerNorms, Lipschitz
+from advaudit.results.theorem import LayerNorms
 
 GRID = 1.01
 GRID_FLOOR = 1e-12

@@ -15,10 +15,11 @@ from advaudit.bounds.minimax.losses import Hinge, Loss, Ramp, linear_lambda, net
 from advaudit.bounds.minimax.witness import steepest
 from advaudit.core.classifier import Classifier
 from advaudit.core.dataset import Dataset
+from advaudit.core.lipschitz import Lipschitz
 from advaudit.core.outward import exp_up, finite, log, log_sum
 from advaudit.core.verdicts import CleanPass
 from advaudit.errors import InputError, SoundnessError
-from advaudit.results.theorem import Constants, LambdaPlus, Lemma2, Lipschitz, Terms, Theorem1
+from advaudit.results.theorem import Constants, LambdaPlus, Lemma2, Terms, Theorem1
 from advaudit.threats.threat import Threat
 
 __all__ = ["Theorem1", "theorem1"]
