@@ -16,10 +16,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
 
 from advaudit.bounds.minimax import section as theorem_text
-from advaudit.report import curve_text
 from advaudit.report.curve_trace import trace_curve
 from advaudit.report.escaping import shortened, xml_text
-from advaudit.report.next_step import risk_checks
+from advaudit.report.wording import curve_text
+from advaudit.report.wording.next_step import risk_checks
 from advaudit.results.formatting import confidence, exact_percent, number, percent
 from advaudit.results.report import Report
 
@@ -48,7 +48,7 @@ _STYLE: Any = {
 }
 
 
-def verdicts(report: Report) -> bytes:
+def verdict_bar(report: Report) -> bytes:
     """The four shares in one bar, with the risk interval above it and the gate's limit across it."""
     with _chart(WIDTH, 1.5) as (figure, axes):
         start = 0.0

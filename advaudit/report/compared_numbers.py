@@ -1,7 +1,7 @@
 """The numbers of the JSON report that `compare` follows, with their labels."""
 
 from advaudit.bounds.minimax.section import TERMS
-from advaudit.report.sentences import MEANINGS
+from advaudit.report.wording.verdicts import MEANINGS
 
 RISKS = {
     "adversarial_risk.upper": "risk, upper limit",

@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 from rich.console import RenderableType
 
-from advaudit.report import facts, markdown, sentences, terminal
+from advaudit.report import markdown, terminal
 from advaudit.report.compared_numbers import BOUNDS, RISKS
 from advaudit.report.escaping import markdown_name, markdown_text
 from advaudit.report.terminal import indented, text
+from advaudit.report.wording import gate_text, inputs, verdicts
 from advaudit.results.comparison import Change, Comparison, LayerChange, Side, points
 from advaudit.results.formatting import Rounding, number, percent
 
@@ -53,7 +54,7 @@ def render_markdown(comparison: Comparison) -> str:
         (
             role,
             markdown_name(side.report),
-            markdown_name(side.model or facts.IN_MEMORY),
+            markdown_name(side.model or inputs.IN_MEMORY),
             markdown_text(side.effort),
         )
         for role, side in _sides(comparison)
@@ -74,7 +75,7 @@ def render_markdown(comparison: Comparison) -> str:
 
 def _headline(comparison: Comparison) -> str:
     failure = comparison.gate.checks[0].failure
-    return sentences.gate_headline(comparison.gate) + (f" ({failure})" if failure else "")
+    return gate_text.gate_headline(comparison.gate) + (f" ({failure})" if failure else "")
 
 
 def _sides(comparison: Comparison) -> list[tuple[str, Side]]:
@@ -82,12 +83,12 @@ def _sides(comparison: Comparison) -> list[tuple[str, Side]]:
 
 
 def _audit(side: Side) -> str:
-    return f"{side.model or facts.IN_MEMORY}, effort {side.effort}, {side.date[:10]}"
+    return f"{side.model or inputs.IN_MEMORY}, effort {side.effort}, {side.date[:10]}"
 
 
 def _outcome(comparison: Comparison) -> list[ChangeRow]:
     risks = [_risk(*known) for known in _known(comparison, RISKS)]
-    counts = [_count(verdict, comparison.changes[f"samples.{verdict}"]) for verdict in sentences.MEANINGS]
+    counts = [_count(verdict, comparison.changes[f"samples.{verdict}"]) for verdict in verdicts.MEANINGS]
     return risks + counts
 
 

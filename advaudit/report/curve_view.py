@@ -10,9 +10,10 @@ from rich.console import Console, ConsoleOptions, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from advaudit.report import curve_text, facts, sentences, terminal
+from advaudit.report import terminal
 from advaudit.report.curve_trace import CurveTrace, trace_curve
 from advaudit.report.terminal import COLOURS, bullets, indented, sections, table, text
+from advaudit.report.wording import curve_text, notes, verdicts
 from advaudit.results.curve import Curve
 from advaudit.results.formatting import exact_percent, number, percent
 
@@ -30,7 +31,7 @@ def curve_view(curve: Curve) -> RenderableType:
         _answer(curve),
         [Drawing(curve)],
         [indented(_points(curve))],
-        bullets("Notes", [*curve_text.reading(curve), *facts.notes(curve)]),
+        bullets("Notes", [*curve_text.reading(curve), *notes.run_notes(curve)]),
         bullets("Assumptions", curve.assumptions),
         [text(curve_text.answer(curve), "bold")] if curve.claim and curve.data.held_out else [],  # for a log
     )
@@ -117,12 +118,12 @@ def _answer(curve: Curve) -> Iterator[RenderableType]:
 
 def _points(curve: Curve) -> Table:
     bounds = (">risk ≤", ">shift risk ≤") if curve.data.held_out else ()
-    grid = table(">ε", *(f">{verdict}" for verdict in sentences.MEANINGS), *bounds)
+    grid = table(">ε", *(f">{verdict}" for verdict in verdicts.MEANINGS), *bounds)
     for point in curve.points:
         risks = (point.risk_upper, point.shift_risk_upper)
         grid.add_row(
             number(point.eps),
-            *(number(getattr(point, verdict)) for verdict in sentences.MEANINGS),
+            *(number(getattr(point, verdict)) for verdict in verdicts.MEANINGS),
             *(percent(risk, "up") for risk in risks if risk is not None),
         )
     return grid

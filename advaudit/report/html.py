@@ -7,9 +7,9 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from advaudit.bounds.minimax import section as theorem_text
-from advaudit.report import charts, examples, facts, sentences
+from advaudit.report import charts, examples
 from advaudit.report.escaping import COMMAND
-from advaudit.report.next_step import next_step
+from advaudit.report.wording.next_step import next_step
 from advaudit.results import formatting
 from advaudit.results.report import Report
 

@@ -5,9 +5,9 @@ import json
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
-from advaudit.report import facts, sentences
 from advaudit.report.escaping import xml_text
-from advaudit.report.next_step import next_step
+from advaudit.report.wording import answer_text, gate_text, inputs, notes, verdicts
+from advaudit.report.wording.next_step import next_step
 from advaudit.results.formatting import number
 from advaudit.results.report import Report
 
@@ -33,7 +33,7 @@ def render(report: Report) -> str:
 
 
 def _cases(report: Report) -> list[Element]:
-    audit = f"under {sentences.threat(report.threat)} on {report.data.path or 'arrays'} [{_tag(report)}]"
+    audit = f"under {answer_text.threat(report.threat)} on {report.data.path or 'arrays'} [{_tag(report)}]"
 
     def case(name: str, kind: str, failure: str | None, message: str) -> Element:
         """Dashboards such as GitLab's show only the first case of a name, so each audit has its own."""
@@ -50,10 +50,10 @@ def _cases(report: Report) -> list[Element]:
 
     if report.gate is not None:
         checks = report.gate.checks
-        return [case(sentences.check_title(c), "failure", c.failure, c.explanation) for c in checks]
+        return [case(gate_text.check_title(c), "failure", c.failure, c.explanation) for c in checks]
     if report.run.interrupted:
         return [case("audit", "error", "interrupted", next_step(report))]
-    return [case("audit", "error", None, sentences.answer(report))]
+    return [case("audit", "error", None, answer_text.answer(report))]
 
 
 def _tag(report: Report) -> str:
@@ -90,11 +90,11 @@ def _properties(report: Report) -> dict[str, object]:
 
 
 def _summary(report: Report) -> str:
-    counts = ", ".join(f"{number(getattr(report.samples, v))} {v}" for v in sentences.MEANINGS)
+    counts = ", ".join(f"{number(getattr(report.samples, v))} {v}" for v in verdicts.MEANINGS)
     lines = [
-        sentences.answer(report),
-        *facts.alerts(report),
-        f"Of {sentences.data_summary(report.data, report.run)}: {counts}.",
+        answer_text.answer(report),
+        *notes.alerts(report),
+        f"Of {inputs.data_summary(report.data, report.run)}: {counts}.",
         f"Next step: {next_step(report)}",
     ]
     return "\n".join(map(xml_text, lines))

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from advaudit.bounds.minimax import section as theorem_text
-from advaudit.report import facts, sentences
 from advaudit.report.escaping import markdown_name as name
 from advaudit.report.escaping import markdown_text as text
-from advaudit.report.next_step import next_step
+from advaudit.report.wording import answer_text, gate_text, inputs, notes, verdicts
+from advaudit.report.wording.next_step import next_step
 from advaudit.results.formatting import number, percent
 from advaudit.results.report import Check, Gate, Report
 
@@ -15,20 +15,20 @@ MARKS = {True: "✅", False: "❌"}
 
 
 def render(report: Report) -> str:
-    files = [(role, name(path), text(contents)) for role, path, contents in facts.inputs(report)]
-    provenance = [(key, name(value)) for key, value in facts.provenance(report)]
+    files = [(role, name(path), text(contents)) for role, path, contents in inputs.files(report)]
+    provenance = [(key, name(value)) for key, value in inputs.provenance(report)]
     return blocks(
         f"## {_heading(report.gate)}",
-        f"**{text(sentences.answer(report))}**",
-        *(f"> ⚠️ {text(alert)}" for alert in facts.alerts(report)),
+        f"**{text(answer_text.answer(report))}**",
+        *(f"> ⚠️ {text(alert)}" for alert in notes.alerts(report)),
         "\n".join(map(_check, report.gate.checks)) if report.gate else "",
         _counts(report),
         f"**Next step.** {text(next_step(report))}",
         table(["Input", "File", "Contents"], files),
         details("By class", _classes(report)),
         details(theorem_text.title(report), *_theorem(report)),
-        details("Layers", _layers(report), text(sentences.lipschitz(report.lipschitz))),
-        details("Assumptions and notes", bullets([*report.assumptions, *facts.remarks(report)])),
+        details("Layers", _layers(report), text(inputs.lipschitz(report.lipschitz))),
+        details("Assumptions and notes", bullets([*report.assumptions, *notes.audit_notes(report)])),
         details("Hashes and versions", table(["Item", "Value"], provenance)),
     )
 
@@ -61,29 +61,29 @@ def _left_out(rows: int) -> str:
 def _heading(gate: Gate | None) -> str:
     if gate is None:
         return "Adversarial audit"
-    return f"{MARKS[gate.passed]} Adversarial audit: {sentences.gate_headline(gate).lower()}"
+    return f"{MARKS[gate.passed]} Adversarial audit: {gate_text.gate_headline(gate).lower()}"
 
 
 def _check(check: Check) -> str:
-    outcome = f"{name(sentences.check_title(check))}: **{sentences.check_outcome(check)}.**"
+    outcome = f"{name(gate_text.check_title(check))}: **{gate_text.check_outcome(check)}.**"
     return f"- {MARKS[check.passed]} {outcome} {text(check.explanation)}"
 
 
 def _counts(report: Report) -> str:
     rows = []
-    for verdict, meaning in sentences.MEANINGS.items():
+    for verdict, meaning in verdicts.MEANINGS.items():
         found = getattr(report.samples, verdict)
-        methods = sentences.decided_by(report, verdict)
+        methods = verdicts.decided_by(report, verdict)
         words = f"{meaning} (by {methods})" if methods else meaning
         rows.append((verdict, number(found), percent(found / report.data.n), text(words)))
     return table(["Verdict", ">Samples", ">Share", "Meaning"], rows)
 
 
 def _classes(report: Report) -> str:
-    verdicts = list(sentences.MEANINGS)
+    verdicts = list(verdicts.MEANINGS)
     rows = [
         [name(counts.label), *(number(getattr(counts, column)) for column in ("n", *verdicts))]
-        for counts in facts.classes(report)
+        for counts in verdicts.classes(report)
     ]
     return table(["Class", ">Samples", *(f">{verdict.capitalize()}" for verdict in verdicts)], rows)
 

@@ -12,8 +12,8 @@ from rich.table import Table
 from rich.text import Text
 
 from advaudit.bounds.minimax import section as theorem_text
-from advaudit.report import facts, sentences
-from advaudit.report.next_step import next_step
+from advaudit.report.wording import answer_text, gate_text, inputs, notes, verdicts
+from advaudit.report.wording.next_step import next_step
 from advaudit.results.formatting import number, percent, plain
 from advaudit.results.report import Check, Gate, Inspection, LipschitzBounds, ModelInfo, Report
 
@@ -33,9 +33,9 @@ def report_view(report: Report) -> RenderableType:
         _theorem(report),
         _layers(report.model, report.lipschitz, MOST_LAYERS),
         bullets("Assumptions", report.assumptions),
-        bullets("Notes", facts.remarks(report)),
+        bullets("Notes", notes.audit_notes(report)),
         [text("Next step", "bold"), indented(text(next_step(report)))],
-        [text(sentences.in_brief(report), _gate_style(report.gate))],
+        [text(answer_text.in_brief(report), _gate_style(report.gate))],
     )
 
 
@@ -43,7 +43,7 @@ def inspection_view(found: Inspection) -> RenderableType:
     model = found.model
     listed = ", ".join(map(str, model.classes[:20])) + (", …" if len(model.classes) > 20 else "")
     rows = [
-        ("Model", f"{model.path} ({sentences.model_summary(model)})"),
+        ("Model", f"{model.path} ({inputs.model_summary(model)})"),
         ("Format", model.format),
         ("Classes", listed),
         ("SHA-256", model.sha256 or ""),
@@ -95,32 +95,32 @@ def table(*headers: str) -> Table:
 def header(result: Report | Curve) -> Table:
     run = result.run
     config = f", defaults from {run.config}" if run.config else ""
-    files = [(role, f"{name} ({contents})") for role, name, contents in facts.inputs(result)]
+    files = [(role, f"{name} ({contents})") for role, name, contents in inputs.files(result)]
     return pairs([*files, ("Run", f"effort {run.effort}, {run.seconds['total']:.1f} s{config}")])
 
 
 def alerts(result: Report | Curve) -> list[RenderableType]:
-    return [text(alert, "yellow") for alert in facts.alerts(result)]
+    return [text(alert, "yellow") for alert in notes.alerts(result)]
 
 
 def check_lines(check: Check) -> Iterator[RenderableType]:
-    outcome = text(sentences.check_outcome(check), "green" if check.passed else "red")
-    yield indented(text(f"{sentences.check_title(check)}: ") + outcome)
+    outcome = text(gate_text.check_outcome(check), "green" if check.passed else "red")
+    yield indented(text(f"{gate_text.check_title(check)}: ") + outcome)
     yield indented(indented(text(check.explanation)))
 
 
 def _answer(report: Report) -> list[RenderableType]:
-    answer = text(sentences.answer(report), "bold")
-    answer.highlight_regex(f"(?<=can get ){re.escape(sentences.risk_range(report))}", "cyan")
+    answer = text(answer_text.answer(report), "bold")
+    answer.highlight_regex(f"(?<=can get ){re.escape(answer_text.risk_range(report))}", "cyan")
     return [answer, *alerts(report)]
 
 
 def _counts(report: Report) -> Table:
     grid = table("", ">", ">", "")
-    for verdict, meaning in sentences.MEANINGS.items():
+    for verdict, meaning in verdicts.MEANINGS.items():
         found = getattr(report.samples, verdict)
         words = text(meaning)
-        if methods := sentences.decided_by(report, verdict):
+        if methods := verdicts.decided_by(report, verdict):
             words.append(f"\nby {plain(methods)}", "dim")
         style = COLOURS[verdict] if found else "dim"
         grid.add_row(text(verdict, style), text(number(found), style), percent(found / report.data.n), words)
@@ -130,7 +130,7 @@ def _counts(report: Report) -> Table:
 def _gate(gate: Gate | None) -> Iterator[RenderableType]:
     if gate is None:
         return
-    yield text(sentences.gate_headline(gate), _gate_style(gate))
+    yield text(gate_text.gate_headline(gate), _gate_style(gate))
     for check in gate.checks:
         yield from check_lines(check)
 
@@ -168,4 +168,4 @@ def _layers(model: ModelInfo, bounds: LipschitzBounds, most: int) -> Iterator[Re
     yield indented(grid)
     if len(model.layers) > most:
         yield indented(text(f"… and {len(model.layers) - most} more, which `advaudit inspect` lists."))
-    yield indented(text(sentences.lipschitz(bounds)))
+    yield indented(text(inputs.lipschitz(bounds)))

@@ -1,10 +1,10 @@
-"""A curve in words, as plain text that the renderer still has to escape."""
+"""A curve in words."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from advaudit.report.sentences import data_summary
+from advaudit.report.wording.inputs import data_summary
 from advaudit.results.formatting import NORM_NAMES, confidence, exact_percent, number, percent
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ def answer(curve: Curve) -> str:
 
 
 def reading(curve: Curve) -> list[str]:
-    """How to read the drawing and the table."""
+    """Say how to read the drawing and the table."""
     steps = "Attacks and most proofs are tried at the table's points only, so more is undecided between them."
     if curve.band_width is None:
         return [steps]
@@ -53,11 +53,3 @@ def reading(curve: Curve) -> list[str]:
         "error. It holds for every ε at once, so you may choose ε after seeing it.",
         "The shift risk bounds the risk when inputs move by ε on average, and some by more.",
     ]
-
-
-def more_work(curve: Curve, points: str) -> str:
-    """How to narrow the gap between the claim and the attacks."""
-    if curve.run.stopped == "timeout":
-        return "A longer --timeout may prove more."
-    effort = "" if curve.run.effort == "thorough" else ", or a higher --effort"
-    return f"To prove more, try {points}{effort}."
