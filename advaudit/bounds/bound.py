@@ -38,6 +38,8 @@ class Bound(ABC):
 
     name: ClassVar[str]
     """The name of its stage, in the progress line and in `run.seconds`."""
+    title: ClassVar[str]
+    """The heading of its table in `compare`."""
     fields: ClassVar[tuple[str, ...]]
     """The fields of `Report`, and so of the JSON report, that it fills."""
     needs_verdicts: ClassVar[bool]

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from itertools import zip_longest
 from types import NoneType
 
+from advaudit.bounds.registry import BOUNDS
 from advaudit.compare.saved import ReportSource, SavedReport, read_report
 from advaudit.compare.settings import preprocessing_notes, require_same_question, version_notes
 from advaudit.errors import InputError
@@ -13,8 +14,13 @@ from advaudit.gates.conditions import RISK
 from advaudit.gates.diagnosis import gate_of
 from advaudit.gates.regression import ERRORS_FOUND, ComparedAudit, RegressionCase
 from advaudit.options import CHOICES
-from advaudit.report.compared_numbers import COMPARED_PATHS
+from advaudit.report.wording.verdicts import MEANINGS
 from advaudit.results.comparison import Change, Comparison, LayerChange, Side
+
+COMPARED_PATHS = (
+    *(f"samples.{verdict}" for verdict in MEANINGS),
+    *(path for bound in BOUNDS for path in bound.compared),
+)
 
 
 def compare(old: ReportSource, new: ReportSource, tolerance: float = 0.0) -> Comparison:

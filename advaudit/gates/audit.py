@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from advaudit.bounds.holdout.confidence import band_width, interval
+from advaudit.bounds.registry import bound_at
 from advaudit.core.verdicts import Counts
 from advaudit.gates import advice
 from advaudit.gates.conditions import RISK, Condition, all_decided
@@ -45,12 +46,9 @@ class AuditCase(GateCase):
 
     def missing(self) -> str:
         path = self.condition.path
-        if section_of(path) in ("adversarial_risk", "shift_risk"):
-            cause = "The data is not held out. Audit on data that the model has not seen."
-        elif reason := getattr(getattr(self.report, section_of(path), None), "reason", None):
-            cause = f"{reason} Gate on --max-risk instead."
-        else:
-            cause = "It does not apply to this audit, or is beyond float64. Gate on another number."
+        bound = bound_at(path)
+        cause = bound.why_missing(self.report) if bound else None
+        cause = cause or "It does not apply to this audit, or is beyond float64. Gate on another number."
         return f"{path} has no value, and a gate without its number never passes. {cause}"
 
     def incomplete_search(self) -> str | None:

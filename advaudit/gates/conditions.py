@@ -8,8 +8,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
+from advaudit.bounds.registry import BOUNDS
 from advaudit.errors import InputError
 from advaudit.gates.paths import lookup, section_of
 from advaudit.options import Options, number, suggestion
@@ -17,23 +18,10 @@ from advaudit.options import Options, number, suggestion
 if TYPE_CHECKING:
     from advaudit.core.verdicts import Counts
 
-RISK, BOUND = "adversarial_risk.upper", "theorem1.rigorous_total"
+RISK = "adversarial_risk.upper"
+# The JSON path that each option such as --max-risk limits. `Options` has a field of the same name.
+NAMED_GATES = {name: path for bound in BOUNDS for name, path in bound.gates.items()}
 SCHEMA_FILE = Path(__file__).parents[1] / "report" / "schema.json"
-
-
-class NamedGate(NamedTuple):
-    """An option that puts an upper limit on one number. `Options` has a field of the same name."""
-
-    name: str
-    path: str
-    metavar: str
-    help: str
-
-
-NAMED_GATES = (
-    NamedGate("max-risk", RISK, "R", "Fail unless the risk's upper limit is at most R."),
-    NamedGate("max-bound", BOUND, "B", "Fail unless Theorem 1's rigorous total is at most B."),
-)
 
 
 @dataclass(frozen=True)
@@ -65,13 +53,13 @@ class Condition:
 def conditions(options: Options) -> tuple[Condition, ...]:
     """Return the conditions of the named gates that are set, and then those of --require."""
     found = []
-    for gate in NAMED_GATES:
-        limit = getattr(options, gate.name.replace("-", "_"))
+    for name, path in NAMED_GATES.items():
+        limit = getattr(options, name.replace("-", "_"))
         if limit is not None:
-            found.append(Condition(gate.name, gate.path, "<=", limit))
+            found.append(Condition(name, path, "<=", limit))
     found += map(parse, options.require)
     if options.stop_early and not found:
-        names = ", ".join(f"--{gate.name}" for gate in NAMED_GATES)
+        names = ", ".join(f"--{name}" for name in NAMED_GATES)
         raise InputError(f"--stop-early needs a gate to wait for. Add {names} or --require.")
     return tuple(found)
 

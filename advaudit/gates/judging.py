@@ -2,24 +2,34 @@
 
 from __future__ import annotations
 
-import math
 from bisect import bisect_left
 from collections.abc import Sequence
 
 from advaudit.bounds.holdout.confidence import interval, samples_needed
+from advaudit.bounds.registry import bound_at
 from advaudit.core.verdicts import Counts
 from advaudit.gates import advice
 from advaudit.gates.audit import AuditCase
-from advaudit.gates.conditions import BOUND, RISK, Condition
-from advaudit.gates.diagnosis import gate_of
+from advaudit.gates.conditions import NAMED_GATES, RISK, Condition
+from advaudit.gates.diagnosis import REFUTED, UNPROVEN, gate_of
 from advaudit.results.formatting import count, number, percent
 from advaudit.results.report import Gate, Report
 
 
 def judge(conditions: Sequence[Condition], report: Report) -> Gate | None:
     """Return the gate's outcome, or None if there is no condition."""
-    cases = [_CASES.get((one.path, one.relation), AuditCase)(one, report) for one in conditions]
-    return gate_of(cases) if cases else None
+    return gate_of(_case(condition, report) for condition in conditions) if conditions else None
+
+
+def _case(condition: Condition, report: Report) -> AuditCase:
+    general = AuditCase(condition, report)
+    bound = bound_at(condition.path)
+    is_named_gate = condition.relation == "<=" and condition.path in NAMED_GATES.values()
+    if bound is None or not is_named_gate or general.value is None or general.holds():
+        return general
+    if shortfall := bound.shortfall(report, condition.limit):
+        return BoundCase(condition, report, shortfall)
+    return RiskCase(condition, report) if condition.path == RISK else general
 
 
 class RiskCase(AuditCase):
@@ -92,34 +102,18 @@ def _certify(counts: Counts, more: int) -> Counts:
     return counts._replace(certified=counts.certified + more, undecided=counts.undecided - more)
 
 
-class MinimaxCase(AuditCase):
-    """A limit on Theorem 1's rigorous total. Its terms after T1 and T2 shrink like 1/√n."""
+class BoundCase(AuditCase):
+    """A limit on a bound that explains its own shortfall, since it does not follow from the verdicts."""
 
-    ALTERNATIVE = "On held-out data, gate on --max-risk instead."
+    def __init__(self, condition: Condition, report: Report, shortfall: tuple[str, str]) -> None:
+        super().__init__(condition, report)
+        self.failure, self.cause = shortfall
 
     def refuted(self) -> str | None:
-        if self._floor < self.condition.limit:
-            return None
-        return (
-            f"T1 + T2 alone are {number(self._floor)}, and more data does not shrink them. {self.ALTERNATIVE}"
-        )
+        return self.cause if self.failure == REFUTED else None
 
-    def unproven(self) -> None:
-        """The theorem does not depend on any sample's verdict."""
+    def unproven(self) -> str | None:
+        return self.cause if self.failure == UNPROVEN else None
 
     def too_little_data(self) -> str:
-        draws = self.report.data.independent
-        ratio = ((self.value or math.inf) - self._floor) / (self.condition.limit - self._floor)
-        needed = draws * ratio * ratio
-        if needed > 1e300:
-            return f"No practical amount of data would do. {self.ALTERNATIVE}"
-        cause = f"The limit needs about {number(needed, 'up', 2)} samples, not {number(draws)}."
-        return f"{cause} {self.ALTERNATIVE}"
-
-    @property
-    def _floor(self) -> float:
-        terms = self.report.theorem1.terms
-        return terms.empirical_risk + (terms.adversary or 0)
-
-
-_CASES: dict[tuple[str, str], type[AuditCase]] = {(RISK, "<="): RiskCase, (BOUND, "<="): MinimaxCase}
+        return self.cause

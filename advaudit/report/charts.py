@@ -15,13 +15,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
 
-from advaudit.bounds.minimax import section as theorem_text
 from advaudit.report.curve_trace import trace_curve
 from advaudit.report.escaping import shortened, xml_text
 from advaudit.report.wording import curve_text
 from advaudit.report.wording.next_step import risk_checks
 from advaudit.results.formatting import confidence, exact_percent, number, percent
 from advaudit.results.report import Report
+from advaudit.results.section import Section
 
 if TYPE_CHECKING:
     from advaudit.results.curve import Curve
@@ -49,7 +49,7 @@ _STYLE: Any = {
 
 
 def verdict_bar(report: Report) -> bytes:
-    """The four shares in one bar, with the risk interval above it and the gate's limit across it."""
+    """Draw the four shares in one bar, with the risk interval above it and the gate's limit across it."""
     with _chart(WIDTH, 1.5) as (figure, axes):
         start = 0.0
         for verdict, colour in COLOURS.items():
@@ -74,9 +74,9 @@ def verdict_bar(report: Report) -> bytes:
         return _saved(figure, "svg")
 
 
-def terms(report: Report) -> bytes:
-    """Theorem 1's terms on a logarithmic scale, against 1."""
-    rows = theorem_text.terms(report)
+def terms(section: Section) -> bytes:
+    """Draw a bound's terms on a logarithmic scale, against 1."""
+    rows = section.terms
     with _chart(WIDTH, 2.3) as (figure, axes):
         floor, lengths = _decades([row.value for row in rows])
         colours = [COLOURS["attacked"] if (row.value or 0) >= 1 else BLUE for row in rows]
@@ -95,7 +95,7 @@ def terms(report: Report) -> bytes:
 
 
 def norms(report: Report) -> bytes:
-    """Both norms of each layer, by its number."""
+    """Draw both norms of each layer, by its number."""
     layers = report.model.layers
     with _chart(WIDTH, 2.3) as (figure, axes):
         values = [norm for layer in layers for norm in (layer.spectral_norm, layer.frobenius_norm)]
@@ -115,7 +115,7 @@ def norms(report: Report) -> bytes:
 
 
 def risk_curve(curve: Curve, file_format: str) -> bytes:
-    """Risk against ε, as "png" or "svg"."""
+    """Draw the risk against ε, as "png" or "svg"."""
     trace = trace_curve(curve, 500)
     eps, marks = trace.eps, [point.eps for point in curve.points]
     with _chart(7.5, 5) as (figure, axes):
@@ -176,7 +176,7 @@ def _saved(figure: Figure, file_format: str) -> bytes:
 
 
 def _decades(values: Sequence[float | None]) -> tuple[int, list[float]]:
-    """The power of ten at which bars start, and each one's length in decades.
+    """Return the power of ten at which bars start, and each one's length in decades.
 
     They go on a linear axis, since a logarithmic one overflows on the terms of a deep network.
     """

@@ -7,15 +7,15 @@ from typing import NamedTuple
 
 from rich.console import RenderableType
 
+from advaudit.bounds.registry import BOUNDS
 from advaudit.report import markdown, terminal
-from advaudit.report.compared_numbers import BOUNDS, RISKS
 from advaudit.report.escaping import markdown_name, markdown_text
 from advaudit.report.terminal import indented, text
 from advaudit.report.wording import gate_text, inputs, verdicts
 from advaudit.results.comparison import Change, Comparison, LayerChange, Side, points
 from advaudit.results.formatting import Rounding, number, percent
 
-OUTCOME = "Risk and samples"
+RISKS, *OTHER_BOUNDS = BOUNDS  # The first shares a table with the verdict counts.
 COLUMNS = (">old", ">new", ">change")
 
 
@@ -32,8 +32,8 @@ def comparison_view(comparison: Comparison) -> RenderableType:
     (check,) = gate.checks
     headline = text(_headline(comparison), "bold green" if gate.passed else "bold red")
     sides = [(role, f"{side.report} ({_audit(side)})") for role, side in _sides(comparison)]
-    tables = {OUTCOME: _outcome(comparison)} | _bounds(comparison) | _norms(comparison)
-    return terminal.sections(
+    tables = {RISKS.title: _outcome(comparison)} | _bounds(comparison) | _norms(comparison)
+    return terminal.spaced(
         [terminal.pairs(sides)],
         [headline, indented(text(check.explanation))],
         *(_terminal_table(title, rows) for title, rows in tables.items()),
@@ -62,7 +62,7 @@ def render_markdown(comparison: Comparison) -> str:
     return markdown.blocks(
         f"## {markdown.MARKS[gate.passed]} Audits compared: {_headline(comparison).lower()}",
         markdown_text(check.explanation),
-        table(OUTCOME, _outcome(comparison)),
+        table(RISKS.title, _outcome(comparison)),
         markdown.bullets(comparison.notes),
         markdown.table(["Audit", "Report", "Model", "Effort"], sides),
         *(markdown.details(title, table("Quantity", rows)) for title, rows in _bounds(comparison).items()),
@@ -87,17 +87,18 @@ def _audit(side: Side) -> str:
 
 
 def _outcome(comparison: Comparison) -> list[ChangeRow]:
-    risks = [_risk(*known) for known in _known(comparison, RISKS)]
+    risks = [_risk(*known) for known in _known(comparison, RISKS.compared)]
     counts = [_count(verdict, comparison.changes[f"samples.{verdict}"]) for verdict in verdicts.MEANINGS]
     return risks + counts
 
 
 def _bounds(comparison: Comparison) -> dict[str, list[ChangeRow]]:
     """Return a table for each bound that either report has."""
-    tables = {
-        title: [_size(*known) for known in _known(comparison, labels)] for title, labels in BOUNDS.items()
-    }
-    return {title: rows for title, rows in tables.items() if rows}
+    tables = {}
+    for bound in OTHER_BOUNDS:
+        if rows := [_size(*known) for known in _known(comparison, bound.compared)]:
+            tables[bound.title] = rows
+    return tables
 
 
 def _norms(comparison: Comparison) -> dict[str, list[ChangeRow]]:
@@ -133,7 +134,7 @@ def _count(verdict: str, one: Change) -> ChangeRow:
 
 
 def _size(label: str, one: Change, rounding: Rounding = "nearest") -> ChangeRow:
-    """The change is relative, where there is something to relate it to."""
+    """Show the change as a percentage, where there is something to relate it to."""
     size = abs(one.change or 0)
     amount = f"{number(size / one.old * 100, digits=3)}%" if one.old else number(size)
     return _row(label, number(one.old, rounding), number(one.new, rounding), one.change, amount)

@@ -12,7 +12,7 @@ from rich.text import Text
 
 from advaudit.report import terminal
 from advaudit.report.curve_trace import CurveTrace, trace_curve
-from advaudit.report.terminal import COLOURS, bullets, indented, sections, table, text
+from advaudit.report.terminal import COLOURS, bullets, indented, spaced, table, text
 from advaudit.report.wording import curve_text, notes, verdicts
 from advaudit.results.curve import Curve
 from advaudit.results.formatting import exact_percent, number, percent
@@ -26,7 +26,7 @@ SHIFT, LIMIT, EMPTY = ("•", "bold"), ("╌", "bold"), (" ", "")
 
 
 def curve_view(curve: Curve) -> RenderableType:
-    return sections(
+    return spaced(
         [terminal.header(curve)],
         _answer(curve),
         [Drawing(curve)],

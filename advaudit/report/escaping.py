@@ -13,18 +13,18 @@ _LINKED = re.compile(r"@|://|www\.|#\d|:[\w+-]+:", re.IGNORECASE)
 
 
 def shortened(text: object, longest: int) -> str:
-    """On one line, without its middle if it is too long."""
+    """Put the text on one line, without its middle if it is too long."""
     line, end = plain(text), (longest - 1) // 2
     return line if len(line) <= longest else f"{line[:end]}…{line[-end:]}"
 
 
 def markdown_name(name: object) -> str:
-    """A code span, for a table's cell."""
+    """Set a name as a code span that is safe in a table's cell."""
     return _code(shortened(name, LONGEST_NAME)).replace("|", r"\|")
 
 
 def markdown_text(sentence: str) -> str:
-    """For a sentence that may quote users' text."""
+    """Escape a sentence that may quote users' text."""
     pieces = COMMAND.split(shortened(sentence, LONGEST_SENTENCE))
     escaped = (_code(piece) if odd % 2 else _words(piece) for odd, piece in enumerate(pieces))
     # Two code spans that touch would read as one run of backticks.
@@ -35,7 +35,7 @@ def markdown_text(sentence: str) -> str:
 
 
 def xml_text(text: object) -> str:
-    """Without the characters that XML forbids even as references. The serialiser escapes the rest."""
+    """Spell out the characters that XML forbids even as references. The serialiser escapes the rest."""
     return plain(text).replace("\ufffe", r"\ufffe").replace("\uffff", r"\uffff")
 
 

@@ -5,15 +5,14 @@ from __future__ import annotations
 import base64
 import io
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.image import imsave
-from numpy.typing import NDArray
 
+from advaudit.core.aliases import Array
 from advaudit.results.report import Example, Report
 
-Array = NDArray[Any]
 MOST_FEATURES = 6
 SMALLEST_SIDE = 8  # of an image that was stored flat
 LARGEST_SIDE = 256  # larger images are thinned out, to keep the page small
@@ -21,28 +20,28 @@ SMOOTH = 0.75  # in an image, a pixel differs from the one below by less than th
 
 
 class Pictures(NamedTuple):
-    """Data URIs."""
+    """Three PNG images as data URIs."""
 
     original: str
     adversarial: str
     change: str
 
 
-class Moved(NamedTuple):
+class FeatureChange(NamedTuple):
     name: str
     before: float
     after: float
 
 
-class Shown(NamedTuple):
+class ShownExample(NamedTuple):
     example: Example
     changed: int  # features
     largest: float  # change of any one
     pictures: Pictures | None
-    features: list[Moved]  # those that moved most, if there are no pictures
+    features: list[FeatureChange]  # those that moved most, if there are no pictures
 
 
-def show(report: Report) -> list[Shown]:
+def show(report: Report) -> list[ShownExample]:
     examples = report.evidence.examples
     layout = _layout(report) if examples else None
     shown = []
@@ -55,20 +54,20 @@ def show(report: Report) -> list[Shown]:
             names = report.evidence.feature_names
             most = np.argsort(-abs(change), kind="stable")[: min(changed, MOST_FEATURES)].tolist()
             features = [
-                Moved(names[i] if names else f"feature {i}", before[i], float(after[i])) for i in most
+                FeatureChange(names[i] if names else f"feature {i}", before[i], float(after[i])) for i in most
             ]
         else:
             pictures = _pictures(before[layout], after[layout], report.data.low, report.data.high)
-        shown.append(Shown(example, changed, float(abs(change).max()), pictures, features))
+        shown.append(ShownExample(example, changed, float(abs(change).max()), pictures, features))
     return shown
 
 
 def _layout(report: Report) -> Array | None:
-    """The feature at each (row, column, channel) of the image, or None if the samples are not images."""
+    """Find the feature at each (row, column, channel) of the image, or None if the samples are not images."""
     originals = np.stack([example.original.ravel() for example in report.evidence.examples])
     size = originals.shape[1]
     for shape in (report.evidence.input_shape, report.model.input_shape):
-        if layouts := _readings(shape):
+        if layouts := _image_layouts(shape):
             return min(layouts, key=lambda layout: _roughness(originals, layout))
     grey, colour = math.isqrt(size), math.isqrt(size // 3)
     squares = [(grey, grey), (3, colour, colour), (colour, colour, 3)]
@@ -76,15 +75,15 @@ def _layout(report: Report) -> Array | None:
         layout
         for shape in squares
         if math.prod(shape) == size and shape[1] >= SMALLEST_SIDE
-        for layout in _readings(shape)
+        for layout in _image_layouts(shape)
     ]
     shuffled = originals[:, np.random.default_rng(0).permutation(size)]
     smooth = [one for one in layouts if _roughness(originals, one) < SMOOTH * _roughness(shuffled, one)]
     return min(smooth, key=lambda layout: _roughness(originals, layout), default=None)
 
 
-def _readings(shape: tuple[int, ...]) -> list[Array]:
-    """The ways to see this shape as a grey or colour image."""
+def _image_layouts(shape: tuple[int, ...]) -> list[Array]:
+    """List the ways to see this shape as a grey or colour image."""
     grid = np.arange(math.prod(shape)).reshape(shape).squeeze()
     if grid.ndim != 3:
         return [grid[..., None]] if grid.ndim == 2 else []

@@ -6,10 +6,11 @@ from pathlib import Path
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup, escape
 
-from advaudit.bounds.minimax import section as theorem_text
 from advaudit.report import charts, examples
 from advaudit.report.escaping import COMMAND
+from advaudit.report.wording import answer_text, gate_text, inputs, notes, verdicts
 from advaudit.report.wording.next_step import next_step
+from advaudit.report.wording.sections import term_share
 from advaudit.results import formatting
 from advaudit.results.report import Report
 
@@ -32,21 +33,24 @@ def render(report: Report) -> str:
         report=report,
         examples=examples.show(report),
         charts=charts,
-        facts=facts,
         next_step=next_step,
-        sentences=sentences,
-        theorem_text=theorem_text,
+        answer_text=answer_text,
+        gate_text=gate_text,
+        inputs=inputs,
+        notes=notes,
+        verdicts=verdicts,
+        term_share=term_share,
     )
 
 
 def _prose(sentence: str) -> Markup:
-    """With commands and options set as code."""
+    """Escape a sentence, and set its commands and options as code."""
     escaped = str(escape(formatting.plain(sentence)))
     return Markup(_CODE.sub(lambda found: f"<code>{found[1] or found[2]}</code>", escaped))
 
 
 def _inline(svg: bytes, description: str) -> Markup:
-    """An SVG file as an element of the page: it loses its prologue, its fixed size and its groups' ids."""
+    """Turn an SVG file into an element of the page, without its prologue, its fixed size and its groups' ids."""
     found = re.search(r'<svg [^>]*viewBox="([^"]*)"[^>]*>(.*)', svg.decode(), re.DOTALL)
     assert found is not None
     body = re.sub(r'<g id="[^"]*"', "<g", found[2])

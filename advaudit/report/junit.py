@@ -57,20 +57,23 @@ def _cases(report: Report) -> list[Element]:
 
 
 def _tag(report: Report) -> str:
-    """A digest of the data and the settings. It stays the same when the model is retrained or run again."""
+    """Digest the data and the settings. The tag stays the same when the model is retrained or run again."""
     model, data, threat, run = report.model, report.data, report.threat, report.run
+    of_bounds = [value for section in report.sections for value in section.settings.values()]
+    # Dashboards track a case by its name, so this order is fixed, and further settings go last.
+    first, others = of_bounds[:1], of_bounds[1:]
     settings = [
         [model.mean, model.std],
         [data.features_sha256, data.labels_sha256, data.scale, data.layout, data.held_out],
         [threat.norm, threat.eps, threat.clip, threat.feature_scale_sha256],
-        [report.delta, report.theorem1.constants.gamma, run.effort, run.seed, run.device, run.timeout],
-        report.theorem1.constants.radius if report.theorem1.constants.radius_source == "radius" else None,
+        [report.delta, *first, run.effort, run.seed, run.device, run.timeout],
+        *others,
     ]
     return hashlib.sha256(json.dumps(settings).encode()).hexdigest()[:8]
 
 
 def _properties(report: Report) -> dict[str, object]:
-    """Named like the JSON report's fields."""
+    """Return the headline figures, by their paths in the JSON report."""
     risk = report.adversarial_risk
     values = {
         "model.sha256": report.model.sha256,
@@ -82,7 +85,7 @@ def _properties(report: Report) -> dict[str, object]:
         **{f"samples.{verdict}": found for verdict, found in report.samples._asdict().items()},
         "adversarial_risk.lower": risk and risk.lower,
         "adversarial_risk.upper": risk and risk.upper,
-        "theorem1.rigorous_total": report.theorem1.rigorous_total,
+        **{path: value for section in report.sections for path, value in section.figures.items()},
         "run.effort": report.run.effort,
         "run.versions.advaudit": report.run.versions["advaudit"],
     }

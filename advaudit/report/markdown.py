@@ -1,14 +1,15 @@
 """The report as GitHub's Markdown. Lists and tables are cut short, so that it fits a step summary."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 
-from advaudit.bounds.minimax import section as theorem_text
 from advaudit.report.escaping import markdown_name as name
 from advaudit.report.escaping import markdown_text as text
 from advaudit.report.wording import answer_text, gate_text, inputs, notes, verdicts
 from advaudit.report.wording.next_step import next_step
+from advaudit.report.wording.sections import term_share
 from advaudit.results.formatting import number, percent
 from advaudit.results.report import Check, Gate, Report
+from advaudit.results.section import Section
 
 MOST_ROWS = 20
 MARKS = {True: "✅", False: "❌"}
@@ -26,20 +27,20 @@ def render(report: Report) -> str:
         f"**Next step.** {text(next_step(report))}",
         table(["Input", "File", "Contents"], files),
         details("By class", _classes(report)),
-        details(theorem_text.title(report), *_theorem(report)),
-        details("Layers", _layers(report), text(inputs.lipschitz(report.lipschitz))),
+        *map(_section, report.sections),
+        _layers(report),
         details("Assumptions and notes", bullets([*report.assumptions, *notes.audit_notes(report)])),
         details("Hashes and versions", table(["Item", "Value"], provenance)),
     )
 
 
 def blocks(*parts: str) -> str:
-    """The parts that are not empty, with blank lines between and after them, so that more can be appended."""
+    """Join the parts that are not empty. A blank line follows each, so that more can be appended."""
     return "".join(f"{part.rstrip()}\n\n" for part in parts if part)
 
 
 def table(headers: Sequence[str], rows: Sequence[Iterable[str]]) -> str:
-    """Of escaped cells. A header that begins with ">" is that of a column of numbers."""
+    """Make a table of escaped cells. A header that begins with ">" is that of a column of numbers."""
     rules = ["--:" if header.startswith(">") else ":--" for header in headers]
     lines = [[header.lstrip(">") for header in headers], rules, *rows[:MOST_ROWS]]
     return blocks("\n".join(f"| {' | '.join(cells)} |" for cells in lines), _left_out(len(rows)))
@@ -50,7 +51,7 @@ def bullets(lines: Sequence[str]) -> str:
 
 
 def details(summary: str, *parts: str) -> str:
-    """A folded section. `summary` is HTML, so it holds none of the users' text."""
+    """Make a folded section. `summary` is HTML, so it holds none of the users' text."""
     return blocks(f"<details><summary>{summary}</summary>", *parts, "</details>")
 
 
@@ -80,28 +81,37 @@ def _counts(report: Report) -> str:
 
 
 def _classes(report: Report) -> str:
-    verdicts = list(verdicts.MEANINGS)
     rows = [
-        [name(counts.label), *(number(getattr(counts, column)) for column in ("n", *verdicts))]
+        [name(counts.label), *(number(getattr(counts, column)) for column in ("n", *verdicts.MEANINGS))]
         for counts in verdicts.classes(report)
     ]
-    return table(["Class", ">Samples", *(f">{verdict.capitalize()}" for verdict in verdicts)], rows)
+    return table(["Class", ">Samples", *(f">{verdict.capitalize()}" for verdict in verdicts.MEANINGS)], rows)
 
 
-def _theorem(report: Report) -> Iterator[str]:
+def _section(section: Section) -> str:
+    if section.skipped:
+        return f"**{text(section.title)}:** skipped. {text(section.skipped)}"
     rows = [
-        (f"{row.symbol} {row.name}".strip(), text(row.formula), number(row.value, "up"), facts.share(row))
-        for row in facts.theorem_rows(report)
+        (
+            f"{row.symbol} {row.name}".strip(),
+            text(row.formula),
+            number(row.value, "up"),
+            term_share(row.share),
+        )
+        for row in section.rows
     ]
-    yield table(["Term", "Formula", ">Value", ">Share"], rows)
-    yield text(theorem_text.meaning(report))
-    constants = ", ".join(f"{symbol} = {value}" for symbol, value in theorem_text.constants(report))
-    yield bullets(
-        [f"{key}: {words}" for key, words in [("Constants", constants), *theorem_text.details(report)]]
-    )
+    fine_print = [f"{heading}: {words}" for heading, words in section.fine_print]
+    if section.constants:
+        constants = ", ".join(f"{symbol} = {value}" for symbol, value in section.constants)
+        fine_print.insert(0, f"Constants: {constants}")
+    terms = table(["Term", "Formula", ">Value", ">Share"], rows) if rows else ""
+    return details(section.title, terms, *map(text, section.sentences), bullets(fine_print))
 
 
 def _layers(report: Report) -> str:
+    lipschitz = text(inputs.lipschitz(report.lipschitz))
+    if not report.model.layers:
+        return lipschitz
     rows = [
         (
             name(layer.name),
@@ -112,4 +122,5 @@ def _layers(report: Report) -> str:
         )
         for layer in report.model.layers
     ]
-    return table(["Name", "Kind", ">Size", "Then", ">ρ", ">Spectral norm", ">Frobenius norm"], rows)
+    headers = ["Name", "Kind", ">Size", "Then", ">ρ", ">Spectral norm", ">Frobenius norm"]
+    return details("Layers", table(headers, rows), lipschitz)

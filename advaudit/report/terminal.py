@@ -11,11 +11,12 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from advaudit.bounds.minimax import section as theorem_text
 from advaudit.report.wording import answer_text, gate_text, inputs, notes, verdicts
 from advaudit.report.wording.next_step import next_step
+from advaudit.report.wording.sections import term_share
 from advaudit.results.formatting import number, percent, plain
 from advaudit.results.report import Check, Gate, Inspection, LipschitzBounds, ModelInfo, Report
+from advaudit.results.section import Section
 
 if TYPE_CHECKING:
     from advaudit.results.curve import Curve
@@ -25,12 +26,12 @@ MOST_LAYERS = 12  # in an audit; `inspect` lists them all
 
 
 def report_view(report: Report) -> RenderableType:
-    return sections(
+    return spaced(
         [header(report)],
         _answer(report),
         [indented(_counts(report))],
         _gate(report.gate),
-        _theorem(report),
+        *map(_section, report.sections),
         _layers(report.model, report.lipschitz, MOST_LAYERS),
         bullets("Assumptions", report.assumptions),
         bullets("Notes", notes.audit_notes(report)),
@@ -48,7 +49,7 @@ def inspection_view(found: Inspection) -> RenderableType:
         ("Classes", listed),
         ("SHA-256", model.sha256 or ""),
     ]
-    return sections(
+    return spaced(
         [pairs(rows)], _layers(model, found.lipschitz, len(model.layers)), bullets("Notes", model.notes)
     )
 
@@ -61,10 +62,10 @@ def indented(content: RenderableType) -> RenderableType:
     return Padding(content, (0, 0, 0, 2), expand=False)
 
 
-def sections(*parts: Iterable[RenderableType]) -> RenderableType:
-    """The parts that are not empty, with a blank line between them."""
-    spaced = [line for part in map(list, parts) if part for line in (Text(), *part)]
-    return Group(*spaced[1:])
+def spaced(*parts: Iterable[RenderableType]) -> RenderableType:
+    """Join the parts that are not empty, with a blank line between them."""
+    lines = [line for part in map(list, parts) if part for line in (Text(), *part)]
+    return Group(*lines[1:])
 
 
 def pairs(rows: Iterable[tuple[str, str]], gap: int = 2) -> Table:
@@ -82,7 +83,7 @@ def bullets(title: str, lines: Iterable[str]) -> list[RenderableType]:
 
 
 def table(*headers: str) -> Table:
-    """A header that begins with ">" is that of a column of numbers."""
+    """Start a table. A header that begins with ">" is that of a column of numbers."""
     grid = Table(box=None, pad_edge=False, header_style="dim", show_header=any(h.strip(">") for h in headers))
     for header in headers:
         numeric = header.startswith(">")
@@ -139,20 +140,33 @@ def _gate_style(gate: Gate | None) -> str:
     return "bold" if gate is None else "bold green" if gate.passed else "bold red"
 
 
-def _theorem(report: Report) -> Iterator[RenderableType]:
-    yield text(theorem_text.title(report), "bold")
+def _section(section: Section) -> Iterator[RenderableType]:
+    if section.skipped:
+        yield text(section.title, "bold") + text(f": skipped. {section.skipped}", "not bold")
+        return
+    yield text(section.title, "bold")
+    parts = _terms(section), map(text, section.sentences), _fine_print(section)
+    yield spaced(*(map(indented, part) for part in parts))
+
+
+def _terms(section: Section) -> list[RenderableType]:
     grid = table("", "term", "formula", ">value", ">share")
-    for row in facts.theorem_rows(report):
-        grid.add_row(row.symbol, row.name, row.formula, number(row.value, "up"), facts.share(row))
-    yield indented(grid)
-    yield Text()
-    yield indented(text(theorem_text.meaning(report)))
-    yield Text()
-    constants = ", ".join(f"{symbol}={value}" for symbol, value in theorem_text.constants(report))
-    yield indented(pairs([("with", constants), *theorem_text.details(report)]))
+    for row in section.rows:
+        cells = row.symbol, row.name, row.formula, number(row.value, "up"), term_share(row.share)
+        grid.add_row(*map(text, cells))
+    return [grid] if section.rows else []
+
+
+def _fine_print(section: Section) -> list[RenderableType]:
+    constants = ", ".join(f"{symbol}={value}" for symbol, value in section.constants)
+    rows = [("with", constants), *section.fine_print] if constants else section.fine_print
+    return [pairs(rows)] if rows else []
 
 
 def _layers(model: ModelInfo, bounds: LipschitzBounds, most: int) -> Iterator[RenderableType]:
+    if not model.layers:
+        yield text(inputs.lipschitz(bounds))
+        return
     yield text("Layers", "bold")
     grid = table("name", "kind", ">size", "then", ">ρ", ">spectral", ">Frobenius")
     for layer in model.layers[:most]:

@@ -16,13 +16,14 @@ class HoldoutBound(Bound):
     """The Clopper-Pearson interval for the adversarial risk, and the bound on the shift risk."""
 
     name = "holdout"
+    title = "Risk and samples"
     fields = ("adversarial_risk", "shift_risk")
     needs_verdicts = True
     gates: ClassVar[Mapping[str, str]] = {"max-risk": "adversarial_risk.upper"}
     compared: ClassVar[Mapping[str, str]] = {
-        "adversarial_risk.lower": "risk, lower limit",
         "adversarial_risk.upper": "risk, upper limit",
-        "shift_risk.upper": "shift risk, upper limit",
+        "adversarial_risk.lower": "risk, lower limit",
+        "shift_risk.upper": "shift risk",
     }
 
     def evaluate(self, inputs: AuditInputs, outcome: Outcome | None) -> dict[str, Any]:

@@ -23,12 +23,16 @@ class MinimaxBound(Bound):
     """The paper's generalisation bound. It is skipped for a model without a Lipschitz bound."""
 
     name = "theorem1"
+    title = "Theorem 1"
     fields = ("theorem1",)
     needs_verdicts = False
     gates: ClassVar[Mapping[str, str]] = {"max-bound": RIGOROUS_TOTAL}
     compared: ClassVar[Mapping[str, str]] = {
         **{f"theorem1.terms.{key}": f"{symbol} {name}" for key, (symbol, name, _) in TERMS.items()},
         **{f"theorem1.{key}": name for key, (name, _) in TOTALS.items()},
+        "lipschitz.lower": "Lipschitz constant, at least",
+        "lipschitz.upper": "Lipschitz constant, at most",
+        "lipschitz.product": "product of the layers' norms",
     }
 
     def evaluate(self, inputs: AuditInputs, outcome: Outcome | None) -> dict[str, Any]:
