@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, Any
 from advaudit.bounds.registry import BOUNDS
 from advaudit.errors import InputError
 from advaudit.gates.paths import lookup, section_of
-from advaudit.options import Options, number, suggestion
+from advaudit.options import Options, suggestion
+from advaudit.options.kinds import ANY_NUMBER
 
 if TYPE_CHECKING:
     from advaudit.core.verdicts import Counts
@@ -77,7 +78,7 @@ def parse(text: str) -> Condition:
         advice = suggestion(path, numeric_paths()) or " The output of --json shows the names."
         raise InputError(f"--require {text!r}: the report has no number at {written!r}.{advice}")
     try:
-        return Condition(f"{written}{relation}{limit}", path, relation, number("require", limit))
+        return Condition(f"{written}{relation}{limit}", path, relation, ANY_NUMBER.check(limit))
     except ValueError as error:
         raise InputError(f"--require {text!r}: {error}") from None
 

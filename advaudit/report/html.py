@@ -50,7 +50,7 @@ def _prose(sentence: str) -> Markup:
 
 
 def _inline(svg: bytes, description: str) -> Markup:
-    """Turn an SVG file into an element of the page, without its prologue, its fixed size and its groups' ids."""
+    """Turn an SVG file into an element of the page, without its prologue, fixed size and group ids."""
     found = re.search(r'<svg [^>]*viewBox="([^"]*)"[^>]*>(.*)', svg.decode(), re.DOTALL)
     assert found is not None
     body = re.sub(r'<g id="[^"]*"', "<g", found[2])

@@ -93,7 +93,7 @@ def _section(section: Section) -> str:
         return f"**{text(section.title)}:** skipped. {text(section.skipped)}"
     rows = [
         (
-            f"{row.symbol} {row.name}".strip(),
+            text(f"{row.symbol} {row.name}"),
             text(row.formula),
             number(row.value, "up"),
             term_share(row.share),

@@ -11,16 +11,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from advaudit.bounds.holdout.confidence import Rows, band_width, interval, risk_band, shift_risk
+from advaudit.bounds.holdout.confidence import Rows, band_width, risk_band, shift_risk
 from advaudit.core.verdicts import Control, Counts, Radii
 from advaudit.engine.precision import exact_arithmetic
 from advaudit.engine.radii import bracket
+from advaudit.gates.curve import judge_curve
 from advaudit.options import Options
-from advaudit.report import curve_text
-from advaudit.report.sentences import independent_samples, more_data
 from advaudit.results.curve import Claim, Curve, Point, SampleRadii
-from advaudit.results.formatting import count, exact_percent, number, percent
-from advaudit.results.report import Check, Gate
 from advaudit.workflows.prepare import describe_lipschitz, prepare
 
 
@@ -52,7 +49,7 @@ def _curve(model: Any, data: Any, points: list[float] | None, options: Options, 
         radii=SampleRadii(samples.rows, samples.y.numpy(), predictions, radii.lower, radii.upper, distinct),
         run=prepared.run_info(radii),
     )
-    return curve if curve.claim is None else replace(curve, gate=_judge(curve, curve.claim))
+    return replace(curve, gate=judge_curve(curve))
 
 
 def _point(radii: Radii, eps: float, delta: float | None, distinct: Rows) -> Point:
@@ -87,57 +84,3 @@ def _largest_eps(radii: NDArray[np.float64], max_risk: float, delta: float, dist
     )
     eps = math.nextafter(steps.item(first), 0)
     return eps if risk_band(radii, eps, delta, distinct) <= max_risk else 0.0
-
-
-def _judge(curve: Curve, claim: Claim) -> Gate:
-    """A curve passes if some ε above 0 meets the limit."""
-    if curve.run.interrupted:
-        failure, explanation = "interrupted", "An interrupted run passes no gate. Run it again."
-    elif claim.risk_upper is None:
-        failure = "missing"
-        explanation = (
-            "The data is not held out, so no ε can be claimed. Use data that the model has not seen."
-        )
-    elif claim.eps is None:
-        failure, explanation = _shortfall(curve, claim)
-    else:
-        failure, explanation = None, _headroom(curve, claim)
-    passed = failure is None
-    check = Check(
-        "max-risk", "claim.risk_upper", "<=", claim.risk_upper, claim.max_risk, passed, failure, explanation
-    )
-    return Gate(passed, (check,))
-
-
-def _headroom(curve: Curve, claim: Claim) -> str:
-    """Whether more work could raise the claim."""
-    if claim.unbounded or claim.eps is None:
-        return "No ε exceeds the limit."
-    shown = number(claim.eps, "down")
-    if claim.ceiling is None:
-        return f"No attack rules out an ε above {shown}. {curve_text.more_work(curve, 'larger --eps')}"
-    if claim.ceiling <= claim.eps * 1.01:
-        return f"That is the model's own limit: attacks succeed too often just above ε = {shown}."
-    between = ",".join(f"{eps:.4g}" for eps in np.linspace(claim.eps, claim.ceiling, 5, endpoint=False))
-    advice = curve_text.more_work(curve, f"--eps {between}")
-    return f"Attacks rule out a claim above ε = {number(claim.ceiling, 'up')}. {advice}"
-
-
-def _shortfall(curve: Curve, claim: Claim) -> tuple[str, str]:
-    """Why no ε meets the limit: the kind of failure, and the explanation."""
-    if claim.ceiling != 0:
-        advice = curve_text.more_work(curve, "smaller --eps")
-        return "unproven", f"Too few samples are certified at any ε above 0. {advice}"
-    n, wrong, limit = curve.data.n, curve.points[0].misclassified, claim.max_risk
-    clean = f"With no attack at all the model errs on {number(wrong)} of {count(n)}"
-    radii, draws = curve.radii, curve.data.independent
-    wrong_draws = int(np.count_nonzero(radii.attacked[radii.distinct] == 0))
-    distinct = Counts(wrong_draws, 0, draws - wrong_draws, 0)
-    if interval(Counts(wrong, 0, n - wrong, 0), curve.delta, distinct).lower > limit:
-        return "refuted", f"{clean}, too many for {exact_percent(limit)}. Use a more accurate model."
-    width = f"{clean}, and the band adds {percent(curve.band_width, 'up')} for sampling error."
-    if (room := limit - max(wrong / n, wrong_draws / draws)) <= 0:
-        return "too little data", f"{width} More data would probably refute the limit."
-    needed = math.ceil(min((band_width(1, curve.delta) / room) ** 2, 1e18))
-    advice = f"The limit needs at least {independent_samples(needed, curve.data)}. {more_data(curve.data)}."
-    return "too little data", f"{width} {advice}"

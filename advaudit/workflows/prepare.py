@@ -31,7 +31,7 @@ from advaudit.errors import InputError
 from advaudit.families.network.lipschitz.constants import analyse
 from advaudit.options import Options
 from advaudit.readers.inputs import load, make_threat
-from advaudit.report.sentences import left_open, near_chance, rounded_class
+from advaudit.report.warnings import left_open, near_chance, rounded_class
 from advaudit.results.formatting import number
 from advaudit.results.report import DataInfo, LipschitzBounds, ModelInfo, Obstacles, Run, ThreatInfo
 from advaudit.threats.threat import Threat
