@@ -1,23 +1,24 @@
-"""Turn a proposed step into a witness, or reject it."""
+"""Turn what an attack proposes into a witness, or reject it.
 
-from typing import Any, NamedTuple
+A witness is an allowed point of the model's dtype on which the model's own runtime errs, whatever the
+real-valued function says. All tensors here are on the CPU, and x and eps are float64.
+"""
 
-import numpy as np
+from typing import NamedTuple
+
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
-from advaudit.attacks.certain import surely_wrong
 from advaudit.core.classifier import Classifier
-from advaudit.threats.region import rounding
 from advaudit.threats.threat import Threat
 
-# Shares of the step to try. The first leaves room for anybody else's rounding of the distance.
-_SHARES = (1 - 2**-15, 1 - 2**-40, 1 - 2**-10, 1 - 2**-5)
+# Shares of a perturbation to try. The first leaves room for anybody else's rounding of the distance.
+_LONGEST = 1 - 2**-40
+_SHARES = (1 - 2**-15, _LONGEST, 1 - 2**-10, 1 - 2**-5)
 
 
 class Confirmed(NamedTuple):
-    """One entry a sample."""
+    """One entry for each sample. Without a witness, the example is x and the prediction is y."""
 
     found: Tensor
     examples: Tensor
@@ -25,65 +26,75 @@ class Confirmed(NamedTuple):
     unprovable: Tensor  # it has no witness, but other rounding would have made one, so no proof exists
 
 
-def confirm(model: Classifier, threat: Threat, x: Tensor, y: Tensor, eps: Tensor, steps: Tensor) -> Confirmed:
-    """Look for a witness near each x + step.
+def confirm(
+    model: Classifier,
+    threat: Threat,
+    x: Tensor,
+    y: Tensor,
+    eps: Tensor,
+    perturbations: Tensor,
+    find_unprovable: bool = True,
+) -> Confirmed:
+    """Look for a witness at or just short of each perturbation.
 
-    A witness is a vector of the model's dtype, inside the allowed set, on which the model's own runtime
-    errs, whatever the real-valued function says. All tensors are on the CPU, and x and eps are float64.
+    Only `find_unprovable` costs a float64 pass of a model that has a runtime. It is of use only to provers.
     """
-    shape, scale = type(threat.region(x[:0], eps[:0], torch.float64)), 1.0 if threat.scale is None else threat.scale
-    steps = steps.double()
-    steps = steps * (eps[:, None] / shape.norm(steps)).nan_to_num_(1).clamp_(max=1) * scale
-    examples, predictions = x.clone(), y.clone()
-    left, unprovable = torch.arange(len(x)), torch.zeros_like(y, dtype=torch.bool)
+    found, unprovable = torch.zeros(2, len(x), dtype=torch.bool)
+    examples, predictions, left = x.clone(), y.clone(), torch.arange(len(x))
     for share in _SHARES:
-        start = x[left]
-        point = _representable(start, start + share * steps[left], threat, model.dtype)
-        moved = point - start if threat.scale is None else ((point - start) / scale).where(point != start, 0)
-        inside = shape.norm(moved)[:, 0] * (1 + rounding(threat.dim, torch.float64)) <= eps[left]
-        if threat.clip is not None:  # the box may hold no number of the dtype
-            inside &= (point == point.clamp(*threat.clip)).all(1)
-        predicted = y[left]
-        if inside.any():
-            predicted[inside] = _predict(model, point[inside], predicted[inside])
-        wrong = predicted != y[left]
-        if share == _SHARES[1] and (missed := inside & ~wrong).any():  # the longest step
-            answers = model.rule.answer(model.function.forward(point[missed]))
-            unprovable[left[missed]] = answers != y[left[missed]]
-        examples[left[wrong]], predictions[left[wrong]] = point[wrong], predicted[wrong]
-        if not len(left := left[~wrong]):
+        start, labels, budgets = x[left], y[left], eps[left]
+        points = threat.nearest_allowed(start, perturbations[left].double(), budgets, model.dtype, share)
+        allowed = threat.allows(start, points, budgets)
+        predicted = _predict(model, threat, points, labels, allowed)
+        is_error = threat.is_error(predicted, labels)
+        if find_unprovable and share == _LONGEST and (missed := allowed & ~is_error).any():
+            answers = model.rule.answer(model.function.forward(points[missed]))
+            unprovable[left[missed]] = threat.is_error(answers, labels[missed])
+        hits, left = left[is_error], left[~is_error]
+        found[hits], examples[hits], predictions[hits] = True, points[is_error], predicted[is_error]
+        if not len(left):
             break
-    found = predictions != y
     return Confirmed(found, examples, predictions, unprovable & ~found)
 
 
-def _predict(model: Classifier, x: Tensor, y: Tensor) -> Tensor:
-    """The class that the model gives as it runs, or y where an error is not certain."""
-    if model.runtime is not None:
-        return torch.from_numpy(model.runtime.predict(x.numpy(), None))
-    scores = model.function.forward(x)
-    return model.rule.predict(scores).where(surely_wrong(model, x, scores, y), y)
+def confirm_points(
+    model: Classifier, threat: Threat, x: Tensor, y: Tensor, eps: Tensor, points: Tensor
+) -> Confirmed:
+    """Check points that must not be shortened, such as those just past a tree's thresholds.
+
+    A point is changed only where it leaves the valid range, moves a frozen feature or is no number of the
+    model's dtype. A model that has a runtime is evaluated by that alone.
+    """
+    points = threat.representable(x, points.double(), model.dtype)
+    predicted = _predict(model, threat, points, y, threat.allows(x, points, eps))
+    found = threat.is_error(predicted, y)
+    return Confirmed(
+        found, points.where(found[:, None], x), predicted.where(found, y), torch.zeros_like(found)
+    )
 
 
-def example_dtype(model: Classifier, threat: Threat) -> np.dtype[Any]:
-    """The narrowest type that holds a witness exactly. A frozen feature keeps the data's own value."""
-    return np.dtype(np.float64) if threat.scale is not None and not threat.scale.all() else model.dtype
+def surely_wrong(model: Classifier, threat: Threat, x: Tensor, scores: Tensor, y: Tensor) -> Tensor:
+    """Return the errors of a model without a runtime that no rounding in its own library could undo.
+
+    `scores` are our float64 scores at x.
+    """
+    wrong = scores.isfinite().all(1) & threat.is_error(model.rule.predict(scores), y)
+    if wrong.any():
+        x, scores, y = x[wrong], scores[wrong], y[wrong]
+        error = model.score_error(x)
+        wrong[wrong.clone()] = threat.is_certain_error(model.rule, scores - error, scores + error, y)
+    return wrong
 
 
-def _representable(start: Tensor, point: Tensor, threat: Threat, dtype: np.dtype[Any]) -> Tensor:
-    """`point` inside the box and rounded to `dtype`, towards `start` where that has a choice."""
-    if dtype != np.float64:
-        point = torch.from_numpy(_rounded_towards(point.numpy(), start.numpy(), dtype))
-    if threat.clip is not None:
-        ends = np.array(threat.clip, np.float64)
-        point = point.clamp(*_rounded_towards(ends, ends[::-1], dtype).tolist())
-    return point if threat.scale is None else point.where(threat.scale > 0, start)
-
-
-def _rounded_towards(values: NDArray[Any], goal: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[np.float64]:
-    with np.errstate(over="ignore", invalid="ignore"):
-        nearest = values.astype(dtype)
-        wanted = goal - values
-        away = (nearest - values) * wanted < 0
-        nearest[away] = np.nextafter(nearest[away], np.copysign(np.inf, wanted[away]).astype(dtype))
-    return nearest.astype(np.float64)
+def _predict(model: Classifier, threat: Threat, points: Tensor, y: Tensor, allowed: Tensor) -> Tensor:
+    """Return the class that the model gives as it runs, or y where a point or its error is in doubt."""
+    predicted = y.clone()
+    if allowed.any():
+        points, y = points[allowed], y[allowed]
+        if model.runtime is not None:
+            predicted[allowed] = torch.from_numpy(model.runtime.predict(points.numpy(), None))
+        else:
+            scores = model.function.forward(points)
+            certain = surely_wrong(model, threat, points, scores, y)
+            predicted[allowed] = model.rule.predict(scores).where(certain, y)
+    return predicted

@@ -1,4 +1,7 @@
-"""The full attack: every rival briefly, then ever longer runs on the most promising."""
+"""The full attack: targeted PGD against the nearest rivals, as in APGD-T, with successive halving.
+
+Every rival gets a brief run, and the most promising get ever longer ones with random restarts.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -6,8 +9,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from advaudit.attacks.descent import AttackModel
+from advaudit.attacks.model import AttackModel
+from advaudit.attacks.pgd import descend
 from advaudit.threats.region import Region
+
+_FIRST_STEP_SIZE, _RESUMED_STEP_SIZE = 1.5, 0.5  # in units of ε
+_PASSES_PER_RIVAL = 12  # a small budget goes to fewer rivals
+_SMALLEST_START = 0.01  # as a share of ε
 
 
 class _Round(NamedTuple):
@@ -15,22 +23,22 @@ class _Round(NamedTuple):
     restarts: int  # for each rival; 0 goes on from its best point
     steps: int
     within: float  # only where the margin has come down to this share of its clean value
-    blurred: bool = False
+    smoothed: bool = False  # follow the surrogate gradient, from the family's own starts if it has any
 
 
 _ROUNDS = (
     _Round(9, 0, 8, 1.0),
-    _Round(9, 1, 8, 1.0, blurred=True),
+    _Round(9, 1, 8, 1.0, smoothed=True),
     _Round(3, 0, 20, 1.0),
     _Round(3, 3, 30, 0.7),
     _Round(1, 0, 60, 0.4),
     _Round(1, 8, 50, 0.15),
 )
-PASSES = sum(part.rivals * max(1, part.restarts) * part.steps for part in _ROUNDS)
+PASSES = sum(round_.rivals * max(1, round_.restarts) * round_.steps for round_ in _ROUNDS)
 
 
 def search(
-    target: AttackModel,
+    model: AttackModel,
     x: Tensor,
     y: Tensor,
     region: Region,
@@ -39,62 +47,76 @@ def search(
     batch: int,
     report: Callable[[Tensor, Tensor], None],
 ) -> Tensor:
-    """Reports samples with a step on which the model errs, as they are found. Returns each one's best step.
+    """Return each sample's best perturbation, and `report` the samples with an error as they are found.
 
-    It spends at most `passes` gradients on a sample, and runs `batch` searches at once.
+    It spends at most `passes` gradients on a sample, and makes `batch` runs at once.
     """
-    margins = target.rule.leads(target.function.forward(x), y)
-    margins, rows = margins.topk(
-        min(margins.shape[1], _ROUNDS[0].rivals, max(1, passes // 12)), largest=False
-    )
-    clean, steps = margins[:, 0].clone(), x.new_zeros(*rows.shape, x.shape[1])
-    for part in _ROUNDS:
-        rivals, restarts = min(part.rivals, rows.shape[1]), max(1, part.restarts)
-        if rivals * restarts * part.steps > passes:
+    margins = model.margins(model.gradients.scores(x), y)
+    nearest = min(margins.shape[1], _ROUNDS[0].rivals, max(1, passes // _PASSES_PER_RIVAL))
+    # For each sample and each of its nearest rivals: the lowest margin so far, and the point that gave it.
+    margins, rows = margins.topk(nearest, largest=False)
+    best, clean = x.new_zeros(*rows.shape, x.shape[1]), margins[:, 0].clone()
+
+    def attack(round_: _Round, samples: Tensor, ranks: Tensor) -> None:
+        """Run a round on `samples`, against the rivals in the columns `ranks` of the tables."""
+        restarts = max(1, round_.restarts)
+        pair_sample, pair_rank = samples.repeat_interleave(ranks.shape[1]), ranks.flatten()
+        sample, rank = pair_sample.repeat_interleave(restarts), pair_rank.repeat_interleave(restarts)
+        inputs, labels, regions, which = x[sample], y[sample], region[sample], rows[sample, rank]
+        step_size: Tensor | float
+        if round_.restarts:
+            start, step_size = _restarts(model, inputs, labels, which, regions, round_, generator)
+        else:
+            start = best[sample, rank, None]
+            step_size = _FIRST_STEP_SIZE if round_ is _ROUNDS[0] else _RESUMED_STEP_SIZE
+        attacked = model.smoothed if round_.smoothed else model
+        found = descend(attacked, inputs, labels, regions, start, round_.steps, which, step_size, sample)
+
+        margin, restart = found.margin.view(-1, restarts).min(1)
+        pairs = (margin < margins[pair_sample, pair_rank]).nonzero()[:, 0]
+        improved = pair_sample[pairs], pair_rank[pairs]
+        margins[improved] = margin[pairs]
+        best[improved] = found.perturbation[restarts * pairs + restart[pairs], 0]
+
+    for round_ in _ROUNDS:
+        rivals = min(round_.rivals, nearest)
+        runs = rivals * max(1, round_.restarts)
+        if runs * round_.steps > passes:
             continue
-        passes -= rivals * restarts * part.steps
+        passes -= runs * round_.steps
         lowest, ranks = margins.topk(rivals, largest=False)
-        hopeful = (lowest[:, 0] > -torch.inf) & ((lowest[:, 0] <= part.within * clean) | (part.within == 1))
-        for samples in hopeful.nonzero()[:, 0].split(max(1, batch // (rivals * restarts))):
-            if not len(samples):
-                continue
-            owner = samples.repeat_interleave(rivals * restarts)
-            rank = ranks[samples].flatten().repeat_interleave(restarts)
-            area, start, which = region[owner], steps[owner, rank, None], rows[owner, rank]
-            stride: Tensor | float = 1.5 if part is _ROUNDS[0] else 0.5
-            if part.restarts:
-                start, stride = _fresh_starts(target, x[owner], y[owner], which, area, part, generator)
-            climber = target.blurred if part.blurred else target
-            found = climber.descend(x[owner], y[owner], area, start, part.steps, which, stride, owner)
-            margin, winner = found.margin.view(-1, restarts).min(1)
-            winner += restarts * torch.arange(len(winner), device=x.device)
-            winner = winner[margin < margins[owner[winner], rank[winner]]]
-            margins[owner[winner], rank[winner]] = found.margin[winner]
-            steps[owner[winner], rank[winner]] = found.step[winner, 0]
+        promising = lowest[:, 0] > -torch.inf
+        if round_.within < 1:
+            promising &= lowest[:, 0] <= round_.within * clean
+        if not promising.any():
+            continue
+        for samples in promising.nonzero()[:, 0].split(max(1, batch // runs)):
+            attack(round_, samples, ranks[samples])
             margin, rank = margins[samples].min(1)
-            wrong = margin == -torch.inf
-            report(samples[wrong], steps[samples[wrong], rank[wrong], None])
-    return steps[torch.arange(len(x), device=x.device), margins.argmin(1), None]
+            is_error = margin == -torch.inf
+            report(samples[is_error], best[samples[is_error], rank[is_error], None])
+    return best[torch.arange(len(x), device=x.device), margins.argmin(1), None]
 
 
-def _fresh_starts(
-    target: AttackModel,
+def _restarts(
+    model: AttackModel,
     x: Tensor,
     y: Tensor,
     which: Tensor,
     region: Region,
-    part: _Round,
+    round_: _Round,
     generator: torch.Generator,
 ) -> tuple[Tensor, Tensor]:
-    """Random starts and their strides. A rival's last restart stays near the sample, in case ε is far
-    larger than the scale on which the model changes."""
-    size = x.new_ones(len(x))
-    if part.restarts > 1:
-        size[part.restarts - 1 :: part.restarts] = 0.01 ** torch.rand(
-            len(x) // part.restarts, generator=generator
-        ).to(x)
-    start = target.beacons(x, y, which) if part.blurred else None
+    """Return random starts and their step sizes.
+
+    A rival's last restart stays near the sample, in case the model changes on a far smaller scale than ε.
+    """
+    size, restarts = x.new_ones(len(x)), round_.restarts
+    if restarts > 1:
+        exponents = torch.rand(len(x) // restarts, generator=generator).to(x)
+        size[restarts - 1 :: restarts] = _SMALLEST_START**exponents
+    start = model.gradients.starts(x, model.rule.row(y, which)) if round_.smoothed else None
     if start is None:
         noise = torch.randn(region.low.shape, generator=generator).to(x)
-        start = region.steepest_descent(noise, 0 * noise) * size[:, None, None]
-    return region.project(start), 1.5 * size
+        start = region.steepest_descent(noise, torch.zeros_like(noise)) * size[:, None, None]
+    return region.project(start), _FIRST_STEP_SIZE * size

@@ -122,7 +122,7 @@ class Batch:
         target = self.context.attack_model
         if len(samples):
             steps = self.region(samples, steps.dtype).project(steps)
-            hits = target.errs(
+            hits = target.is_error(
                 self.x[samples].to(target.dtype), self.y[samples], steps.to(target.dtype)
             ).nonzero()[:, 0]
             if len(hits):

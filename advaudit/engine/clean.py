@@ -2,7 +2,7 @@
 
 import torch
 
-from advaudit.attacks.certain import surely_wrong
+from advaudit.attacks.confirm import surely_wrong
 from advaudit.core.dataset import Dataset
 from advaudit.core.verdicts import CleanPass
 from advaudit.engine.family import Family, shim
@@ -27,7 +27,7 @@ def evaluate_clean(family: Family, data: Dataset, threat: Threat, *_: object) ->
             raise InputError(f"The model's scores overflow on row {row} of the data. Check its scale.")
         prediction[part] = rule.predict(scores)
         if model.runtime is None:
-            wrong[part] = surely_wrong(model, x, scores, y)
+            wrong[part] = surely_wrong(model, threat, x, scores, y)
         else:
             theirs = torch.from_numpy(model.runtime.predict(x.numpy(), scores.numpy()))
             agreed[part] = theirs == prediction[part]

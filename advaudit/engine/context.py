@@ -10,14 +10,15 @@ from typing import Any, TypeVar, cast
 import numpy as np
 import torch
 
-from advaudit.attacks.descent import AttackModel
+from advaudit.attacks.gradients import GradientModel
+from advaudit.attacks.model import AttackModel
 from advaudit.core.classifier import Classifier
 from advaudit.core.verdicts import Control
 from advaudit.threats.threat import Threat
 
 T = TypeVar("T")
 # Builds the model that gradient attacks differentiate, in a dtype and on a device. It can be pickled.
-GradientFactory = Callable[[Classifier, Threat, torch.dtype, str], Any]
+GradientFactory = Callable[[Classifier, Threat, torch.dtype, str], GradientModel]
 
 _MOST_FLOAT64_WORK = 2**18  # a larger model is attacked in float32, whatever its own type
 
@@ -58,13 +59,12 @@ class StageContext:
     def attack_model(self) -> AttackModel:
         """The model for gradient attacks: in float32, unless it is small and works in float64 itself."""
         assert self.gradients is not None, "a family without gradients has no gradient attack"
-        model, scale, device = self.model, self.threat.scale, self.control.device
+        model, device = self.model, self.control.device
         precise = model.dtype == np.float64 and self.work < _MOST_FLOAT64_WORK
         dtype = torch.float64 if precise else torch.float32
         resolution = 16 * max(float(np.finfo(model.dtype).eps), torch.finfo(dtype).eps)
-        scale = None if scale is None else scale.to(device, dtype)
         gradients = self.gradients(model, self.threat, dtype, device)
-        return AttackModel(gradients, model.rule, scale, dtype, resolution, self.check)
+        return AttackModel(gradients, model.rule, self.threat, dtype, device, resolution, self.check)
 
     @property
     def target(self) -> AttackModel:  # SHIM

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from advaudit.attacks.certain import surely_wrong
+from advaudit.attacks.confirm import surely_wrong
 from advaudit.core.dataset import Dataset
 from advaudit.core.head import Head, HeadStep
 from advaudit.core.linear_maps import Dense
@@ -161,7 +161,10 @@ def test_without_a_runtime_a_kernel_machines_error_counts_only_beyond_rounding()
     for depth, certain in ((1e-15, False), (1e-9, True)):
         shifted = replace(machine, intercept=machine.intercept - machine.forward(x)[0] - depth)
         scores = shifted.forward(x)
-        assert scores < 0 and surely_wrong(classifier(shifted), x, scores, torch.tensor([1])) == certain
+        assert (
+            scores < 0
+            and surely_wrong(classifier(shifted), Threat("2", 0, 1), x, scores, torch.tensor([1])) == certain
+        )
 
 
 def test_no_effort_is_spent_on_a_proof_that_an_unconfirmed_error_rules_out(case):

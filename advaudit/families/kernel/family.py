@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -17,6 +16,7 @@ from advaudit.engine.context import GradientFactory
 from advaudit.engine.family import CleanEvaluator, Family
 from advaudit.engine.stage import Stage, StagePlan
 from advaudit.families.kernel import stages
+from advaudit.families.kernel.gradients import KernelGradients
 from advaudit.families.kernel.lipschitz import analyse_kernel_machine
 from advaudit.families.kernel.model import KernelMachine
 from advaudit.families.kernel.tangents import RANGES_UP_TO
@@ -59,8 +59,8 @@ def _machine(model: Classifier) -> KernelMachine:
     return model.function
 
 
-def _gradients(model: Classifier, threat: Threat, dtype: torch.dtype, device: str) -> Any:
-    return _machine(model).to(dtype, device)
+def _gradients(model: Classifier, threat: Threat, dtype: torch.dtype, device: str) -> KernelGradients:
+    return KernelGradients.of(_machine(model), threat, dtype, device)
 
 
 class _KernelCascade(Cascade):

@@ -18,6 +18,7 @@ from advaudit.engine.family import CleanEvaluator, Family
 from advaudit.engine.stage import Stage, StagePlan
 from advaudit.families.network import stages
 from advaudit.families.network.builder import Builder
+from advaudit.families.network.gradients import NetworkGradients
 from advaudit.families.network.lipschitz.certificate import RadiusProver
 from advaudit.families.network.lipschitz.constants import LipschitzAnalysis, analyse_network
 from advaudit.families.network.margin_bounds import FEW_FEATURES, FEWEST_BOXES, affordable_boxes
@@ -53,9 +54,9 @@ class NetworkFamily(Family):
         return behind_normalisation(function, mean, std, self.model.dtype)
 
 
-def _gradients(model: Classifier, threat: Threat, dtype: torch.dtype, device: str) -> Any:
+def _gradients(model: Classifier, threat: Threat, dtype: torch.dtype, device: str) -> NetworkGradients:
     assert isinstance(model.function, Network)
-    return model.function.to(dtype, device)
+    return NetworkGradients.of(model.function, model.rule, dtype, device)
 
 
 def behind_normalisation(network: Network, mean: Tensor, std: Tensor, dtype: np.dtype[Any]) -> Network:

@@ -15,10 +15,11 @@ from sklearn.preprocessing import MinMaxScaler, StandardScaler
 from sklearn.svm import SVC
 
 import advaudit
-from advaudit.attacks.certain import surely_wrong
+from advaudit.attacks.confirm import surely_wrong
 from advaudit.families.network.model import Network
 from advaudit.families.network.score_error import score_error
 from advaudit.readers.models import read_model
+from advaudit.threats.threat import Threat
 from tests.readers.sklearn.compare import refusal
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -74,7 +75,9 @@ def test_an_error_is_claimed_only_where_the_library_errs(name, tmp_path):
     model, edge = read_model(saved(estimator, tmp_path)), on_the_edge(estimator, np.float64)
     for points, flipped in ((edge, False), (X, True)):
         x, y = torch.from_numpy(points), torch.from_numpy(estimator.predict(points) ^ flipped)
-        claimed = surely_wrong(model, x, model.function.forward(x), y).double().mean()
+        claimed = (
+            surely_wrong(model, Threat("2", 0, x.shape[1]), x, model.function.forward(x), y).double().mean()
+        )
         assert claimed > 0.95 if flipped else claimed == 0
 
 
