@@ -15,7 +15,6 @@ from advaudit.core.classifier import Classifier
 from advaudit.core.dataset import Dataset
 from advaudit.core.rules import Label
 from advaudit.errors import InputError
-from advaudit.families.network.estimator import Estimator
 from advaudit.options import DataOptions
 from advaudit.readers.data.columns import sample_shape, split_table
 from advaudit.readers.data.copies import mark_copies
@@ -48,8 +47,7 @@ def load(
         shape = source.sample_shape
     read = with_classes(read_model(model, trust_pickle=trust_pickle, sample_shape=shape), options.classes)
     samples, y, origin = _labelled(source, labels, options, read)
-    if isinstance(read, Estimator):
-        read = read.given(samples.x.dtype)
+    read = read.given(samples.x.dtype)
     alignment = _align(samples, read, options)
     classifier = normalised(read, alignment, options.mean, options.std)
     whole = _dataset(

@@ -17,7 +17,7 @@ from advaudit.core.verdicts import Control
 from advaudit.engine.clean import evaluate_clean
 from advaudit.engine.decide import decide
 from advaudit.errors import InputError
-from advaudit.families.network.lipschitz.constants import analyse
+from advaudit.families.registry import family_of
 from advaudit.train.mlp import MLP
 from advaudit.train.objective import Objective
 from advaudit.train.settings import PENALTIES, TrainingSettings, Trial
@@ -64,10 +64,12 @@ def validate(net: MLP, objective: Objective, data: Dataset, seed: int) -> Candid
             "nearer to 1, for example with --scale."
         )
     model, threat = net.model(), objective.threat
-    lipschitz = analyse(model)
-    clean = evaluate_clean(model, data, threat, lipschitz)
+    family = family_of(model)
+    lipschitz = family.lipschitz
+    assert lipschitz is not None  # every network has one
+    clean = evaluate_clean(family, data, threat)
     theorem = theorem1(model, data, threat, clean, lipschitz, gamma=objective.gamma, seed=seed)
-    counts = decide(model, data, threat, clean, Control("fast", seed)).counts
+    counts = decide(family, data, threat, clean, Control("fast", seed)).counts
     terms = theorem.terms
     trial = Trial(
         eta=objective.eta,

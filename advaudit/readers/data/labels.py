@@ -29,7 +29,7 @@ def with_classes(model: Classifier, classes: Sequence[Label] | None) -> Classifi
             f"--classes names {len(classes)} classes, but {model.path or 'the model'} has "
             f"{len(model.rule.classes)}. Give one label for each, in the order of the model's outputs."
         )
-    return replace(model, rule=replace(model.rule, classes=_given(classes)), named_classes=True)
+    return replace(model, rule=replace(model.rule, classes=_given(classes)))
 
 
 def match_labels(y: NDArray[Any], classes: Sequence[Label], name: str) -> tuple[Codes, tuple[str, ...]]:

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from advaudit.core.classifier import Classifier
 from advaudit.errors import InputError
+from advaudit.families.registry import family_of
 from advaudit.readers.data.layout import MAX_COLOURS, Alignment
 
 
@@ -30,7 +31,10 @@ def _normalisation(
 def normalised(
     model: Classifier, alignment: Alignment, mean: Sequence[float] | None, std: Sequence[float] | None
 ) -> Classifier:
-    return model if mean is None and std is None else model.normalised(*_normalisation(alignment, mean, std))
+    """Return the model with the normalisation as its first step."""
+    if mean is None and std is None:
+        return model
+    return family_of(model).normalised(*_normalisation(alignment, mean, std))
 
 
 def _per_feature(given: Sequence[float] | float, alignment: Alignment, flag: str) -> Tensor:
