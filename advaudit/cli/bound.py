@@ -24,6 +24,7 @@ class Export(NamedTuple):
 
 
 def _renderer(module: str, function: str = "render") -> Callable[[Report], Any]:
+    """Return a renderer of `advaudit.report` that is imported only when it is called."""
     return lambda report: getattr(import_module(f"advaudit.report.{module}"), function)(report)
 
 

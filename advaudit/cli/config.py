@@ -27,24 +27,33 @@ def _apply(ctx: click.Context, _: click.Parameter, given: str | None) -> str | N
     if ctx.resilient_parsing:
         return None
     for path in [Path(given)] if given else _pyprojects():
-        if (table := _read(path, named=bool(given))) is not None:
-            break
-    else:
-        return None
-    group = ctx.find_root().command
-    commands = group.commands if isinstance(group, click.Group) else {ctx.command.name or "": ctx.command}
-    sections = {name: table.pop(name) for name in commands if isinstance(table.get(name), dict)}
-    shared = _by_key(path, table, {key for command in commands.values() for key in _options(command)})
-    own = {name: _by_key(path, part, set(_options(commands[name]))) for name, part in sections.items()}
+        table = _read(path, named=bool(given))
+        if table is not None:
+            ctx.default_map = _defaults(path, table, ctx, named=bool(given))
+            return str(path)
+    return None
 
-    name, options = ctx.command.name or "", _options(ctx.command)
-    inherited = {key: shared[key] for key in shared if key in options and _inherits(name, options[key])}
-    ctx.default_map = {}
-    for key, value in (inherited | own.get(name, {})).items():
-        ctx.default_map[options[key].name or ""] = default = _default(path, key, value, options[key], ctx)
-        if not given and isinstance(options[key].type, OutputFile):
+
+def _defaults(path: Path, table: dict[str, Any], ctx: click.Context, named: bool) -> dict[str, Any]:
+    """Check the keys of the whole table, and return the values for the command that is running."""
+    running = ctx.command.name or ""
+    root = ctx.find_root().command
+    commands = root.commands if isinstance(root, click.Group) else {running: ctx.command}
+    sections = {name: table.pop(name) for name in commands if isinstance(table.get(name), dict)}
+    every_key = {key for command in commands.values() for key in _options(command)}
+    shared = _by_key(path, table, every_key)
+    own = {name: _by_key(path, section, set(_options(commands[name]))) for name, section in sections.items()}
+
+    options = _options(ctx.command)
+    inherited = {key: shared[key] for key in shared if key in options and _inherits(running, options[key])}
+    defaults = {}
+    for key, value in (inherited | own.get(running, {})).items():
+        option = options[key]
+        default = _default(path, key, value, option, ctx)
+        if not named and isinstance(option.type, OutputFile):
             _require_in_repository(path, key, default)
-    return str(path)
+        defaults[option.name or ""] = default
+    return defaults
 
 
 config_option = click.option(

@@ -200,10 +200,6 @@ DECLARATIONS: dict[str, Declaration] = {
 }
 
 
-def number(name: str, given: Any) -> float:
-    return kinds.ANY_NUMBER.check(given)
-
-
 def suggestion(word: str, known: Iterable[str]) -> str:
     """Return a sentence, with a space before it, that offers the nearest known word. It may be empty."""
     from difflib import get_close_matches

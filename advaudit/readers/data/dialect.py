@@ -32,7 +32,6 @@ class Dialect:
 
 class _TextRow(NamedTuple):
     line: int  # from 0
-    end: int  # the line after it
     cells: list[str]
 
     @property
@@ -55,7 +54,9 @@ def find_dialect(lines: Sequence[str], name: str) -> Dialect:
     top = _header_row(rows[:first], len(filled))
     if top is None and len(rows) > first + 1 and _is_numeric_header(rows[first], rows[first + 1 :], name):
         top, first = first, first + 1
-    data = rows[first:] if top is None else _below_header(rows, top, first)
+    if top is not None:  # a line of units is skipped, but a row with a number is a sample, however broken
+        first = next((at for at in range(top + 1, first) if any(map(is_number, rows[at].cells))), first)
+    data = rows[first:]
     names = None if top is None else _field_names(rows[top], fields, filled, name)
     used = tuple(at for at in range(fields) if at in filled or (names and names[at]))
     complete = [row.cells for row in data if len(row.cells) == fields]
@@ -70,7 +71,7 @@ def find_dialect(lines: Sequence[str], name: str) -> Dialect:
         bool(numeric),
         frozenset(at for at in numeric if all(notation.is_plain(cells[at]) for cells in body)),
         None if names is None else tuple(names[at] for at in used),
-        data[0].line if data else rows[-1].end,
+        data[0].line if data else len(lines),
         notation,
         tuple(notes),
     )
@@ -83,7 +84,7 @@ def _rows(lines: Sequence[str], delimiter: str) -> list[_TextRow]:
     )
     rows, line = [], 0
     for cells in reader:
-        rows.append(_TextRow(line, reader.line_num, [cell.strip() for cell in cells]))
+        rows.append(_TextRow(line, [cell.strip() for cell in cells]))
         line = reader.line_num
     return [row for row in rows if row.filled]
 
@@ -152,12 +153,6 @@ def _header_row(above: list[_TextRow], columns: int) -> int | None:
         full = [len(above) - 1]
     naming = [at for at in full if any(fold(cell) in LABEL_NAMES for cell in above[at].cells)]
     return (naming or full)[-1] if full else None
-
-
-def _below_header(rows: list[_TextRow], top: int, first: int) -> list[_TextRow]:
-    """Return the data, after any line of units. A row with a number in it is a sample, however broken."""
-    start = next((at for at in range(top + 1, first) if any(map(is_number, rows[at].cells))), first)
-    return rows[start:]
 
 
 def _field_names(header: _TextRow, fields: int, filled: set[int], name: str) -> list[str]:
