@@ -104,7 +104,7 @@ class Head:
         absolute, relative = self._separation
         lower = lower.double().nan_to_num(-math.inf, math.inf, -math.inf)
         upper = upper.double().nan_to_num(math.inf, math.inf, -math.inf)
-        bottom, top = self._flat
+        bottom, top = self._constant_outside
         highest = self._rivalled_up_to(upper)
         highest = torch.where(wins_ties, highest.clamp(max=top), highest)
         # The score logit(p) is safe from those below logit(q), where q = (1 − relative) p − absolute.
@@ -135,7 +135,7 @@ class Head:
         return score + 2**-50 * (1 + score.abs())
 
     @cached_property
-    def _flat(self) -> tuple[float, float]:
+    def _constant_outside(self) -> tuple[float, float]:
         """Scores below the first give exactly 0. None gives more than those above the second do."""
         first = self.steps[0]
         if any(step.operation not in ("normalise", "round") for step in self.steps[1:]):
@@ -148,13 +148,13 @@ class Head:
 
     @cached_property
     def _separation(self) -> _Separation:
-        """What the scores need or, if the head saturates, their exact sigmoids."""
+        """The separation that the scores need or, if the head saturates, that their exact sigmoids need."""
         needed = _Separation(0.0, 0.0)
         for number in reversed(range(len(self.steps))):
-            needed = self._before(number, needed)
+            needed = self._needed_before(number, needed)
         return needed if sum(needed) < 0.5 else _Separation(math.inf, 0.0)
 
-    def _before(self, number: int, needed: _Separation) -> _Separation:
+    def _needed_before(self, number: int, needed: _Separation) -> _Separation:
         """The separation that a step's inputs need for its results to have the `needed` one."""
         step, earlier = self.steps[number], {one.operation for one in self.steps[:number]}
         absolute = needed.absolute + step.underflow

@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from advaudit.attacks.confirm import confirm
+from advaudit.attacks.confirm import Confirmed, confirm, confirm_points
 from advaudit.core.verdicts import ATTACKED, CERTIFIED, UNDECIDED, Method, MethodTable, Obstacle
 from advaudit.engine.branch_budget import BranchBudget
 from advaudit.engine.context import StageContext
@@ -34,6 +34,8 @@ class Findings(NamedTuple):
     verdict: NDArray[np.int8]  # ATTACKED, CERTIFIED or UNDECIDED for each sample
     method: NDArray[np.int8]  # indices into `methods`
     methods: tuple[str, ...]
+    radius: NDArray[np.float64]  # proven: there is no error at any smaller ε
+    witness_eps: NDArray[np.float64]  # the smallest ε with a confirmed witness, or ∞
     examples: NDArray[Any]  # of the attacked samples, in order
     predictions: NDArray[np.int64]
     forecast: NDArray[np.float64]  # subproblems that a proof would take; NaN if the stage has no view
@@ -59,6 +61,7 @@ class Batch:
         self._verdict = torch.full_like(self._method, UNDECIDED)
         self._obstacle = torch.zeros_like(self._method)
         self._unprovable = torch.zeros_like(self.stuck)
+        self._radius, self._witness_eps = torch.zeros_like(self.eps), torch.full_like(self.eps, torch.inf)
         self._witnesses: list[tuple[Tensor, Tensor, Tensor]] = []
 
     def still_open(self, samples: Tensor) -> Tensor:
@@ -72,10 +75,15 @@ class Batch:
         return self.context.threat.region(self.x[samples], self.eps[samples], dtype)
 
     def certify(self, samples: Tensor, method: str) -> None:
-        """Record a proof. This and a confirmed `offer` are the only ways to a verdict."""
+        """Record a proof at the samples' ε. Proofs and confirmed offers are the only ways to a verdict."""
         if self._attacked(samples).any():
             raise contradiction()
         self._record(samples[self.still_open(samples)], CERTIFIED, method)
+
+    def certify_radii(self, samples: Tensor, radii: Tensor, method: str) -> None:
+        """Record proofs that there is no error at any ε below `radii`. They settle a whole curve at once."""
+        self._radius[samples] = torch.fmax(self._radius[samples], radii.to(self._radius))
+        self.certify(samples[self._radius[samples] > self.eps[samples]], method)
 
     def obstruct(self, samples: Tensor, obstacle: Obstacle) -> None:
         """Note that a proof for `samples` fails only because of `obstacle`. They stay open."""
@@ -91,8 +99,8 @@ class Batch:
     def search(self, samples: Tensor, budget: float, method: str) -> Iterator[BranchBudget]:
         """The budget of a search on `samples`. The batch takes over its state, finished or not."""
 
-        def probe(at: Tensor, steps: Tensor) -> Tensor:
-            return at[self.probe(samples[at], steps, Method.BRANCHING_ATTACK)]
+        def probe(at: Tensor, perturbations: Tensor) -> Tensor:
+            return at[self.probe(samples[at], perturbations, Method.BRANCHING_ATTACK)]
 
         account = BranchBudget(len(samples), budget, probe, samples.device)
         try:
@@ -101,40 +109,64 @@ class Batch:
             self.certify(samples[account.proven], method)
             self.forecast[samples], self.stuck[samples] = account.forecast, account.is_stuck
 
-    def offer(self, samples: Tensor, steps: Tensor, method: str) -> None:
-        """Record those steps (samples, 1, features) that turn out to be adversarial. No sample repeats."""
-        if not len(samples):
-            return
-        index, (x, y, eps) = samples.cpu(), self._task[:3]
-        found, examples, predictions, unprovable = confirm(
-            self.context.model, self.context.threat, x[index], y[index], eps[index], steps[:, 0].cpu()
-        )
-        self._unprovable[samples[unprovable.to(samples.device)]] = True
-        found &= ~self._attacked(samples).cpu()
-        samples = samples[found.to(samples.device)]
-        if not self.still_open(samples).all():
-            raise contradiction()
-        self._witnesses.append((index[found], examples[found], predictions[found]))
-        self._record(samples, ATTACKED, method)
+    def offer(self, samples: Tensor, perturbations: Tensor, method: str) -> None:
+        """Record the perturbations (samples, 1, features) that prove adversarial. No sample may repeat."""
+        if len(samples):
+            index, (x, y, eps), context = samples.cpu(), self._task[:3], self.context
+            proposed = perturbations[:, 0].cpu()
+            confirmed = confirm(context.model, context.threat, x[index], y[index], eps[index], proposed)
+            self._accept(samples, confirmed, self.eps[samples], method)
 
-    def probe(self, samples: Tensor, steps: Tensor, method: str) -> Tensor:
-        """Try steps from anywhere, several for a sample if need be. Returns which samples are attacked."""
+    def offer_points(self, samples: Tensor, points: Tensor, method: str, eps: Tensor | None = None) -> None:
+        """Record the exact inputs (samples, features) that prove adversarial. No sample may repeat.
+
+        They are checked at `eps`, by default the samples' own. A witness at a larger ε gives no verdict, but
+        serves a curve.
+        """
+        if len(samples):
+            index, (x, y), context = samples.cpu(), self._task[:2], self.context
+            eps = self.eps[samples] if eps is None else eps.to(self.eps)
+            proposed = points.cpu().double()
+            confirmed = confirm_points(context.model, context.threat, x[index], y[index], eps.cpu(), proposed)
+            self._accept(samples, confirmed, eps, method)
+
+    def _accept(self, samples: Tensor, confirmed: Confirmed, eps: Tensor, method: str) -> None:
+        found, unprovable = confirmed.found.to(samples.device), confirmed.unprovable.to(samples.device)
+        self._witness_eps[samples] = torch.minimum(self._witness_eps[samples], eps.where(found, torch.inf))
+        within = eps <= self.eps[samples]
+        self._unprovable[samples[unprovable & within]] = True
+        new = found & within & ~self._attacked(samples)
+        if not self.still_open(samples[new]).all():
+            raise contradiction()
+        kept = new.cpu()
+        self._witnesses.append((samples[new].cpu(), confirmed.examples[kept], confirmed.predictions[kept]))
+        self._record(samples[new], ATTACKED, method)
+
+    def probe(self, samples: Tensor, perturbations: Tensor, method: str) -> Tensor:
+        """Offer the perturbations on which the attack model errs. Returns which samples are attacked.
+
+        They may lie outside the region, and a sample may have several.
+        """
         target = self.context.attack_model
         if len(samples):
-            steps = self.region(samples, steps.dtype).project(steps)
+            perturbations = self.region(samples, perturbations.dtype).project(perturbations)
             hits = target.is_error(
-                self.x[samples].to(target.dtype), self.y[samples], steps.to(target.dtype)
+                self.x[samples].to(target.dtype), self.y[samples], perturbations.to(target.dtype)
             ).nonzero()[:, 0]
             if len(hits):
                 unique, group = samples[hits].unique(return_inverse=True)
                 last = torch.zeros_like(unique).scatter_reduce_(0, group, hits, "amax")
-                self.offer(unique, steps[last], method)
+                self.offer(unique, perturbations[last], method)
         return self._attacked(samples)
 
     def findings(self, finished: bool) -> Findings:
         none = self._task.y[:0], self._task.x[:0], self._task.y[:0]
         index, examples, predictions = map(torch.cat, zip(none, *self._witnesses, strict=True))
         order = index.argsort()
+        above_eps = self.eps.nextafter(torch.full_like(self.eps, torch.inf))
+        radius = torch.maximum(self._radius, above_eps.where(self._verdict == CERTIFIED, 0))
+        if (radius > self._witness_eps).any():
+            raise contradiction()
         points = examples[order].numpy().astype(self.context.threat.example_dtype(self.context.model.dtype))
         cause = Obstacle.SATURATION if self.context.model.rule.saturates else Obstacle.ROUNDING
         self._obstacle[self._unprovable & (self._obstacle == Obstacle.NONE)] = cause
@@ -142,6 +174,8 @@ class Batch:
             verdict=self._verdict.cpu().numpy(),
             method=self._method.cpu().numpy(),
             methods=self._methods.names,
+            radius=radius.cpu().numpy(),
+            witness_eps=self._witness_eps.cpu().numpy(),
             examples=points,
             predictions=predictions[order].numpy(),
             forecast=self.forecast.cpu().numpy(),

@@ -30,13 +30,11 @@ def decide(
 ) -> Outcome:
     """Run the stages of `control.effort`. Keeps up to `keep` adversarial examples, or all if None."""
     family = shim(family)  # SHIM
-    radius = clean.radius.numpy().copy()
-    tally = _Tally(clean.wrong.numpy(), radius > threat.eps, family.radius_method, keep)
+    tally = _Tally(clean, threat.eps, family.radius_method, keep)
     with scheduling(family, data, threat, clean, control) as scheduler:
         stopped = _run(scheduler, tally)
 
     verdict = tally.verdict
-    radius[(verdict == CERTIFIED) & (radius <= threat.eps)] = np.nextafter(threat.eps, np.inf)
     none = (
         np.empty(0, np.int64),
         np.empty((0, data.dim), threat.example_dtype(family.model.dtype)),
@@ -48,7 +46,7 @@ def decide(
         verdict,
         tally.method,
         tally.methods.names,
-        radius,
+        tally.radius,
         attacked[order],
         examples[order],
         predictions[order],
@@ -63,10 +61,10 @@ def decide(
 class _Tally:
     """The verdicts so far. It starts from the clean pass, whose certificates are credited to `method`."""
 
-    def __init__(
-        self, wrong: NDArray[np.bool_], proven: NDArray[np.bool_], method: str, keep: int | None
-    ) -> None:
-        self.methods, self._room = MethodTable(), keep
+    def __init__(self, clean: CleanPass, eps: float, method: str, keep: int | None) -> None:
+        self.radius = clean.radius.numpy().copy()
+        wrong, proven = clean.wrong.numpy(), self.radius > eps
+        self.methods, self._examples_wanted = MethodTable(), keep
         numbers = [self.methods.number(name) for name in (Method.CLEAN, method)]
         self.verdict = np.select([wrong, proven], [MISCLASSIFIED, CERTIFIED], UNDECIDED).astype(np.int8)
         self.method = np.select([wrong, proven], numbers).astype(np.int8)
@@ -87,10 +85,11 @@ class _Tally:
         self._counts += np.bincount(verdict, minlength=4) - np.bincount(self.verdict[samples], minlength=4)
         numbers = np.array([self.methods.number(name) for name in findings.methods], np.int8)
         self.verdict[samples], self.method[samples] = verdict, numbers[findings.method]
-        attacked = samples[verdict == ATTACKED][: self._room]
+        self.radius[samples] = np.maximum(self.radius[samples], findings.radius)
+        attacked = samples[verdict == ATTACKED][: self._examples_wanted]
         if count := len(attacked):
             self.witnesses.append((attacked, findings.examples[:count], findings.predictions[:count]))
-            self._room = None if self._room is None else self._room - count
+            self._examples_wanted = None if self._examples_wanted is None else self._examples_wanted - count
 
 
 def _run(scheduler: Scheduler, tally: _Tally) -> str | None:

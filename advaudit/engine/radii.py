@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from advaudit.core.dataset import Dataset
-from advaudit.core.verdicts import ATTACKED, CERTIFIED, CleanPass, Control, Counts, Radii, counts_at
+from advaudit.core.verdicts import CleanPass, Control, Counts, Radii, counts_at
 from advaudit.engine.batch import contradiction
 from advaudit.engine.curve_points import sensible_points
 from advaudit.engine.family import Family, shim
@@ -44,6 +44,8 @@ def bracket(
 
 
 class _Brackets:
+    """A proven and an attacked radius for each sample, and the points of ε that lie between them."""
+
     def __init__(
         self, grid: NDArray[np.float64], lower: NDArray[np.float64], upper: NDArray[np.float64]
     ) -> None:
@@ -60,16 +62,19 @@ class _Brackets:
         return first < last
 
     def narrow(self, scheduler: Scheduler, stage: Stage) -> None:
-        """Search each sample's undecided points. A cheap stage bisects them; an expensive one, which fails on
-        most, starts at the end that is easiest for it and stops at its first failure."""
+        """Run a stage on each sample's undecided points.
+
+        A cheap stage bisects them. An expensive one, which fails on most, starts at the end that is easiest
+        for it and stops at its first failure.
+        """
         (first, last), control = self._range, scheduler.context.control
         while len(samples := np.flatnonzero(first < last)) and not control.expired:
-            at = (first + last) // 2 if stage.bisects else first.copy() if stage.proves else last - 1
+            easiest = first if stage.proves else last - 1
+            at = (first + last) // 2 if stage.bisects else easiest
             eps, done = self.grid[at.clip(0, len(self.grid) - 1)], 0
             for part, findings in scheduler.sweep(stage, samples, eps.__getitem__):
-                verdict = findings.verdict
-                proven, broken = part[verdict == CERTIFIED], part[verdict == ATTACKED]
-                self.lower[proven], self.upper[broken] = np.nextafter(eps[proven], np.inf), eps[broken]
+                self.lower[part] = np.maximum(self.lower[part], findings.radius)
+                self.upper[part] = np.minimum(self.upper[part], findings.witness_eps)
                 done += len(part)
                 if control.progress is not None:
                     control.progress(stage.name, done / len(samples), self._counts)

@@ -31,7 +31,7 @@ class Pending(Protocol):
 
 
 def perform(context: StageContext, run: StageFunction, task: Task) -> Findings:
-    """One thread a task, so that its rounding, and with it its verdicts, never depend on the cores."""
+    """Run a stage on a task. It uses one thread, so that rounding and verdicts never depend on the cores."""
     _use_one_thread()
     with torch.inference_mode():
         batch = Batch(context, task)
@@ -51,6 +51,8 @@ def _use_one_thread() -> None:
 
 @dataclass(frozen=True)
 class Workers:
+    """A pool of threads, processes or cluster nodes that performs tasks."""
+
     control: Control
     submit: Callable[[StageFunction, Task], Pending]
     capacity: Callable[[], int]  # tasks that can run at once
@@ -62,7 +64,7 @@ class Workers:
         """Findings in the order of the tasks. When time is up they may end early, and at no other time."""
         waiting: deque[Pending] = deque()
         tasks, limit = iter(tasks), 4 * self.capacity()
-        last_call = None
+        give_up_at = None
         while True:
             while len(waiting) < limit and not self.control.expired and (task := next(tasks, None)):
                 waiting.append(self.submit(run, task))
@@ -71,8 +73,8 @@ class Workers:
             if (findings := _poll(waiting[0])) is None:
                 if self.control.expired:
                     self.halt()
-                    last_call = last_call or time.monotonic() + self.grace
-                    if time.monotonic() > last_call:
+                    give_up_at = give_up_at or time.monotonic() + self.grace
+                    if time.monotonic() > give_up_at:
                         return
                 limit = 4 * self.capacity()
                 continue
@@ -97,7 +99,7 @@ def _poll(pending: Pending) -> Findings | None:
 
 @contextmanager
 def thread_workers(context: StageContext, cores: int) -> Iterator[Workers]:
-    """torch releases the interpreter lock while it computes."""
+    """Workers in threads, which run in parallel because torch releases the interpreter lock."""
     count = cores if context.control.device == "cpu" else 1
     pool = ThreadPoolExecutor(count, "advaudit")
 

@@ -98,17 +98,21 @@ class KernelMachine(DifferentiableFunction):
     def score_error(self, x: Tensor, half_width: Tensor | None = None) -> Tensor:
         """(samples, scores): the runtime's error for inputs within `half_width` of x, plus ours at x."""
         half_width = torch.zeros_like(x) if half_width is None else half_width
-        features, drift = self.front.forward(x), 2 * self.feature_error(x, half_width)
+        features, feature_error = self.front.forward(x), 2 * self.feature_error(x, half_width)
         reach = self.front.layers[0].terms[0].op.map(torch.abs).forward(half_width).norm(dim=-1, keepdim=True)
         middle = self.vectors.mean(0)
         sizes = (features - middle).norm(dim=-1, keepdim=True) + (self.vectors - middle).norm(dim=-1)
-        blur = 2 * self._own_error * sizes.square()
-        distance = (self.squared_distances(features) - blur).clamp(min=0).sqrt()
-        nearest = (distance - reach * (1 + self._own_error) - drift).clamp(min=0).square()
+        square_error = 2 * self._own_error * sizes.square()
+        distance = (self.squared_distances(features) - square_error).clamp(min=0).sqrt()
+        nearest = (distance - reach * (1 + self._own_error) - feature_error).clamp(min=0).square()
         # The kernel's slope in the distance peaks where the exponent is ½.
         peak = (self.gamma * nearest).clamp(0.5, 1e4)
         slope = 2 * (self.gamma * peak).sqrt() * (-peak).exp()
-        terms = self.term_error(nearest) + slope * drift + self.gamma * blur * (-self.gamma * nearest).exp()
+        terms = (
+            self.term_error(nearest)
+            + slope * feature_error
+            + self.gamma * square_error * (-self.gamma * nearest).exp()
+        )
         error: Tensor = terms @ self.coefficients.abs().T + self._own_error * self.intercept.abs()
         return error.nan_to_num(math.inf, math.inf)
 

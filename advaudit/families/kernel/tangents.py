@@ -39,10 +39,14 @@ class KernelProver:
         return KernelProver(machine.to(torch.float64, device), moved, norms(front).spectral, input_map)
 
     def minimise(self, x: Tensor, region: Region, rows: Tensor, passes: int = 1) -> tuple[Tensor, Tensor]:
-        """Lower bounds on the runtime's rows·scores, and the slopes in the step that gave them. Further
-        passes move the tangents towards the worst step."""
+        """Lower bounds on the runtime's rows·scores, and the slopes in the perturbation that gave them.
+
+        Further passes move the tangents towards the worst perturbation.
+        """
         machine, gamma = self.machine, self.machine.gamma
         error = 8 * sum_error(machine.width + machine.in_size, torch.float64)
+
+        # The ball in feature space that holds the region, widened by the rounding of the features.
         half = (region.high - region.low) / 2
         off_centre = length(half) < region.radius  # then the middle of the box is the better origin
         origin = (region.low + half) * off_centre
@@ -51,35 +55,37 @@ class KernelProver:
         features = machine.front.forward(x)[:, None] + self.front.forward(origin)
         scaler = machine.front.layers[0]
         summed = scaler.terms[0].op.map(torch.abs).forward(x.abs()) + scaler.bias.abs()
-        drift = error * length(summed)[:, None]  # our own rounding of the features
+        feature_error = error * length(summed)[:, None]  # our own rounding of the features
         extent = torch.maximum(region.high, -region.low)[:, 0]
-        drift += machine.feature_error(x, self.input_map.forward(extent))[:, None]
-        radius = torch.minimum(radius, length(sizes)) * (1 + error) + drift
+        feature_error += machine.feature_error(x, self.input_map.forward(extent))[:, None]
+        radius = torch.minimum(radius, length(sizes)) * (1 + error) + feature_error
 
         def along(slopes: Tensor) -> tuple[Tensor, Tensor]:
             """The least of slopes·v over the region, and a step that comes close."""
             inputs = self.front.backward(slopes)
             least, step = region.minimise(inputs)
-            slack = length(slopes) * (drift + error * (length(sizes) + self.stretch * length(origin)))
+            slack = length(slopes) * (feature_error + error * (length(sizes) + self.stretch * length(origin)))
             return (least - (inputs * origin).sum(-1))[..., None] - slack, step
 
+        # The range [near, far] of the squared distance to each support vector.
         middle = machine.vectors.mean(0)
         vectors, centred = machine.vectors - middle, features - middle
         squares = machine.squared_distances(features)
-        blur = error * (length(centred) + length(vectors)[:, 0] + radius).square()
-        near = ((squares - blur).clamp_(min=0).sqrt_() - radius).clamp_(min=0).square_()
-        far = ((squares + blur).sqrt_() + radius).square_()
+        square_error = error * (length(centred) + length(vectors)[:, 0] + radius).square()
+        near = ((squares - square_error).clamp_(min=0).sqrt_() - radius).clamp_(min=0).square_()
+        far = ((squares + square_error).sqrt_() + radius).square_()
         if vectors.numel() <= RANGES_UP_TO:
             for part in torch.arange(len(x), device=x.device).split(
                 max(1, 2 * RANGES_UP_TO // vectors.numel())
             ):
                 offsets = self.front.backward(2 * (centred[part] - vectors))
                 shift, area = (offsets * origin[part]).sum(-1), region[part]
-                slack = blur[part] + 2 * far[part].sqrt() * drift[part]
+                slack = square_error[part] + 2 * far[part].sqrt() * feature_error[part]
                 down, up = area.lowest(offsets) - shift, -area.lowest(-offsets) - shift
                 near[part] = torch.fmax(near[part], squares[part] + down[:, None] - slack)
                 far[part] = torch.fmin(far[part], squares[part] + up[:, None] + slack + radius[part].square())
 
+        # Terms with a negative weight lie above their chords.
         weights = rows @ machine.coefficients
         positive, negative = weights.clamp(min=0), weights.clamp(max=0)
         top, width = (-gamma * near).exp(), (far - near).clamp_(min=1e-300)
@@ -87,10 +93,11 @@ class KernelProver:
         base = (negative * (top + chord * (squares - near))).sum(-1, keepdim=True) + rows @ machine.intercept[
             :, None
         ]
-        off = top * (error * (1 + gamma * far) + gamma * blur) + machine.term_error(near)
+        off = top * (error * (1 + gamma * far) + gamma * square_error) + machine.term_error(near)
         slack = (rows.abs() @ machine.coefficients.abs() * off).sum(-1, keepdim=True)
         base -= slack + error * (rows.abs() @ machine.intercept.abs()[:, None])
 
+        # Terms with a positive weight lie above their tangents at `contact`.
         best = torch.full_like(base, -torch.inf)
         contact = clamp(squares + radius.square() / 2, near, far)
         for number in range(passes):

@@ -11,17 +11,17 @@ from advaudit.families.network.crown.infeasibility import prove_infeasible
 from advaudit.families.network.crown.layer_bounds import LayerBounds
 
 
-class Election(NamedTuple):
+class VoteResult(NamedTuple):
     proven: bool
     stuck: bool  # a tie that no branching will settle
 
 
 def branch_on_votes(
-    layer_bounds: LayerBounds, rule: Votes, y: Tensor, budget: float, errs: Callable[[Tensor], bool]
-) -> Election:
+    layer_bounds: LayerBounds, rule: Votes, y: Tensor, budget: float, is_witness: Callable[[Tensor], bool]
+) -> VoteResult:
     """Go through the ways in which the open duels of one sample can end, `budget` linear programs at most.
 
-    A case is closed when y wins it or no step leads to it. `errs(step)` ends the search with a witness.
+    A case is closed when y wins it or no perturbation leads to it. The search ends once `is_witness` holds.
     """
     duels = torch.eye(layer_bounds.graph.working.out_size, dtype=torch.float64, device=y.device)
     count, region = len(duels), layer_bounds.region
@@ -34,32 +34,32 @@ def branch_on_votes(
 
     cases: list[tuple[list[int], Tensor | None]] = [([], torch.zeros_like(region.low))]
     while cases:
-        assumed, step = cases.pop()
+        assumed, perturbation = cases.pop()
         won = certain.clone()
         won[assumed] = True
         first, second = won.view(2, 1, count)
         if rule.wins(first.double(), -second.double(), y):
             continue
-        if step is None:
+        if perturbation is None:
             if (budget := budget - 1) < 0:
-                return Election(False, False)
+                return VoteResult(False, False)
             opposite = [(row + count) % (2 * count) for row in assumed]
-            impossible, step = prove_infeasible(
+            impossible, perturbation = prove_infeasible(
                 slopes[opposite], heights[opposite], region, layer_bounds.graph.check
             )
             if impossible:
                 continue
-            if errs(step):
-                return Election(False, False)
+            if is_witness(perturbation):
+                return VoteResult(False, False)
 
         # The open duels that matter are y's and those of the rival that could get the most votes.
-        threat = rule.tally(~second, ~first).scatter_(1, y[:, None], -1).argmax(1)
-        for_y = rule.row(y, rivals).sum(0) - rule.row(threat, rivals).sum(0)
-        values = slopes @ step.flatten() + heights
+        strongest = rule.tally(~second, ~first).scatter_(1, y[:, None], -1).argmax(1)
+        for_y = rule.row(y, rivals).sum(0) - rule.row(strongest, rivals).sum(0)
+        values = slopes @ perturbation.flatten() + heights
         weight = for_y.abs() * (1 + (for_y * values[:count] > 0)) * ~(first | second)[0]
         if not weight.any():
-            return Election(False, True)
+            return VoteResult(False, True)
         duel = int(weight.argmax())
         for row in (duel, duel + count)[:: 1 if for_y[duel] > 0 else -1]:
-            cases.append(([*assumed, row], step if values[row] > 0 else None))
-    return Election(True, False)
+            cases.append(([*assumed, row], perturbation if values[row] > 0 else None))
+    return VoteResult(True, False)

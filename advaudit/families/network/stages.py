@@ -29,30 +29,31 @@ def _chunks(batch: Batch, samples: Tensor, copies: int = 1) -> tuple[Tensor, ...
 
 
 def _unsaturated(graph: BoundGraph) -> Selector:
+    """Select the neurons whose bounds are worth a backward pass."""
     return lambda index, bends: bends > graph.smooth[index] * _SATURATED * bends.mean(-1, keepdim=True)
 
 
 def relax_once(batch: Batch, attack_steps: int) -> None:
-    """CROWN, with a second look at the near misses and an attack on the rest."""
+    """CROWN, then a few steps of α-CROWN on the near misses, and an attack on the rest."""
     graph = bound_graph(batch.context, batch.dtype)
     share = 100 * batch.context.work / max(1, graph.crown_multiplications)
     _while_it_pays(batch, lambda samples: OpenBounds.on(batch, samples, batch.dtype).crown(None), share)
     for samples in _chunks(batch, batch.open):
-        attempt = OpenBounds.on(batch, samples, batch.dtype).crown(_unsaturated(graph))
-        batch.forecast[attempt.samples] = attempt.relative_gap.double()
-        near = attempt.within(_NEAR_FOR_SMOOTH).crown(all_unstable) if any(graph.smooth) else attempt
+        bounds = OpenBounds.on(batch, samples, batch.dtype).crown(_unsaturated(graph))
+        batch.forecast[bounds.samples] = bounds.relative_gap.double()
+        near = bounds.within(_NEAR_FOR_SMOOTH).crown(all_unstable) if any(graph.smooth) else bounds
         near.within(_NEAR).alpha_crown(steps=3).within(_NEAR / 4).tighten_layers(steps=1).alpha_crown(steps=3)
-        attempt = attempt.remaining(Method.RELAXATION).attack(attack_steps)
-        attempt.note_rounding_obstacles()
+        bounds = bounds.remaining(Method.RELAXATION).attack(attack_steps)
+        bounds.note_rounding_obstacles()
         if batch.dtype != torch.float64:
-            for again in _chunks(batch, attempt.close_calls):
+            for again in _chunks(batch, bounds.close_calls):
                 OpenBounds.on(batch, again, torch.float64).crown(all_unstable)
 
 
 def intervals(batch: Batch) -> None:
-    """Interval arithmetic alone. It suits shallow networks, and those trained for it."""
+    """Interval bound propagation (IBP). It suits shallow networks, and those trained for it."""
 
-    def attempt(samples: Tensor) -> None:
+    def propagate(samples: Tensor) -> None:
         batch.context.check()
         # With no large products to feed, batches that fit the nearest cache are faster.
         for part in _chunks(batch, samples, copies=6):
@@ -61,11 +62,9 @@ def intervals(batch: Batch) -> None:
             batch.certify(part[(lowest(rule.rows(y)) > rule.gaps(lowest, y)).all(1)], Method.INTERVALS)
 
     work = batch.context.work
-    _while_it_pays(
-        batch,
-        attempt,
-        15 * work / (bound_graph(batch.context, batch.dtype).crown_multiplications / 4 + 45 * work),
-    )
+    # The share of samples that it has to decide is its cost over that of the stages that it saves.
+    saved = bound_graph(batch.context, batch.dtype).crown_multiplications / 4 + 45 * work
+    _while_it_pays(batch, propagate, share=15 * work / saved)
 
 
 def _while_it_pays(batch: Batch, attempt: Callable[[Tensor], object], share: float) -> None:
@@ -78,20 +77,20 @@ def _while_it_pays(batch: Batch, attempt: Callable[[Tensor], object], share: flo
 
 
 def refine(batch: Batch, budget: float, level: int) -> None:
-    """Optimised slopes, then optimised bounds on the neurons, then `budget` subproblems a sample.
+    """α-CROWN on the margins and then on the neurons, then β-CROWN with `budget` subproblems a sample.
 
-    Level 0 passes over the hopeless. Later levels tighten for longer.
+    Level 0 skips the samples whose bound is far off. Later levels tighten for longer.
     """
     graph = bound_graph(batch.context, batch.dtype)
     for samples in _chunks(batch, batch.open):
-        attempt = OpenBounds.on(batch, samples, batch.dtype).crown(
+        bounds = OpenBounds.on(batch, samples, batch.dtype).crown(
             all_unstable if level else _unsaturated(graph)
         )
-        attempt = attempt.alpha_crown(steps=6)
+        bounds = bounds.alpha_crown(steps=6)
         if not level:
-            batch.forecast[attempt.samples] = torch.inf
-            attempt = attempt.within(_HOPELESS_FOR_SMOOTH if any(graph.smooth) else _HOPELESS)
-        attempt.tighten_layers(steps=4 + min(level, 4)).beta_crown(budget)
+            batch.forecast[bounds.samples] = torch.inf
+            bounds = bounds.within(_HOPELESS_FOR_SMOOTH if any(graph.smooth) else _HOPELESS)
+        bounds.tighten_layers(steps=4 + min(level, 4)).beta_crown(budget)
 
 
 def split_input(batch: Batch, budget: float) -> None:
