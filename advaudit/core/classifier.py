@@ -30,7 +30,6 @@ class Classifier:
     runtime: SourceRuntime | None = None  # None: `function` is all there is
     path: str | None = None
     sha256: str | None = None
-    named_classes: bool = False  # SHIM
     feature_names: tuple[str, ...] | None = None
     # Training rows that the model stores: a map from inputs to their space, and the rows in that space.
     support_vectors: tuple[ScoreFunction, Tensor] | None = None
@@ -49,9 +48,6 @@ class Classifier:
     def score_error(self, x: Tensor) -> Tensor:
         """(samples, scores): how far the source library's scores can be from ours at float64 points."""
         return self.given(np.dtype(np.float64)).function.score_error(x)
-
-    def normalised(self, mean: Tensor, std: Tensor) -> Classifier:  # SHIM
-        return __import__("advaudit.families.registry", fromlist=["_"]).family_of(self).normalised(mean, std)
 
 
 @dataclass(frozen=True, eq=False)

@@ -28,6 +28,7 @@ class Task(NamedTuple):
     seed: int
     precise: bool = False  # work in float64 throughout
     obstructed: Tensor | None = None  # the samples whose proof has failed on rounding or saturation alone
+    find_unprovable: bool = True
 
 
 class Findings(NamedTuple):
@@ -114,7 +115,15 @@ class Batch:
         if len(samples):
             index, (x, y, eps), context = samples.cpu(), self._task[:3], self.context
             proposed = perturbations[:, 0].cpu()
-            confirmed = confirm(context.model, context.threat, x[index], y[index], eps[index], proposed)
+            confirmed = confirm(
+                context.model,
+                context.threat,
+                x[index],
+                y[index],
+                eps[index],
+                proposed,
+                self._task.find_unprovable,
+            )
             self._accept(samples, confirmed, self.eps[samples], method)
 
     def offer_points(self, samples: Tensor, points: Tensor, method: str, eps: Tensor | None = None) -> None:

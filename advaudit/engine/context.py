@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, TypeVar, cast
+from typing import TypeVar, cast
 
 import numpy as np
 import torch
@@ -65,10 +65,3 @@ class StageContext:
         resolution = 16 * max(float(np.finfo(model.dtype).eps), torch.finfo(dtype).eps)
         gradients = self.gradients(model, self.threat, dtype, device)
         return AttackModel(gradients, model.rule, self.threat, dtype, device, resolution, self.check)
-
-    @property
-    def target(self) -> AttackModel:  # SHIM
-        return self.attack_model
-
-    def graph(self, dtype: torch.dtype) -> Any:  # SHIM
-        return __import__("advaudit.families.network.tools", fromlist=["_"]).bound_graph(self, dtype)

@@ -32,6 +32,7 @@ class Family(ABC):
 
     why_no_lipschitz: ClassVar[str] = "No Lipschitz bound is known for this kind of model."
     radius_method: ClassVar[str] = Method.LIPSCHITZ  # what the report credits with the clean pass's radii
+    has_proofs: ClassVar[bool] = True  # if not, no float64 pass asks whether a failed witness rules one out
     needs_warm_up: ClassVar[bool] = False
 
     def __init__(self, model: Classifier) -> None:

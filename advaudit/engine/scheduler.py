@@ -85,8 +85,9 @@ class Scheduler:
             key = self.context.control.seed % 2**64, self._rounds, number
             seed = int(np.random.SeedSequence(key).generate_state(1)[0])
             precise = bool(self._precision[part[0]] == _FLOAT64)
-            x, y, obstructed = self.data.take(index), self.data.y[index], self.obstacle[part] != Obstacle.NONE
-            return Task(x, y, torch.from_numpy(eps(part)), seed, precise, torch.from_numpy(obstructed))
+            x, y, budgets = self.data.take(index), self.data.y[index], torch.from_numpy(eps(part))
+            obstructed = torch.from_numpy(self.obstacle[part] != Obstacle.NONE)
+            return Task(x, y, budgets, seed, precise, obstructed, self._family.has_proofs)
 
         if not parts:
             return

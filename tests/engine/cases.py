@@ -17,8 +17,8 @@ from advaudit.engine.decide import decide
 from advaudit.families.kernel.model import KernelMachine
 from advaudit.families.network.activations import activation
 from advaudit.families.network.builder import Builder
-from advaudit.families.network.lipschitz.constants import analyse
 from advaudit.families.network.model import MaxPool
+from advaudit.families.registry import family_of
 from advaudit.threats.threat import Threat
 
 ORDER = {"1": 1, "2": 2, "inf": np.inf}
@@ -136,12 +136,14 @@ def samples(rng, model, count):
 
 def screened(model, data, threat):
     """Without Lipschitz certificates, so that the stages have to do all the work."""
-    clean = evaluate_clean(model, data, threat, analyse(model))
+    clean = evaluate_clean(family_of(model), data, threat)
     return replace(clean, radius=torch.zeros_like(clean.radius))
 
 
 def verdicts(model, data, threat, effort, **control):
-    return decide(model, data, threat, screened(model, data, threat), Control(effort, **control), keep=None)
+    return decide(
+        family_of(model), data, threat, screened(model, data, threat), Control(effort, **control), keep=None
+    )
 
 
 def allowed_points(rng, x, threat, count):

@@ -24,6 +24,7 @@ from advaudit.errors import AuditError, SoundnessError
 from advaudit.families.network import stages as networks
 from advaudit.families.network.activations import activation
 from advaudit.families.network.builder import Builder
+from advaudit.families.registry import family_of
 from advaudit.threats.threat import Threat
 from tests.engine.cases import (
     ORDER,
@@ -112,7 +113,7 @@ def test_an_interrupt_at_any_moment_leaves_true_verdicts(case, checks):
 
     model, data, threat = case
     cut, whole = (
-        decide(model, data, threat, screened(model, data, threat), Impatient("thorough")),
+        decide(family_of(model), data, threat, screened(model, data, threat), Impatient("thorough")),
         verdicts(*case, "thorough"),
     )
     decided = cut.verdict != UNDECIDED
@@ -213,7 +214,9 @@ def test_radii_agree_with_an_audit_at_each_point(points):
     rng = np.random.default_rng(2)
     model = classifier(mlp(rng, [6, 8, 8, 3]))
     data, threat = samples(rng, model, 30), Threat("inf", 1.0, 6, (0.0, 1.0))
-    radii = bracket(model, data, threat, screened(model, data, threat), Control("thorough"), points)
+    radii = bracket(
+        family_of(model), data, threat, screened(model, data, threat), Control("thorough"), points
+    )
     assert len(radii.points) == len(points or range(10))
     assert points or (radii.upper <= radii.points[-1]).mean() > 0.6 > (radii.upper <= radii.points[1]).mean()
     for eps in radii.points[1::2]:

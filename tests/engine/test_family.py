@@ -41,7 +41,7 @@ def solve(batch):
     samples = batch.open
     points = batch.x[samples].clone()
     distance = points[:, 0].abs()
-    points[:, 0] = (1 - batch.y[samples]) * 1e-12
+    points[:, 0] = (1 - batch.y[samples]).double() * 1e-12
     batch.certify_radii(samples, distance, "threshold")
     batch.offer_points(samples, points, "crossing", distance * (1 + 1e-9))
 

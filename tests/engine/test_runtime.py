@@ -13,11 +13,12 @@ from advaudit.core.linear_maps import Dense
 from advaudit.core.rules import ArgMax
 from advaudit.core.verdicts import ATTACKED, CERTIFIED, MISCLASSIFIED, UNDECIDED, Control, Obstacle
 from advaudit.engine import attack_stages as attacks
-from advaudit.engine.batch import StageContext, Task
+from advaudit.engine.batch import Task
 from advaudit.engine.executors.workers import perform
 from advaudit.families.network import stages as networks
 from advaudit.families.network.activations import activation
 from advaudit.families.network.builder import Builder
+from advaudit.families.registry import family_of
 from advaudit.threats.threat import Threat
 from tests.engine.cases import ORDER, Runtime, classifier, distance, kernel_machine, mlp, samples, verdicts
 
@@ -41,7 +42,7 @@ def dataset(x, y):
 def attack(model, data, threat, run, **task):
     eps = torch.full((len(data),), threat.eps, dtype=torch.float64)
     return perform(
-        StageContext(model, threat, Control()), run, Task(data.take(slice(None)), data.y, eps, 0, **task)
+        family_of(model).context(threat, Control()), run, Task(data.take(slice(None)), data.y, eps, 0, **task)
     )
 
 

@@ -16,6 +16,7 @@ from advaudit.families.network.crown.backward import finite
 from advaudit.families.network.crown.branch import Brancher, Goals
 from advaudit.families.network.crown.graph import BoundGraph
 from advaudit.families.network.crown.layer_bounds import LayerBounds, Selector, all_unstable
+from advaudit.families.network.tools import bound_graph
 from advaudit.threats.region import rounding
 
 _AMPLIFICATION = 16  # how much more than its share of the neurons' ranges rounding may cost a bound
@@ -33,7 +34,7 @@ class OpenBounds:
 
     @staticmethod
     def on(batch: Batch, samples: Tensor, dtype: torch.dtype) -> OpenBounds:
-        return OpenBounds._through(batch.context.graph(dtype), batch, samples)
+        return OpenBounds._through(bound_graph(batch.context, dtype), batch, samples)
 
     @staticmethod
     def _through(graph: BoundGraph, batch: Batch, samples: Tensor) -> OpenBounds:
@@ -73,7 +74,9 @@ class OpenBounds:
         scores = self.layer_bounds.centres[-1][:, 0]
         shortfall = -self.margins.amin(1)
         size = shortfall + 2 * scores.abs().amax(1)
-        return self.samples[shortfall < rounding(self.layer_bounds.graph.working.width + 100, scores.dtype) * size]
+        return self.samples[
+            shortfall < rounding(self.layer_bounds.graph.working.width + 100, scores.dtype) * size
+        ]
 
     def within(self, fall: float) -> OpenBounds:
         return self[(self.relative_gap < fall).nonzero()[:, 0]]
@@ -104,7 +107,11 @@ class OpenBounds:
         if len(samples):
             # Our own rounding has to be well below the runtime's.
             context = self.batch.context
-            graph = self.layer_bounds.graph if context.model.dtype.itemsize < 4 else context.graph(torch.float64)
+            graph = (
+                self.layer_bounds.graph
+                if context.model.dtype.itemsize < 4
+                else bound_graph(context, torch.float64)
+            )
             real = OpenBounds._through(graph.real_valued, self.batch, samples)
             real._relax(all_unstable)
             self.batch.obstruct(samples[(real.bounds > 0).all(1)], Obstacle.ROUNDING)
@@ -200,6 +207,8 @@ class OpenBounds:
             self.batch.certify(self.samples[unproven == 0], Method.OPTIMISED_RELAXATION)
         with self.batch.search(self.samples, budget, Method.BRANCHING) as ledger:
             Brancher(self.layer_bounds, goals, ledger).run(root)
+
+
 O = OpenBounds  # TEMP
 O.enclosure, O.fall = property(lambda s: s.layer_bounds), O.relative_gap  # TEMP
 O.bound, O.optimise, O.tighten, O.branch = O.crown, O.alpha_crown, O.tighten_layers, O.beta_crown  # TEMP

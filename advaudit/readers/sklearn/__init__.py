@@ -15,7 +15,6 @@ import numpy as np
 
 from advaudit.core.classifier import Classifier
 from advaudit.errors import InputError
-from advaudit.families.network.estimator import Estimator
 from advaudit.readers.sklearn import arrays, skops, unpickle
 from advaudit.readers.sklearn.compression import pickled_bytes
 from advaudit.readers.sklearn.estimators import read_pipeline
@@ -130,7 +129,7 @@ def _from_tree(tree: object, file_format: str) -> Classifier:
         raise root.damaged("feature_names_in_")
     if shared.versions and file_format != "sklearn":
         root.note(f"Saved by scikit-learn {' and '.join(shared.versions)}, whose predict the audit follows.")
-    return Estimator(
+    return Classifier(
         function,
         predictor.rule,
         (function.in_size,),

@@ -14,7 +14,6 @@ from advaudit.core.verdicts import ATTACKED, CERTIFIED
 from advaudit.families.kernel.model import KernelMachine
 from advaudit.families.kernel.tangents import KernelProver
 from advaudit.families.network.builder import Builder
-from advaudit.families.network.score_error import score_error
 from advaudit.readers.onnx import read_onnx
 from advaudit.readers.sklearn.ties import VotesThenScores
 from advaudit.threats.region import Region
@@ -75,7 +74,7 @@ def test_a_linear_svc_carries_the_error_of_its_sum_over_support_vectors():
     network, points = read_onnx(proto, name="svm.onnx").function, torch.from_numpy(x).double()
     gap = np.abs(network.forward(points).numpy() - run(proto, x)[1])
     assert gap.max() > 0.01  # far more than one product with the merged weights could be off
-    assert (gap <= score_error(network, points).numpy()).all()
+    assert (gap <= network.rounding_error(points).numpy()).all()
 
 
 def test_no_sample_is_certified_at_the_edge_of_an_rbf_svm(tmp_path):

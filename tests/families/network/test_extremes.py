@@ -16,7 +16,7 @@ from advaudit.engine.clean import evaluate_clean
 from advaudit.families.network import open_bounds as attempt
 from advaudit.families.network.activations import activation
 from advaudit.families.network.builder import Builder
-from advaudit.families.network.lipschitz.constants import analyse
+from advaudit.families.registry import family_of
 from advaudit.threats.region import Region
 from advaudit.threats.threat import Threat
 from tests.engine.cases import ORDER, classifier, distance, mlp, random_threat, samples, verdicts
@@ -79,7 +79,7 @@ def test_the_lipschitz_radius_allows_for_biases_that_cancel(bias):
     model = scalar_network((1, bias), (1, -bias))
     x = np.linspace(8.1, 9.9, 50)
     data = Dataset(x[:, None], torch.ones(50, dtype=torch.long), np.arange(50))
-    assert (evaluate_clean(model, data, Threat("2", 1, 1), analyse(model)).radius.numpy() <= x).all()
+    assert (evaluate_clean(family_of(model), data, Threat("2", 1, 1)).radius.numpy() <= x).all()
 
 
 @pytest.mark.parametrize("norm", ORDER)
@@ -87,7 +87,7 @@ def test_a_linear_models_radius_is_exact_without_a_box(norm):
     rng = np.random.default_rng(4)
     model = classifier(mlp(rng, [5, 3]), dtype=np.float64)
     data, threat = samples(rng, model, 4), replace(random_threat(rng, 5, norm, 1), clip=None)
-    radius = evaluate_clean(model, data, threat, analyse(model)).radius.numpy()
+    radius = evaluate_clean(family_of(model), data, threat).radius.numpy()
     for at, eps in enumerate(radius * (1 + 1e-8)):
         outcome = verdicts(model, data, replace(threat, eps=eps), "theory")
         example = torch.from_numpy(outcome.examples[outcome.attacked == at])

@@ -12,8 +12,8 @@ from advaudit.families.network.activations import activation
 from advaudit.families.network.builder import Builder
 from advaudit.families.network.lipschitz import constants as lipschitz
 from advaudit.families.network.lipschitz import lipsdp
-from advaudit.families.network.lipschitz.constants import analyse
 from advaudit.families.network.model import Layer, MaxPool, Network, Term
+from advaudit.families.registry import family_of
 from tests.bounds.minimax.models import RELU, classifier, mlp, random_weights, tensor
 
 ACTIVATIONS = [
@@ -30,6 +30,10 @@ ACTIVATIONS = [
     ("leaky_relu", -1.0),
     ("clip", 0.5, 2.0),
 ]
+
+
+def analyse(model):
+    return family_of(model).lipschitz
 
 
 def steepest_rows(model, seed=0):

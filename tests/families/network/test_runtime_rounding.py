@@ -17,9 +17,8 @@ from advaudit.engine.clean import evaluate_clean
 from advaudit.engine.decide import decide
 from advaudit.families.network.activations import activation
 from advaudit.families.network.builder import Builder
-from advaudit.families.network.lipschitz.constants import analyse
 from advaudit.families.network.rounding import activation_error, float_type
-from advaudit.families.network.score_error import score_error
+from advaudit.families.registry import family_of
 from advaudit.readers.onnx import read_onnx
 from advaudit.threats.threat import Threat
 
@@ -96,7 +95,7 @@ def test_no_certified_sample_falls_on_the_runtime(dtype, offset, eps, head, hidd
     x = near_the_edge(rng, run, offset + rng.normal(size=(150, 6)), eps).astype(dtype).astype(float)
     y = run(x).argmax(1)
     data, falls = Dataset(x, torch.from_numpy(y), np.arange(len(x))), broken(rng, model, run, x, y, eps)
-    clean = evaluate_clean(model, data, threat, analyse(model))
+    clean = evaluate_clean(family_of(model), data, threat)
     assert not (falls & (clean.radius.numpy() > eps)).any()
 
     # Without the file no attack can use the runtime's errors, and so hide a false certificate.
@@ -118,7 +117,7 @@ def test_the_error_bound_covers_steps_that_the_runtime_folds(dtype, seed):
     )
     network, x = read_onnx(proto, name="model").function, torch.from_numpy(5 + rng.normal(size=(300, 32)))
     error = (torch.from_numpy(runner(proto, dtype)(x.view(-1, 2, 4, 4).numpy())) - network.forward(x)).abs()
-    share = error / score_error(network, x)
+    share = error / network.rounding_error(x)
     assert 1e-3 < share.max() <= 1
 
 
@@ -149,7 +148,7 @@ def one_feature(dtype, weights, bias, hidden):
 def outcome(model, x, eps, y=1):
     data, threat = Dataset(np.array([[x]]), torch.tensor([y]), np.arange(1)), Threat("inf", eps, 1)
     return decide(
-        model, data, threat, evaluate_clean(model, data, threat, analyse(model)), Control("standard")
+        family_of(model), data, threat, evaluate_clean(family_of(model), data, threat), Control("standard")
     )
 
 
@@ -181,9 +180,9 @@ def test_a_head_that_may_saturate_is_named_as_the_obstacle(hidden):
 def test_normalising_keeps_the_rounding_of_the_model_and_adds_its_own():
     model, x = one_feature(np.float32, [1.0], 0.0, False), torch.tensor([[1e6 + 0.3]], dtype=torch.float64)
     mean, std = x[0].round(), torch.ones(1, dtype=torch.float64)
-    assert score_error(model.normalised(mean, std).function, x) >= (x.float() - x).abs()
-    half = one_feature(np.float16, [1.0], 0.0, False).normalised(0 * mean, 1000 * std)
-    assert ((x / 1000).half() - x / 1000).abs() <= score_error(half.function, x) < 2
+    assert family_of(model).normalised(mean, std).function.rounding_error(x) >= (x.float() - x).abs()
+    half = family_of(one_feature(np.float16, [1.0], 0.0, False)).normalised(0 * mean, 1000 * std)
+    assert ((x / 1000).half() - x / 1000).abs() <= half.function.rounding_error(x) < 2
 
 
 def test_a_factor_folded_into_float16_weights_may_make_them_subnormal():
@@ -191,4 +190,4 @@ def test_a_factor_folded_into_float16_weights_may_make_them_subnormal():
     proto, x = chain(np.float16, [1, 1, 1], steps), torch.tensor([[3e4]], dtype=torch.float64)
     network = read_onnx(proto, name="model").function
     theirs = torch.from_numpy(runner(proto, np.float16)(x.view(1, 1, 1, 1).numpy()))
-    assert ((theirs - network.forward(x)).abs() <= score_error(network, x)).all()
+    assert ((theirs - network.forward(x)).abs() <= network.rounding_error(x)).all()

@@ -11,7 +11,6 @@ import torch
 from torch import nn
 
 from advaudit.errors import InputError
-from advaudit.families.network.score_error import score_error
 from advaudit.readers.pytorch import from_module, read_torch
 from tests.readers.onnx.graphs import samples, scores_of
 from tests.readers.pytorch.test_modules import Lambda, cnn, mlp
@@ -37,7 +36,7 @@ def test_the_module_runs_in_its_own_type_and_within_the_allowance(dtype):
     expected = module(torch.tensor(x).to(dtype).view(-1, 3, 10, 10)).detach().double()
     np.testing.assert_array_equal(model.runtime.runtime.answers(x), expected)
     assert (
-        (expected - torch.tensor(scores_of(model, x))).abs() <= score_error(model.function, torch.tensor(x))
+        (expected - torch.tensor(scores_of(model, x))).abs() <= model.function.rounding_error(torch.tensor(x))
     ).all()
     assert model.runtime.predict(x, scores_of(model, x)).tolist() == expected.argmax(1).tolist()
 
@@ -48,7 +47,7 @@ def test_autocast_inside_the_module_is_allowed_for():
     x = torch.tensor(samples(model, 50))
     error = (module(x.float()).detach() - model.function.forward(x)).abs()
     assert error.max() > 1e-3
-    assert (error <= score_error(model.function, x)).all()
+    assert (error <= model.function.rounding_error(x)).all()
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,6 @@ from sklearn.svm import SVC
 import advaudit
 from advaudit.attacks.confirm import surely_wrong
 from advaudit.families.network.model import Network
-from advaudit.families.network.score_error import score_error
 from advaudit.readers.models import read_model
 from advaudit.threats.threat import Threat
 from tests.readers.sklearn.compare import refusal
@@ -62,7 +61,7 @@ def test_the_librarys_scores_lie_within_the_allowance(name, fitted_on, given, tm
     estimator = make_pipeline(*RECIPES[name]()).fit(X.astype(fitted_on), Y)
     function = read_model(saved(estimator, tmp_path)).given(np.dtype(given)).function
     x = torch.from_numpy(X.astype(given)).double()
-    error = score_error(function, x) if isinstance(function, Network) else function.score_error(x, 0 * x)
+    error = function.rounding_error(x) if isinstance(function, Network) else function.score_error(x, 0 * x)
     gap = np.abs(function.forward(x)[:, 0].numpy() - estimator.decision_function(X.astype(given)))
     assert (gap <= error[:, 0].numpy()).all()
     assert error.max() < (1e-4 if given == fitted_on == np.float64 else 0.5)

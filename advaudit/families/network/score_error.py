@@ -1,3 +1,0 @@
-from advaudit.families.network.model import Network
-
-score_error = Network.rounding_error  # SHIM
