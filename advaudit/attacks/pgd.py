@@ -33,7 +33,7 @@ class BestPoints(NamedTuple):
 class _Runs(NamedTuple):
     """The state of the runs that are in the batch, one row each."""
 
-    index: Tensor  # among all runs
+    number: Tensor  # among all runs
     group: Tensor
     x: Tensor
     y: Tensor
@@ -63,10 +63,10 @@ def descend(
     """
     gradients, rule = model.gradients, model.rule
     points, losses = start.clone(), x.new_full((len(x),), torch.inf)
-    index, step_sizes = torch.arange(len(x), device=x.device), x.new_ones(len(x)) * step_size
+    numbers, step_sizes = torch.arange(len(x), device=x.device), x.new_ones(len(x)) * step_size
     runs = _Runs(
-        index=index,
-        group=index if groups is None else groups,
+        number=numbers,
+        group=numbers if groups is None else groups,
         x=x,
         y=y,
         rivals=model.threat.rivals(rule, y),
@@ -96,14 +96,14 @@ def descend(
             break
         gradient = model.gradient(pullback, rule.pressure(scores, runs.y, row))
         schedule = _LAST_STEP + math.cos(math.pi / 2 * step / steps) ** 2
-        runs = _advance(runs, region, gradient, margin, step_sizes[runs.index] * schedule)
+        runs = _advance(runs, region, gradient, margin, step_sizes[runs.number] * schedule)
 
         if int(going.sum()) <= _COMPACT * len(going):
-            points[runs.index], losses[runs.index] = runs.best_point, runs.best_loss
+            points[runs.number], losses[runs.number] = runs.best_point, runs.best_loss
             kept = going.nonzero()[:, 0]
             runs, region = _Runs(*(part[kept] for part in runs)), region[kept]
             which = None if which is None else which[kept]
-    points[runs.index], losses[runs.index] = runs.best_point, runs.best_loss
+    points[runs.number], losses[runs.number] = runs.best_point, runs.best_loss
     is_error = losses <= -_ERROR
     promising = is_error | (losses.abs() <= near_zero)
     return BestPoints(points, losses.masked_fill_(is_error, -torch.inf), promising)

@@ -70,9 +70,8 @@ class Region(ABC):
     def _movable(self, rows: Tensor) -> Tensor:
         """Zero the entries whose feature cannot move in the direction that lowers row·u."""
         largest = torch.finfo(rows.dtype).max
-        return clamp(
-            rows, self.high.sign().clamp_(min=0) * -largest, self.low.sign().clamp_(max=0) * -largest
-        )
+        can_rise, can_fall = self.high.sign().clamp_(min=0), self.low.sign().clamp_(max=0).neg_()
+        return clamp(rows, can_rise * -largest, can_fall * largest)
 
     def reach(self, op: Linear) -> tuple[Tensor, Tensor] | None:
         """Return lower and upper bounds on op(u) from the dual norm, or None if the box gives as much."""

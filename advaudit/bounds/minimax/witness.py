@@ -12,6 +12,7 @@ from advaudit.bounds.minimax.domain import Domain
 from advaudit.bounds.minimax.losses import Loss
 from advaudit.core.classifier import Classifier
 from advaudit.core.dataset import Dataset
+from advaudit.core.function import DifferentiableFunction
 
 MOST_STARTS = 64
 WORK = 2**26  # multiplications in one pass over the starts
@@ -38,10 +39,12 @@ def steepest(
     model: Classifier, data: Dataset, margin: Tensor, loss: Loss, domain: Domain, seed: int
 ) -> Slopes:
     """Find steep slopes by relabelling every sample, and by gradient descent on the margins of a few."""
+    loss_slope, margin_slope = float(loss.relabelling(margin).max()), 0.0
+    if not isinstance(model.function, DifferentiableFunction):
+        return Slopes(loss_slope, margin_slope)
     index = _starts(model, margin, seed)
     y = data.y[index]
     start = here = sharpest = _evaluate(model, data.take(index), y)
-    loss_slope, margin_slope = float(loss.relabelling(margin).max()), 0.0
     for step_size in STEP_SIZES if model.function.cost <= 4 * WORK else STEP_SIZES[:1]:
         change = _newton_step(here, loss.worst_margin, domain)
         before, here = here, _evaluate(model, domain.move(here.x, step_size * change), y)
@@ -73,6 +76,7 @@ def _starts(model: Classifier, margin: Tensor, seed: int) -> Tensor:
 
 
 def _evaluate(model: Classifier, x: Tensor, y: Tensor) -> _Points:
+    assert isinstance(model.function, DifferentiableFunction)
     scores, pullback = model.function.linearise(x)
     margin, which = model.rule.margins(scores, y).min(1)
     gradient = pullback(model.rule.row(y, which)).nan_to_num(0, 0, 0)
