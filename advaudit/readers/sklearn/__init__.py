@@ -138,6 +138,7 @@ def _from_tree(tree: object, file_format: str) -> Classifier:
         feature_names=names,
         support_vectors=predictor.support_vectors,
         notes=tuple(shared.notes),
+        follows_input_dtype=True,
     )
 
 

@@ -99,7 +99,7 @@ def test_no_certified_sample_falls_on_the_runtime(dtype, offset, eps, head, hidd
     assert not (falls & (clean.radius.numpy() > eps)).any()
 
     # Without the file no attack can use the runtime's errors, and so hide a false certificate.
-    proofs = replace(model, runtime=None), data, threat, replace(clean, radius=0 * clean.radius)
+    proofs = family_of(replace(model, runtime=None)), data, threat, replace(clean, radius=0 * clean.radius)
     certified = decide(*proofs, Control("standard" if len(hidden) == 1 else "fast")).verdict == CERTIFIED
     assert certified.sum() >= 10
     assert not (falls & certified).any()
