@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any
 from advaudit.errors import AuditError, InputError
 from advaudit.options import Options, items
 from advaudit.results.report import Report
+from advaudit.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from advaudit.results.curve import Curve
 
 __all__ = ["AuditError", "InputError", "Report", "audit", "risk_curve"]
-__version__ = "0.1.0"
 _AUDIT_ONLY = ("radius", "gamma", "max_bound", "require", "stop_early", "keep_examples")
 
 # onnxruntime reads this when it loads; advaudit never uses the network unasked.
@@ -34,7 +34,7 @@ def audit(model: Any, data: Any, eps: float | str, **options: Any) -> Report:
     checked = _options(eps=str(eps) if eps is None else eps, **options)
 
     from advaudit.workflows.audit import run_audit
-    from advaudit.workflows.prepare import control_for
+    from advaudit.workflows.control import control_for
 
     return run_audit(model, data, checked, control_for(checked, started))
 
@@ -55,8 +55,8 @@ def risk_curve(
         raise InputError("--eps: the list is empty. Give at least one value, or none for a chosen range.")
     checked = _options(**options)
 
+    from advaudit.workflows.control import control_for
     from advaudit.workflows.curve import run_curve
-    from advaudit.workflows.prepare import control_for
 
     return run_curve(model, data, points, checked, control_for(checked, started))
 

@@ -50,10 +50,13 @@ class Bound(ABC):
     """The JSON paths of the numbers that `compare` lists, with their labels."""
 
     @abstractmethod
-    def evaluate(self, inputs: AuditInputs, outcome: Outcome | None) -> dict[str, Any]:
+    def evaluate(
+        self, inputs: AuditInputs, known: Mapping[str, Any], outcome: Outcome | None
+    ) -> dict[str, Any]:
         """The value of each of `fields`, also when the bound is skipped.
 
-        `outcome` is given only if the bound `needs_verdicts`.
+        `known` holds the report's fields so far. The result may also improve one of those. `outcome`
+        and the verdict counts are there only if the bound `needs_verdicts`.
         """
 
     @abstractmethod

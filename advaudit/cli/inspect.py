@@ -40,15 +40,9 @@ def inspect(
     """Show MODEL as advaudit reads it: layers, their norms, Lipschitz bounds, what was folded or stripped."""
     check_destinations({"--json": json_file}, [model, config])
     with session() as running:
-        from advaudit.families.network.lipschitz.constants import analyse
-        from advaudit.readers.models import read_model
         from advaudit.report.terminal import inspection_view
-        from advaudit.results.report import Inspection
-        from advaudit.workflows.prepare import describe_lipschitz, describe_model
+        from advaudit.workflows.inspect import run_inspection
 
         with running.working():
-            classifier = read_model(model, trust_pickle=trust_pickle, sample_shape=input_shape)
-            running.bar.show("lipschitz")
-            lipschitz = analyse(classifier)
-        found = Inspection(describe_model(classifier, lipschitz), describe_lipschitz(lipschitz))
+            found = run_inspection(model, input_shape, trust_pickle, running.bar.show)
         deliver(inspection_view(found), {json_file: lambda: to_json(found.to_dict())})

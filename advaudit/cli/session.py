@@ -40,7 +40,7 @@ class Session:
 
     def control(self, options: Options, reserve: float = 0.0) -> Control:
         """Make a Control whose deadline is `reserve` seconds before --timeout, from the process's start."""
-        from advaudit.workflows.prepare import control_for
+        from advaudit.workflows.control import control_for
 
         own_start = click.get_current_context().obj  # None inside somebody else's process
         started = own_start or time.monotonic()

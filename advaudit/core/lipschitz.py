@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from torch import Tensor
 
-from advaudit.results.theorem import LayerNorms
+from advaudit.results.model import LayerNorms
 
 
 @dataclass(frozen=True)

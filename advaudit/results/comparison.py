@@ -6,8 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any
 
+from advaudit.results.document import document
 from advaudit.results.formatting import number
-from advaudit.results.report import Gate, document
+from advaudit.results.gate import Gate
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,57 @@
-"""How many samples got each verdict."""
+"""How many samples got each verdict: in all, by method and by class."""
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Annotated, NamedTuple
 
-Label = str | int | float | bool
+from advaudit.results.schema import Schema
+
+Label = int | float | str | bool
+Misclassified = Annotated[int, Schema(description="Wrong with no change at all.")]
+Attacked = Annotated[int, Schema(description="An allowed change makes the model err.")]
+Certified = Annotated[int, Schema(description="Proven correct under every allowed change.")]
+Undecided = Annotated[int, Schema(description="Neither a proof nor an attack was found.")]
 
 
 class Counts(NamedTuple):
-    misclassified: int
-    attacked: int
-    certified: int
-    undecided: int
+    misclassified: Misclassified
+    attacked: Attacked
+    certified: Certified
+    undecided: Undecided
+
+
+@dataclass(frozen=True)
+class MethodCount:
+    method: str
+    """Its name."""
+    verdict: Annotated[str, Schema(enum=("misclassified", "attacked", "certified"))]
+    """What it found."""
+    count: int
+    """On how many samples."""
+
+
+@dataclass(frozen=True)
+class ClassCounts:
+    label: Label
+    """The class."""
+    n: int
+    """Its samples."""
+    misclassified: Misclassified
+    attacked: Attacked
+    certified: Certified
+    undecided: Undecided
+
+
+@dataclass(frozen=True)
+class Obstacles:
+    """Undecided samples that only the runtime's arithmetic keeps from a certificate."""
+
+    rounding: int
+    """Those that the runtime's rounding keeps open."""
+    saturation: int
+    """Those where the outputs of a last sigmoid or softmax may tie."""
+
+    @property
+    def total(self) -> int:
+        return self.rounding + self.saturation

@@ -7,6 +7,7 @@ from scipy.stats import binomtest
 
 import advaudit
 from advaudit.bounds.holdout.confidence import interval, interval_range
+from advaudit.report.curve_trace import trace_curve
 from advaudit.core.verdicts import Counts
 from tests.report.cases import linear_case
 
@@ -46,7 +47,7 @@ def test_uneven_copies_cover_both_the_rows_and_the_distinct_rows(times):
     assert report.shift_risk.upper >= advaudit.audit(MODEL, (X, Y), EPS).shift_risk.upper - 1e-9
     curve = advaudit.risk_curve(MODEL, copied(times), EPS)
     band = min(1, max(share, WRONG.mean()) + np.sqrt(np.log(20) / 120))
-    assert (curve.points[0].risk_upper, curve.trace(9).band[-1]) == approx((band, band))
+    assert (curve.points[0].risk_upper, trace_curve(curve, 9).band[-1]) == approx((band, band))
 
 
 @pytest.mark.parametrize("times", [20, *UNEVEN])

@@ -9,7 +9,7 @@ from sklearn.svm import SVC, LinearSVC
 
 import advaudit
 from advaudit.gates.conditions import SCHEMA_FILE
-from advaudit.results.report import document, to_json
+from advaudit.results.document import document, to_json
 from tests.conftest import ROOT
 
 SCHEMA = json.loads(SCHEMA_FILE.read_bytes())

@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from advaudit.bounds.bound import AuditInputs, Bound
-from advaudit.results.report import Report, ShiftRisk
+from advaudit.results.holdout import ShiftRisk
+from advaudit.results.report import Report
 
 if TYPE_CHECKING:
     from advaudit.core.verdicts import Outcome
@@ -26,9 +27,11 @@ class HoldoutBound(Bound):
         "shift_risk.upper": "shift risk",
     }
 
-    def evaluate(self, inputs: AuditInputs, outcome: Outcome | None) -> dict[str, Any]:
+    def evaluate(
+        self, inputs: AuditInputs, known: Mapping[str, Any], outcome: Outcome | None
+    ) -> dict[str, Any]:
         from advaudit.bounds.holdout.confidence import interval, shift_risk
-        from advaudit.bounds.holdout.draws import distinct_counts, distinct_rows
+        from advaudit.bounds.holdout.draws import distinct_rows
 
         assert outcome is not None
         data, delta = inputs.data, inputs.options.delta
@@ -36,7 +39,7 @@ class HoldoutBound(Bound):
             return dict.fromkeys(self.fields)
         shift = shift_risk(outcome.radius, inputs.threat.eps, delta, distinct_rows(data))
         return {
-            "adversarial_risk": interval(outcome.counts, delta, distinct_counts(data, outcome)),
+            "adversarial_risk": interval(outcome.counts, delta, known["distinct_samples"]),
             "shift_risk": ShiftRisk(shift),
         }
 

@@ -5,23 +5,18 @@ from __future__ import annotations
 import math
 from bisect import bisect_left
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import betainccinv, betaincinv
 
-from advaudit.core.verdicts import Counts
+from advaudit.results.counts import Counts
+from advaudit.results.holdout import Interval
 
 QUANTILE_ERROR = 1e-12  # relative; the limits move outwards by this much
 MOST_SAMPLES = 10**9
 Rows = NDArray[np.int64] | slice
 ALL = slice(None)
-
-
-class Interval(NamedTuple):
-    lower: float
-    upper: float
 
 
 def interval(counts: Counts, delta: float, distinct: Counts | None = None) -> Interval:

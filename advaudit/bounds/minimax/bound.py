@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from advaudit.bounds.bound import AuditInputs, Bound
@@ -35,7 +36,9 @@ class MinimaxBound(Bound):
         "lipschitz.product": "product of the layers' norms",
     }
 
-    def evaluate(self, inputs: AuditInputs, outcome: Outcome | None) -> dict[str, Any]:
+    def evaluate(
+        self, inputs: AuditInputs, known: Mapping[str, Any], outcome: Outcome | None
+    ) -> dict[str, Any]:
         from advaudit.bounds.minimax.theorem import theorem1
 
         family, options = inputs.family, inputs.options
@@ -52,7 +55,7 @@ class MinimaxBound(Bound):
             radius=options.radius,
             seed=options.data.seed,
         )
-        return {"theorem1": theorem}
+        return {"theorem1": theorem, "lipschitz": replace(known["lipschitz"], lower=theorem.lipschitz_lower)}
 
     def section(self, report: Report) -> Section:
         return theorem_section(report)

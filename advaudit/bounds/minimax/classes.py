@@ -17,7 +17,7 @@ from advaudit.core.norms import Norms, norms
 from advaudit.core.outward import ULP, log, log_sum
 from advaudit.families.network.lipschitz.blocks import Stage, stages
 from advaudit.families.network.model import Network
-from advaudit.results.theorem import LayerNorms
+from advaudit.results.model import LayerNorms
 
 GRID = 1.01
 GRID_FLOOR = 1e-12

@@ -21,7 +21,7 @@ from advaudit.families.network.lipschitz.constants import (
     row_squares,
 )
 from advaudit.families.network.lipschitz.sensitivity import Allowance, on_margins
-from advaudit.results.theorem import LayerNorms
+from advaudit.results.model import LayerNorms
 
 _KERNEL_ENTRIES = 2**21  # the largest block of the kernel matrix that is held at once
 

@@ -22,7 +22,7 @@ from advaudit.families.network.lipschitz import lipsdp
 from advaudit.families.network.lipschitz.blocks import Block, blocks
 from advaudit.families.network.lipschitz.sensitivity import RoundingSensitivity, Sensitivity
 from advaudit.families.network.model import Network
-from advaudit.results.theorem import LayerNorms
+from advaudit.results.model import LayerNorms
 
 MATRIX_ENTRIES = 2**23  # the largest map that is written out as a matrix
 LIPSDP_WORK = 3e9  # Σ outputs² · (outputs + inputs) over the layers that LipSDP takes

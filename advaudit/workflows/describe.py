@@ -1,0 +1,128 @@
+"""What a report says about the model, the data, the threat and the run."""
+
+import hashlib
+import json
+import os
+import sys
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from advaudit.bounds.bound import AuditInputs
+from advaudit.core.verdicts import Control, Outcome, Radii
+from advaudit.engine.family import Family
+from advaudit.options import Options
+from advaudit.results.counts import Label
+from advaudit.results.data import DataInfo
+from advaudit.results.model import LipschitzBounds, ModelInfo
+from advaudit.results.run import Run
+from advaudit.results.threat import ThreatInfo
+from advaudit.version import __version__
+from advaudit.workflows.timing import Stopwatch
+
+LIBRARIES = ("torch", "numpy", "scipy", "onnx", "onnxruntime")
+
+
+def describe_inputs(inputs: AuditInputs) -> dict[str, Any]:
+    """The fields with which a report and a curve both begin."""
+    options = inputs.options
+    return {
+        "model": describe_model(inputs.family, options.data.mean, options.data.std),
+        "data": _describe_data(inputs),
+        "threat": _describe_threat(inputs),
+        "delta": options.delta,
+        "lipschitz": describe_lipschitz(inputs.family),
+    }
+
+
+def describe_model(
+    family: Family, mean: tuple[float, ...] | None = None, std: tuple[float, ...] | None = None
+) -> ModelInfo:
+    model = family.model
+    return ModelInfo(
+        path=model.path,
+        sha256=model.sha256,
+        format=model.format,
+        kind=model.kind,
+        input_shape=model.input_shape,
+        classes=model.rule.classes,
+        mean=mean,
+        std=std,
+        layers=() if family.lipschitz is None else family.lipschitz.layers,
+        notes=model.notes,
+    )
+
+
+def describe_lipschitz(family: Family) -> LipschitzBounds:
+    """The upper bounds. A lower bound needs data, so a `Bound` may add it later."""
+    found = family.lipschitz
+    if found is None:
+        return LipschitzBounds(None, None, None, None, reason=family.why_no_lipschitz)
+    return LipschitzBounds(None, found.upper, found.product, found.method)
+
+
+def describe_run(options: Options, control: Control, stopwatch: Stopwatch, result: Outcome | Radii) -> Run:
+    """Call it last: it stops the clock and looks whether an interrupt came."""
+    loaded = {name: str(sys.modules[name].__version__) for name in LIBRARIES if name in sys.modules}
+    return Run(
+        versions={"advaudit": __version__, "python": sys.version.split()[0], **loaded},
+        seed=control.seed,
+        effort=control.effort,
+        timeout=options.timeout,
+        date=datetime.now(UTC).isoformat(timespec="seconds"),
+        seconds=stopwatch.seconds(result.seconds),
+        device=control.device,
+        config=options.config,
+        stopped="interrupted" if control.interrupted else result.stopped,
+        interrupted=control.interrupted,
+        skipped=result.skipped,
+    )
+
+
+def _describe_data(inputs: AuditInputs) -> DataInfo:
+    data = inputs.data
+    return DataInfo(
+        path=data.path,
+        sha256=data.sha256,
+        n=len(data),
+        independent=data.independent,
+        dim=data.dim,
+        held_out=data.held_out,
+        low=inputs.clean.low,
+        high=inputs.clean.high,
+        scale=data.scale,
+        layout=inputs.options.data.layout,
+        subsampled=data.subsampled,
+        rows_sha256=_digest([data.rows]),
+        features_sha256=_digest(data.stored[part] for part in data.batches()),
+        labels_sha256=_labels_digest(data.y.numpy(), inputs.family.model.rule.classes),
+        notes=data.notes,
+    )
+
+
+def _describe_threat(inputs: AuditInputs) -> ThreatInfo:
+    given = inputs.options.feature_scale
+    source = os.fspath(given) if isinstance(given, str | os.PathLike) else "array"
+    return inputs.threat.describe(inputs.data, source)
+
+
+def _digest(arrays: Iterable[NDArray[Any]]) -> str:
+    """SHA-256 of the values, whatever their order of bytes and their strides."""
+    digest = hashlib.sha256()
+    for array in arrays:
+        digest.update(array.astype(array.dtype.newbyteorder("<"), copy=False).tobytes())
+    return digest.hexdigest()
+
+
+def _labels_digest(y: NDArray[np.int64], classes: Sequence[Label]) -> str:
+    """The same for any model that gives these samples' classes the same names, in whatever order."""
+    used = np.flatnonzero(np.bincount(y)).tolist()
+    # 1, 1.0, True and "1" are one name.
+    names = [one if isinstance(one, str) or one % 1 else int(one) for one in (classes[at] for at in used)]
+    ordered, places = np.unique(list(map(str, names)), return_inverse=True)
+    rank = np.zeros(len(classes), np.int64)
+    rank[used] = places
+    return _digest([np.frombuffer(json.dumps(ordered.tolist()).encode(), np.uint8), rank[y]])
