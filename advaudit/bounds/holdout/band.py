@@ -41,7 +41,6 @@ def _largest_eps(radii: NDArray[np.float64], max_risk: float, delta: float, dist
     steps = np.sort(radii)
     first = bisect_left(
         range(len(steps)), True, key=lambda i: risk_band(radii, steps.item(i), delta, distinct) > max_risk
-        range(len(steps)), True, key=lambda i: risk_band(radii, steps.item(i), delta, distinct) > max_risk
     )
     eps = math.nextafter(steps.item(first), 0)
     return eps if risk_band(radii, eps, delta, distinct) <= max_risk else 0.0

@@ -192,7 +192,7 @@ def _augmented(stage: Stage, layer: LayerNorms, bias: Tensor, last: bool) -> Nor
     )
 
 
-def on_grid(family: ModelClass) -> tuple[ModelClass, float]:
+def on_grid(model_class: ModelClass) -> tuple[ModelClass, float]:
     """The class with each constant rounded up to 1.01^k, and ln of the share of δ that this cell gets.
 
     Each k has the weight 1 / (2 (|k| + 1)(|k| + 2)); they sum to less than 1 over all integers.
@@ -204,4 +204,4 @@ def on_grid(family: ModelClass) -> tuple[ModelClass, float]:
         weights.append(-math.log(2 * (abs(k) + 1) * (abs(k) + 2)))
         return max(constant, GRID ** (k - 1) * GRID * math.exp(GRID_OFFSET))
 
-    return family.map(round_up), math.fsum(weights)
+    return model_class.map(round_up), math.fsum(weights)

@@ -1,4 +1,4 @@
-"""Theorem 1 in words and formulas, for every renderer. Plain text that the renderer still has to escape."""
+"""Theorem 1 in words and formulas, as a `Section` of the report."""
 
 from __future__ import annotations
 
@@ -39,35 +39,35 @@ def theorem_section(report: Report) -> Section:
     if theorem.loss is None:
         return Section(TITLE, skipped=theorem.reason, settings=settings, figures=figures)
     return Section(
-        title=title(report),
-        terms=tuple(terms(report)),
-        totals=tuple(row for row in totals(report) if row.value is not None),
-        sentences=(meaning(report),),
-        constants=tuple(constants(report)),
-        fine_print=tuple(details(report)),
+        title=_title(report),
+        terms=tuple(_terms(report)),
+        totals=tuple(row for row in _totals(report) if row.value is not None),
+        sentences=(_meaning(report),),
+        constants=tuple(_constants(report)),
+        fine_print=tuple(_details(report)),
         source=SOURCE,
         settings=settings,
         figures=figures,
     )
 
 
-def title(report: Report) -> str:
+def _title(report: Report) -> str:
     theorem = report.theorem1
     corollary = f"Corollary {theorem.corollary}" if theorem.corollary else "outside both corollaries"
     return f"{TITLE} ({corollary}, {theorem.loss} loss)"
 
 
-def terms(report: Report) -> list[Row]:
+def _terms(report: Report) -> list[Row]:
     theorem = report.theorem1
     values = ((words, getattr(theorem.terms, name)) for name, words in TERMS.items())
     return [Row(*words, value, value / theorem.total if theorem.total else None) for words, value in values]
 
 
-def totals(report: Report) -> list[Row]:
+def _totals(report: Report) -> list[Row]:
     return [Row("", *words, getattr(report.theorem1, name)) for name, words in TOTALS.items()]
 
 
-def meaning(report: Report) -> str:
+def _meaning(report: Report) -> str:
     """What the total says, or why it says nothing."""
     theorem = report.theorem1
     instead = " The interval above does not depend on it." if report.adversarial_risk else ""
@@ -89,7 +89,7 @@ def meaning(report: Report) -> str:
     )
 
 
-def constants(report: Report) -> list[tuple[str, str]]:
+def _constants(report: Report) -> list[tuple[str, str]]:
     """Symbol and value of all that goes into the formulas."""
     known = report.theorem1.constants
     values = {
@@ -109,7 +109,7 @@ def constants(report: Report) -> list[tuple[str, str]]:
     return [(symbol, number(value)) for symbol, value in values.items() if value is not None]
 
 
-def details(report: Report) -> list[tuple[str, str]]:
+def _details(report: Report) -> list[tuple[str, str]]:
     """A heading and a sentence each for the entropy integral, λ⁺ and the two lemmas."""
     theorem = report.theorem1
     slope, lemma1, lemma2 = theorem.lambda_plus, theorem.lemma1, theorem.lemma2

@@ -45,20 +45,26 @@ class Setting:
     eps_b: float
     domain: Domain
 
-    def log_lambda_eps(self, family: ModelClass) -> float:
+    def log_lambda_eps(self, model_class: ModelClass) -> float:
         """Λ_ε = min(M / ε_B, λ⁺_class), and 0 when ε = 0."""
-        return min(log(family.maximum) - log(self.eps_b), family.log_lambda) if self.eps_b else -math.inf
+        return (
+            min(log(model_class.maximum) - log(self.eps_b), model_class.log_lambda)
+            if self.eps_b
+            else -math.inf
+        )
 
     def log_confidence(self, maximum: float, log_delta: float) -> float:
         """T5 = M √(ln(1/δ) / 2n)."""
         return log(maximum) + log(-log_delta / (2 * self.n)) / 2
 
-    def sampling(self, family: ModelClass, log_delta: float) -> Sampling:
+    def sampling(self, model_class: ModelClass, log_delta: float) -> Sampling:
         """T3 = 24 ℭ / √n, T4 = 12 √π Λ_ε diam(Z) / √n, and T5."""
         return Sampling(
-            log(24 / math.sqrt(self.n)) + family.log_entropy,
-            log(12 * math.sqrt(math.pi / self.n)) + self.log_lambda_eps(family) + log(self.domain.diameter),
-            self.log_confidence(family.maximum, log_delta),
+            log(24 / math.sqrt(self.n)) + model_class.log_entropy,
+            log(12 * math.sqrt(math.pi / self.n))
+            + self.log_lambda_eps(model_class)
+            + log(self.domain.diameter),
+            self.log_confidence(model_class.maximum, log_delta),
         )
 
 
@@ -78,11 +84,11 @@ def theorem1(
     n, eps_b = len(data), threat.eps_b
     setting = Setting(data.independent, eps_b, find_domain(data, threat, clean.length, radius))
     found = class_of(model, lipschitz, setting.domain.radius, gamma)
-    family, reason = (None, found) if isinstance(found, str) else (found, None)
-    loss = _loss(model, family, lipschitz, gamma)
+    model_class, reason = (None, found) if isinstance(found, str) else (found, None)
+    loss = _loss(model, model_class, lipschitz, gamma)
 
     psi = Psi(*loss.pieces(clean.margin), n)
-    corollary = _corollary_lambda(family, clean, loss)
+    corollary = _corollary_lambda(model_class, clean, loss)
     lambda_plus = min(psi.lambda_plus, corollary)
     slopes = steepest(model, data, clean.margin, loss, setting.domain, seed)
 
@@ -93,20 +99,20 @@ def theorem1(
     log_lambda = log(lambda_plus) if math.isfinite(lambda_plus) else lipschitz.log_upper - log(gamma)
     logs = [log(empirical), log_lambda + log(eps_b)]
 
-    if family is None:
+    if model_class is None:
         sampling = Sampling(-math.inf, -math.inf, setting.log_confidence(loss.maximum, log(delta)))
         complexity = lambda_range = remainder = selected = math.inf
     else:
-        sampling = setting.sampling(family, log(delta))
+        sampling = setting.sampling(model_class, log(delta))
         complexity, lambda_range = exp_up(sampling.complexity), exp_up(sampling.lambda_range)
-        rounded, log_share = on_grid(family)
+        rounded, log_share = on_grid(model_class)
         remainder, selected = sampling.total, setting.sampling(rounded, log(delta) + log_share).total
     logs += sampling
     total, rigorous_total = empirical + adversary + remainder, empirical + adversary + selected
 
     return Theorem1(
         loss=loss.name,
-        corollary=None if family is None else 1 if isinstance(family, LinearClass) else 2,
+        corollary=None if model_class is None else 1 if isinstance(model_class, LinearClass) else 2,
         terms=Terms(
             empirical,
             finite(adversary),
@@ -119,38 +125,38 @@ def theorem1(
         rigorous_total=finite(rigorous_total),
         vacuous=not rigorous_total < 1,
         reason=reason or (None if math.isfinite(total) else OVERFLOW),
-        log10_total=None if family is None else log_sum(logs) / math.log(10),
+        log10_total=None if model_class is None else log_sum(logs) / math.log(10),
         largest_term=fields(Terms)[logs.index(max(logs))].name,
         samples_needed=_samples_needed(setting.n, remainder, 1 - empirical - adversary),
         lambda_plus=LambdaPlus(
             _below(slopes.loss, lambda_plus, "λ⁺"), *map(finite, (lambda_plus, psi.lambda_plus, corollary))
         ),
-        constants=_constants(setting, family, loss),
+        constants=_constants(setting, model_class, loss),
         lemma1=psi.lemma1(lambda_plus, eps_b, loss.maximum),
         lemma2=Lemma2(local_risk, finite(local_risk + remainder)),
         lipschitz_lower=_below(slopes.margin, loss.lipschitz, "the margin's Lipschitz constant"),
     )
 
 
-def _loss(model: Classifier, family: ModelClass | None, lipschitz: Lipschitz, gamma: float) -> Loss:
+def _loss(model: Classifier, model_class: ModelClass | None, lipschitz: Lipschitz, gamma: float) -> Loss:
     constant = math.inf if lipschitz.upper is None else lipschitz.upper
-    if not isinstance(family, LinearClass):
+    if not isinstance(model_class, LinearClass):
         return Ramp(gamma, constant)
-    if not family.reach < 1e300:
+    if not model_class.reach < 1e300:
         raise InputError(
             f"The scores of {model.path or 'the model'} overflow on the domain. Check --clip and --radius."
         )
-    return Hinge(family.reach, constant)
+    return Hinge(model_class.reach, constant)
 
 
-def _corollary_lambda(family: ModelClass | None, clean: CleanPass, loss: Loss) -> float:
+def _corollary_lambda(model_class: ModelClass | None, clean: CleanPass, loss: Loss) -> float:
     """The paper's bound on λ⁺, or inf for a model that it has none for."""
-    if family is None:
+    if model_class is None:
         return math.inf
-    if isinstance(family, LinearClass):
+    if isinstance(model_class, LinearClass):
         return float(linear_lambda(clean.margin, torch.tensor(loss.lipschitz, dtype=torch.float64)))
-    product = torch.tensor(exp_up(family.log_product), dtype=torch.float64)
-    return float(network_lambda(clean.margin, clean.spread, product, family.gamma))
+    product = torch.tensor(exp_up(model_class.log_product), dtype=torch.float64)
+    return float(network_lambda(clean.margin, clean.spread, product, model_class.gamma))
 
 
 def _below(witnessed: float, proven: float, name: str) -> float:
@@ -167,17 +173,17 @@ def _samples_needed(n: int, remainder: float, room: float) -> float | None:
     return float(math.ceil(needed)) if math.isfinite(needed) else None
 
 
-def _constants(setting: Setting, family: ModelClass | None, loss: Loss) -> Constants:
+def _constants(setting: Setting, model_class: ModelClass | None, loss: Loss) -> Constants:
     return Constants(
         M=loss.maximum,
         gamma=loss.gamma if isinstance(loss, Ramp) else None,
         radius=setting.domain.radius,
         radius_source=setting.domain.source,
         diam=setting.domain.diameter,
-        entropy_integral=None if family is None else finite(exp_up(family.log_entropy)),
-        lambda_eps=None if family is None else finite(exp_up(setting.log_lambda_eps(family))),
-        lambda_class=None if family is None else finite(exp_up(family.log_lambda)),
-        biased=None if family is None else family.biased,
-        weight_norm=family.weight_norm if isinstance(family, LinearClass) else None,
-        width=None if family is None else family.width,
+        entropy_integral=None if model_class is None else finite(exp_up(model_class.log_entropy)),
+        lambda_eps=None if model_class is None else finite(exp_up(setting.log_lambda_eps(model_class))),
+        lambda_class=None if model_class is None else finite(exp_up(model_class.log_lambda)),
+        biased=None if model_class is None else model_class.biased,
+        weight_norm=model_class.weight_norm if isinstance(model_class, LinearClass) else None,
+        width=None if model_class is None else model_class.width,
     )

@@ -46,7 +46,7 @@ def data_summary(data: DataInfo, run: Run) -> str:
 
 
 def lipschitz(bounds: LipschitzBounds) -> str:
-    if reason := getattr(bounds, "reason", None):
+    if reason := bounds.reason:
         return f"Lipschitz analysis: skipped. {reason}"
     found = f"The margin's Lipschitz constant L_m is {bracket(bounds.lower, bounds.upper)} ({bounds.method})."
     if bounds.product is None:
