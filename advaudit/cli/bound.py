@@ -14,7 +14,8 @@ from advaudit.cli.output import GATE_FAILED, deliver
 from advaudit.cli.session import session
 from advaudit.gates import conditions as gates
 from advaudit.options import Options
-from advaudit.results.report import Report, to_json
+from advaudit.results.document import to_json
+from advaudit.results.report import Report
 
 
 class Export(NamedTuple):

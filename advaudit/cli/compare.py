@@ -7,7 +7,7 @@ from advaudit.cli.config import config_option
 from advaudit.cli.files import check_destinations
 from advaudit.cli.output import GATE_FAILED, deliver
 from advaudit.options import kinds
-from advaudit.results.report import to_json
+from advaudit.results.document import to_json
 
 
 @click.command(short_help="Show what changed between two reports, and fail if the risk rose.")

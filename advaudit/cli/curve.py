@@ -15,7 +15,7 @@ from advaudit.cli.output import GATE_FAILED, deliver
 from advaudit.cli.session import session
 from advaudit.errors import InputError
 from advaudit.options import Options, kinds
-from advaudit.results.report import to_json
+from advaudit.results.document import to_json
 
 if TYPE_CHECKING:
     from advaudit.results.curve import Curve

@@ -9,7 +9,7 @@ from advaudit.cli.config import config_option
 from advaudit.cli.files import check_destinations
 from advaudit.cli.output import deliver
 from advaudit.cli.session import session
-from advaudit.results.report import to_json
+from advaudit.results.document import to_json
 
 
 def _parse_shape(text: str) -> tuple[int, ...]:

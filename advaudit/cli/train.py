@@ -13,8 +13,8 @@ from advaudit.cli.limits import check_address_space
 from advaudit.cli.output import deliver
 from advaudit.cli.progress import ProgressBar
 from advaudit.options import Options, items, kinds
+from advaudit.results.document import to_json
 from advaudit.results.formatting import plain
-from advaudit.results.report import to_json
 from advaudit.train.settings import HIDDEN, KINDS, PENALTIES, TrainingSettings
 
 
