@@ -1,5 +1,8 @@
 """Branch and bound on the input. It suits few features, and any model that can bound its margins."""
 
+from __future__ import annotations
+
+from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
@@ -14,62 +17,89 @@ _MEMORY = 2**24  # numbers in waiting boxes, past which the search goes depth fi
 
 
 class BoxBounds(NamedTuple):
+    """What one pass of a prover says about each box."""
+
     proven: Tensor
     bound: Tensor  # of the weakest margin row
-    slopes: Tensor  # (boxes, 1, features): that row's relaxation
+    coefficients: Tensor  # (boxes, 1, features): that row's linear lower bound
+
+
+class _Boxes(NamedTuple):
+    """Unproven boxes, each with the feature along which to halve it."""
+
+    sample: Tensor
+    bound: Tensor
+    low: Tensor
+    high: Tensor
+    feature: Tensor
+
+    def pick(self, index: Tensor) -> _Boxes:
+        return _Boxes(*(part[index] for part in self))
+
+    def halves(self, region: Region) -> Region:
+        """All the lower halves, then all the upper ones. `region` is that of the samples."""
+        middle = ((self.low + self.high) / 2).gather(-1, self.feature)
+        low = torch.cat([self.low, self.low.scatter(-1, self.feature, middle)])
+        high = torch.cat([self.high.scatter(-1, self.feature, middle), self.high])
+        return replace(region, low=low, high=high, eps=region.eps[self.sample.repeat(2)])
 
 
 def split_inputs(
-    judge: Callable[[Tensor, Region], BoxBounds],
+    bound_boxes: Callable[[Tensor, Region], BoxBounds],
     region: Region,
     influence: Tensor,
-    ledger: BranchBudget,
+    budget: BranchBudget,
     size: int,
 ) -> None:
-    """Halve boxes until the ledger has no sample left open, `size` boxes at a time.
+    """Halve boxes until the budget has no active sample, `size` boxes at a time.
 
-    `judge(samples, boxes)` bounds the margins; `influence` says how much each feature can move the model.
+    `bound_boxes(samples, boxes)` bounds the margins. `influence` is how far each feature can move the model.
     """
-    queue: list[tuple[Tensor, ...]] = []
+    queue: deque[_Boxes] = deque()
 
-    def examine(sample: Tensor, boxes: Region) -> tuple[Tensor, tuple[Tensor, ...]]:
-        proven, bound, slopes = judge(sample, boxes)
+    def examine(sample: Tensor, boxes: Region) -> Tensor:
+        """Bound the boxes, try the worst corners of the unproven ones, and queue those."""
+        proven, bound, coefficients = bound_boxes(sample, boxes)
         bound = bound.clamp(max=0).masked_fill_(proven | boxes.is_empty, 1)
-        left = (bound <= 0).nonzero()[:, 0]
-        sample, boxes, slopes = sample[left], boxes[left], slopes[left].nan_to_num(0, 0, 0)
-        ledger.probe(sample, boxes.minimise(slopes)[1])
-        pull = slopes.abs()
-        weight = pull / pull.amax(-1, keepdim=True).clamp(min=1e-30) + influence / influence.max().clamp(
-            min=1e-30
-        )
-        width = boxes.high - boxes.low
-        width *= width > 16 * torch.finfo(width.dtype).eps * boxes.eps
-        score, feature = (weight * width).max(-1, keepdim=True)
-        ledger.stuck(sample[score.flatten() <= 0])
-        return bound, (sample, bound[left], boxes.low, boxes.high, feature)
+        unproven = (bound <= 0).nonzero()[:, 0]
+        sample, boxes = sample[unproven], boxes[unproven]
+        coefficients = coefficients[unproven].nan_to_num(0, 0, 0)
+        budget.probe(sample, boxes.minimise(coefficients)[1])
+        score, feature = _split_scores(boxes, coefficients, influence).max(-1, keepdim=True)
+        budget.stuck(sample[score.flatten() <= 0])
+        queue.append(_Boxes(sample, bound[unproven], boxes.low, boxes.high, feature))
+        return bound
 
     samples = torch.arange(len(region), device=region.eps.device)
-    bound, waiting = examine(samples, region)
-    ledger.opened(samples, bound)
-    queue.append(waiting)
+    budget.opened(samples, examine(samples, region))
     while queue:
-        deep = sum(part[2].numel() for part in queue) > _MEMORY
-        taken = [queue.pop(-deep)]
-        while queue and sum(len(part[0]) for part in taken) < size:
-            taken.append(queue.pop(-deep))
-        boxes = [torch.cat(parts) for parts in zip(*taken, strict=True)]
-        order = ledger.alive[boxes[0]].nonzero()[:, 0]
-        if len(order) > size:
-            queue.insert(len(queue) * deep, tuple(part[order[size:]] for part in boxes))
-        if len(order):
-            sample, parents, low, high, feature = (part[order[:size]] for part in boxes)
-            middle = ((low + high) / 2).gather(-1, feature)
-            low, high = (
-                torch.cat([low, low.scatter(-1, feature, middle)]),
-                torch.cat([high.scatter(-1, feature, middle), high]),
-            )
-            halves = replace(region, low=low, high=high, eps=region.eps[sample.repeat(2)])
-            bound, waiting = examine(sample.repeat(2), halves)
-            ledger.split(sample, parents, bound.view(2, -1))
-            queue.append(waiting)
-Judged = BoxBounds  # TEMP
+        parents = _dequeue(queue, budget.active, size)
+        if len(parents.sample):
+            bound = examine(parents.sample.repeat(2), parents.halves(region))
+            budget.split(parents.sample, parents.bound, bound.view(2, -1))
+
+
+def _split_scores(boxes: Region, coefficients: Tensor, influence: Tensor) -> Tensor:
+    """Each feature's width, weighted by its coefficient and its influence. It is 0 if too narrow to halve."""
+    sizes = coefficients.abs()
+    weight = sizes / sizes.amax(-1, keepdim=True).clamp(min=1e-30)
+    weight = weight + influence / influence.max().clamp(min=1e-30)
+    width = boxes.high - boxes.low
+    too_narrow = width <= 16 * torch.finfo(width.dtype).eps * boxes.eps
+    return weight * width.masked_fill_(too_narrow, 0)
+
+
+def _dequeue(queue: deque[_Boxes], active: Tensor, size: int) -> _Boxes:
+    """Up to `size` boxes of active samples: the oldest, or the newest if memory is short."""
+    if sum(part.low.numel() for part in queue) > _MEMORY:
+        take, put_back = queue.pop, queue.append
+    else:
+        take, put_back = queue.popleft, queue.appendleft
+    taken = [take()]
+    while queue and sum(len(part.sample) for part in taken) < size:
+        taken.append(take())
+    boxes = _Boxes(*map(torch.cat, zip(*taken, strict=True)))
+    wanted = active[boxes.sample].nonzero()[:, 0]
+    if len(wanted) > size:
+        put_back(boxes.pick(wanted[size:]))
+    return boxes.pick(wanted[:size])

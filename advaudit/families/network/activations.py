@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-Curve = Callable[[Tensor], Tensor]
+Elementwise = Callable[[Tensor], Tensor]
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,8 +24,8 @@ class Activation:
 
     name: str
     parameters: tuple[float, ...]
-    forward: Curve
-    derivative: Curve
+    forward: Elementwise
+    derivative: Elementwise
     slopes: tuple[float, float]  # every chord's slope lies in this range
     kinks: tuple[float, ...] = ()
     touches: Callable[[Tensor], list[Tensor]] | None = None  # None: f is piecewise linear
@@ -53,12 +53,13 @@ def activation(name: str, *parameters: float) -> Activation:
     return _TABLE[name](*parameters)
 
 
-def _step(z: Tensor) -> Tensor:
+def is_positive(z: Tensor) -> Tensor:
+    """z > 0, as floats. On the CPU, torch's kernels for boolean masks are many times slower."""
     return z.sign().clamp_(min=0)
 
 
 def _relu() -> Activation:
-    return Activation("relu", (), torch.relu, _step, (0, 1), (0,))
+    return Activation("relu", (), torch.relu, is_positive, (0, 1), (0,))
 
 
 def _leaky_relu(alpha: float) -> Activation:
@@ -66,7 +67,7 @@ def _leaky_relu(alpha: float) -> Activation:
         "leaky_relu",
         (alpha,),
         lambda z: functional.leaky_relu(z, alpha),
-        lambda z: alpha + (1 - alpha) * _step(z),
+        lambda z: alpha + (1 - alpha) * is_positive(z),
         (min(alpha, 1), max(alpha, 1)),
         (0,),
     )
@@ -80,7 +81,7 @@ def _clip(low: float, high: float) -> Activation:
         "clip",
         (low, high),
         lambda z: z.clamp(low, high),
-        lambda z: _step(z - low) * _step(high - z),
+        lambda z: is_positive(z - low) * is_positive(high - z),
         (0, 1),
         kinks,
     )
@@ -101,23 +102,32 @@ def _elu(alpha: float) -> Activation:
 
 
 def _tanh_touches(a: Tensor) -> list[Tensor]:
+    """The two points at which tanh has slope a."""
     a = a.clamp(0, 1)
     point = (1 - a).sqrt().log1p() - a.log() / 2  # atanh √(1 − a), without its cancellation
     return [-point, point]
 
 
 def _tanh() -> Activation:
-    return Activation("tanh", (), torch.tanh, lambda z: 4 * _bell(2 * z), (0, 1), (), _tanh_touches)
+    return Activation(
+        "tanh", (), torch.tanh, lambda z: 4 * _sigmoid_derivative(2 * z), (0, 1), (), _tanh_touches
+    )
 
 
-def _bell(z: Tensor) -> Tensor:
+def _sigmoid_derivative(z: Tensor) -> Tensor:
     tail = torch.sigmoid(-z.abs())
     return tail * (1 - tail)
 
 
 def _sigmoid() -> Activation:
     return Activation(
-        "sigmoid", (), torch.sigmoid, _bell, (0, 0.25), (), lambda a: [2 * z for z in _tanh_touches(4 * a)]
+        "sigmoid",
+        (),
+        torch.sigmoid,
+        _sigmoid_derivative,
+        (0, 0.25),
+        (),
+        lambda a: [2 * z for z in _tanh_touches(4 * a)],
     )
 
 
@@ -133,7 +143,9 @@ def _softplus() -> Activation:
     )
 
 
-def _tabulated(name: str, forward: Curve, derivative: Curve, slopes: tuple[float, float]) -> Activation:
+def _tabulated(
+    name: str, forward: Elementwise, derivative: Elementwise, slopes: tuple[float, float]
+) -> Activation:
     """An activation whose derivative falls, rises and falls again, and has no closed-form inverse.
 
     The inverse is looked up on a grid of step h. As |f″| < 1, missing a stationary point by 2h changes
@@ -170,7 +182,7 @@ def _gelu_tanh() -> Activation:
     def derivative(z: Tensor) -> Tensor:
         scale, cubic = 2 * math.sqrt(2 / math.pi), 0.044715
         inner = scale * (z + cubic * z**3)
-        return torch.sigmoid(inner) + z * _bell(inner) * scale * (1 + 3 * cubic * z * z)
+        return torch.sigmoid(inner) + z * _sigmoid_derivative(inner) * scale * (1 + 3 * cubic * z * z)
 
     return _tabulated(
         "gelu_tanh", lambda z: functional.gelu(z, approximate="tanh"), derivative, (-0.129, 1.129)
@@ -178,7 +190,9 @@ def _gelu_tanh() -> Activation:
 
 
 def _silu() -> Activation:
-    return _tabulated("silu", functional.silu, lambda z: torch.sigmoid(z) + z * _bell(z), (-0.1, 1.1))
+    return _tabulated(
+        "silu", functional.silu, lambda z: torch.sigmoid(z) + z * _sigmoid_derivative(z), (-0.1, 1.1)
+    )
 
 
 _TABLE: dict[str, Callable[..., Activation]] = {

@@ -16,7 +16,14 @@ from advaudit.core.compose import compose
 from advaudit.core.linear_maps import Conv, Dense, Gather, Linear, diagonal, factors, identity
 from advaudit.families.network.activations import Activation
 from advaudit.families.network.model import Layer, MaxPool, Network, Term
-from advaudit.families.network.rounding import Float, RuntimeOperation, LayerRounding, coarser, float_type, unit
+from advaudit.families.network.rounding import (
+    Float,
+    LayerRounding,
+    RuntimeOperation,
+    coarser,
+    float_type,
+    unit,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,14 +76,14 @@ class Builder:
         If it sums the bias too, `bias_size` gives the sizes of those terms, added up.
         """
         if len(value.terms) > 1 and not isinstance(op, Gather):
-            value = self._close(value, None)
+            value = self._end_layer(value, None)
+        if isinstance(op, Conv) and op.out_shape[1:] == (1, 1) and op.groups == 1:
+            op = _as_dense(op)
         *early, last = through or factors(op)
         at = value.operation
         for step in early:
             at = self._record_step(at, value.dtype, step)
         at = self._record_step(at, value.dtype, last, bias, bias_size)
-        if isinstance(op, Conv) and op.out_shape[1:] == (1, 1) and op.groups == 1:
-            op = Dense(op.matrix())
         terms = tuple(Term(source, compose(before, op)) for source, before in value.terms)
         shift = op.forward(value.bias)
         return Value(terms, shift if bias is None else shift + bias, at, value.dtype, name or value.name)
@@ -108,31 +115,30 @@ class Builder:
             inside = (index >= 0) & (index < value.size)
             placed.append(self.linear(value, Gather(index * inside, inside.double(), value.size)))
             start += value.size
-        if len({tuple(source for source, _ in value.terms) for value in values}) == len(values[0].terms) == 1:
+        sources = {term.source for value in values for term in value.terms}
+        if len(sources) == 1 and all(len(value.terms) == 1 for value in values):
             weight = torch.cat([value.terms[0].op.matrix() for value in values])
             terms = (Term(values[0].terms[0].source, Dense(weight)),)
-            return replace(
-                reduce(lambda left, right: self._summed(left, right, (), True), placed), terms=terms
-            )
+            return reduce(lambda left, right: self._summed(left, right, terms, exact=True), placed)
         return reduce(self.join, placed)
 
     def apply(self, value: Value, nonlinearity: Activation | MaxPool) -> Value:
         """nonlinearity(value). A transposition just before it moves behind it, so that it can cancel."""
         order = factors(value.terms[0].op)[-1]
         if not (isinstance(order, Gather) and order.is_permutation and not order.is_diagonal):
-            return self._close(value, nonlinearity)
+            return self._end_layer(value, nonlinearity)
         value = self.linear(value, replace(order, index=order.index.argsort()))
         if isinstance(nonlinearity, MaxPool):
-            return self._close(value, MaxPool(order.index[nonlinearity.windows]))
-        return self.linear(self._close(value, nonlinearity), order)
+            return self._end_layer(value, MaxPool(order.index[nonlinearity.windows]))
+        return self.linear(self._end_layer(value, nonlinearity), order)
 
     def network(self, value: Value, network: Network) -> Value:
         """network(value), which rounds as that network does."""
         values = [value]
         for layer in network.layers:
-            # A sum is closed first, so that the layer's terms and its record have the same sources.
+            # A sum gets its own layer first, so that the terms and their record have the same sources.
             for source in {source for source, _ in layer.terms if len(values[source].terms) > 1}:
-                values[source] = self._close(values[source], None)
+                values[source] = self._end_layer(values[source], None)
             first, *others = (self.linear(values[source], op, name=layer.name) for source, op in layer.terms)
             first = self.shift(reduce(self.add, others, first), layer.bias)
             if layer.rounding is not None:
@@ -163,7 +169,7 @@ class Builder:
 
     def _add(self, left: Value, right: Value, exact: bool) -> Value:
         # A sum of sums would repeat their terms in every later block of a residual network.
-        left, right = (self._close(part, None) if len(part.terms) > 1 else part for part in (left, right))
+        left, right = (self._end_layer(part, None) if len(part.terms) > 1 else part for part in (left, right))
         terms = list(left.terms)
         for term in right.terms:
             for at, (source, op) in enumerate(terms):
@@ -191,6 +197,7 @@ class Builder:
         bias: Tensor | None = None,
         size: Tensor | None = None,
     ) -> int:
+        """Record op(operation `at`) + bias, unless it changes nothing, and return the result's number."""
         if bias is not None and size is None and not bias.any():
             bias = None
         if isinstance(op, Gather) and op.is_identity:
@@ -201,7 +208,7 @@ class Builder:
         return self._record(RuntimeOperation((at,), dtype, op, bias, size, exact=only_moves and bias is None))
 
     def _record_again(self, rounding: LayerRounding, sources: list[Value]) -> int:
-        """Another network's operations, on our values."""
+        """Record another network's operations, applied to our values."""
         numbers: list[int] = []
         for operation in rounding.operations:
             operands = tuple(numbers[at] for at in operation.operands)
@@ -213,13 +220,19 @@ class Builder:
         rounding = LayerRounding.of(self._operations, value.operation)
         return Layer(value.name, value.terms, value.bias, nonlinearity, rounding, value.dtype)
 
-    def _close(self, value: Value, nonlinearity: Activation | MaxPool | None) -> Value:
+    def _end_layer(self, value: Value, nonlinearity: Activation | MaxPool | None) -> Value:
         self._layers.append(self._layer(value, nonlinearity))
         return self._output_of(len(self._layers), self._layers[-1].out_size, value.dtype)
 
     def _output_of(self, source: int, size: int, dtype: torch.dtype) -> Value:
         at = self._record(RuntimeOperation((), dtype, exact=True, source=source))
         return Value((Term(source, identity(size)),), torch.zeros(size, dtype=torch.float64), at, dtype)
+
+
+def _as_dense(conv: Conv) -> Dense:
+    """A convolution with one output position, which is how MATLAB writes a dense layer."""
+    covers_input = conv.weight.shape[1:] == conv.in_shape and not any(conv.padding)
+    return Dense(conv.weight.flatten(1) if covers_input else conv.matrix())
 
 
 def _sum(left: Linear, right: Linear) -> Linear | None:

@@ -1,4 +1,4 @@
-"""The steps by which a network's bounds are improved, and how they report to the batch."""
+"""CROWN, α-CROWN and β-CROWN on the open samples of a batch, each recording the verdicts that it finds."""
 
 from __future__ import annotations
 
@@ -8,18 +8,27 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from advaudit.core.floats import sum_error
 from advaudit.core.verdicts import Method, Obstacle
 from advaudit.engine.attack_stages import follow
 from advaudit.engine.batch import Batch
-from advaudit.families.network.crown.ascent import Schedule, Tuned, raised, tune
 from advaudit.families.network.crown.backward import finite
-from advaudit.families.network.crown.branch import Brancher, Goals
+from advaudit.families.network.crown.branch import BranchAndBound, Specifications
 from advaudit.families.network.crown.graph import BoundGraph
 from advaudit.families.network.crown.layer_bounds import LayerBounds, Selector, all_unstable
+from advaudit.families.network.crown.optimise import (
+    AdamSchedule,
+    Optimised,
+    crown_bound,
+    optimise_until_positive,
+)
 from advaudit.families.network.tools import bound_graph
-from advaudit.threats.region import rounding
 
 _AMPLIFICATION = 16  # how much more than its share of the neurons' ranges rounding may cost a bound
+
+
+def _slices(count: int, size: int) -> list[slice]:
+    return [slice(first, first + size) for first in range(0, count, size)]
 
 
 @dataclass(eq=False)
@@ -56,6 +65,7 @@ class OpenBounds:
         return (self.bounds - self.gaps).masked_fill_(self.gaps == -torch.inf, torch.inf)
 
     def remaining(self, method: Method) -> OpenBounds:
+        """Certify the samples that the bounds prove, and go on with those still open."""
         self.batch.certify(self.samples[(self.margins > 0).all(1)], method)
         left = self.batch.still_open(self.samples)
         self.batch.obstruct(self.samples[left & (self.bounds > 0).all(1)], Obstacle.SATURATION)
@@ -74,44 +84,44 @@ class OpenBounds:
         scores = self.layer_bounds.centres[-1][:, 0]
         shortfall = -self.margins.amin(1)
         size = shortfall + 2 * scores.abs().amax(1)
-        return self.samples[
-            shortfall < rounding(self.layer_bounds.graph.working.width + 100, scores.dtype) * size
-        ]
+        error = sum_error(self.layer_bounds.graph.working.width + 100, scores.dtype)
+        return self.samples[shortfall < error * size]
 
-    def within(self, fall: float) -> OpenBounds:
-        return self[(self.relative_gap < fall).nonzero()[:, 0]]
+    def within(self, relative_gap: float) -> OpenBounds:
+        """The samples whose relative gap is below this."""
+        return self[(self.relative_gap < relative_gap).nonzero()[:, 0]]
 
-    def goals(self) -> tuple[Goals, Tensor]:
+    def _specifications(self) -> tuple[Specifications, Tensor]:
         """The rows that are still unproven, less their gaps where those are finite, and their numbers."""
         sample, which = (self.margins <= 0).nonzero().T
         rows = self.batch.context.model.rule.row(self.batch.y[self.samples[sample]], which)
         form, offset = self.layer_bounds.objective(rows[:, None], sample)
-        gaps = self.gaps[sample, which, None].nan_to_num(posinf=0) * (1 + rounding(0, offset.dtype))
-        return Goals(sample, form, (offset - gaps).to(offset.dtype)), which
+        gaps = self.gaps[sample, which, None].nan_to_num(posinf=0) * (1 + sum_error(0, offset.dtype))
+        return Specifications(sample, form, (offset - gaps).to(offset.dtype)), which
 
     def crown(self, select: Selector | None) -> OpenBounds:
-        """One pass of CROWN."""
+        """One pass of CROWN. Neurons that `select` leaves out keep their IBP bounds; None is CROWN-IBP."""
         if not len(self):
             return self
         self._relax(select)
-        self._narrow_gaps(None)
+        self._lower_required_gaps(None)
         return self.remaining(Method.RELAXATION)
 
     def note_rounding_obstacles(self) -> None:
         """Note the samples that CROWN would prove for the real-valued function. Only near misses can be."""
         if not len(self):
             return
-        shares = (span.noise.sum(-1) / (span.upper - span.lower).sum(-1) for span in self.layer_bounds.spans)
+        shares = (
+            bounds.rounding_error.sum(-1) / (bounds.upper - bounds.lower).sum(-1)
+            for bounds in self.layer_bounds.neurons
+        )
         share = torch.cat([*shares], 1).sum(1).nan_to_num(torch.inf)
         samples = self.samples[self.relative_gap < _AMPLIFICATION * share]
         if len(samples):
             # Our own rounding has to be well below the runtime's.
-            context = self.batch.context
-            graph = (
-                self.layer_bounds.graph
-                if context.model.dtype.itemsize < 4
-                else bound_graph(context, torch.float64)
-            )
+            graph = self.layer_bounds.graph
+            if self.batch.context.model.dtype.itemsize >= 4:
+                graph = bound_graph(self.batch.context, torch.float64)
             real = OpenBounds._through(graph.real_valued, self.batch, samples)
             real._relax(all_unstable)
             self.batch.obstruct(samples[(real.bounds > 0).all(1)], Obstacle.ROUNDING)
@@ -122,7 +132,7 @@ class OpenBounds:
         found = self._lowest(lambda part, which: rule.row(y[part, None], which), self.bounds.shape[1], None)
         self.bounds = torch.maximum(self.bounds, found)
 
-    def _narrow_gaps(self, schedule: Schedule | None) -> None:
+    def _lower_required_gaps(self, schedule: AdamSchedule | None) -> None:
         """Tighter bounds on the scores keep them further from where the head saturates."""
 
         def lowest(rows: Tensor) -> Tensor:
@@ -133,46 +143,45 @@ class OpenBounds:
         )
 
     def _lowest(
-        self, rows: Callable[[slice, Tensor], Tensor], count: int, schedule: Schedule | None
+        self, rows: Callable[[slice, Tensor], Tensor], count: int, schedule: AdamSchedule | None
     ) -> Tensor:
         """Lower bounds on `count` rows a sample, which `rows(samples, numbers)` gives a batch at a time."""
         graph, relaxed = self.layer_bounds.graph, self.layer_bounds.relaxed
         found = self.bounds.new_empty(len(self), count)
-        size = graph.batch_rows(len(graph.layers) - 1, tuned=schedule is not None)
-        step = max(1, size // count)
-        for part in (slice(first, first + step) for first in range(0, len(self), step)):
+        size = graph.batch_rows(len(graph.layers) - 1, optimised=schedule is not None)
+        for part in _slices(len(self), max(1, size // count)):
             for which in torch.arange(count, device=found.device).split(size):
                 form, offset = self.layer_bounds.objective(rows(part, which), part)
-                change = (
-                    relaxed[part].lowest(form) if schedule is None else raised(relaxed[part], form, schedule)
-                )
+                change = crown_bound(relaxed[part], form, schedule)
                 found[part, which] = finite(change + offset).double()
         return found
 
-    def tuned(self, goals: Goals, schedule: Schedule) -> Tuned:
-        size = self.layer_bounds.graph.batch_rows(len(self.layer_bounds.graph.layers) - 1, tuned=True)
+    def _optimised(self, specifications: Specifications, schedule: AdamSchedule) -> Optimised:
+        size = self.layer_bounds.graph.batch_rows(len(self.layer_bounds.graph.layers) - 1, optimised=True)
         found = []
-        for part in (slice(first, first + size) for first in range(0, len(goals.sample), size)):
-            relaxed = self.layer_bounds.relaxed[goals.sample[part]]
-            form = {at: rows[part] for at, rows in goals.form.items()}
-            found.append(tune(relaxed, form, goals.offset[part], relaxed.knobs, None, schedule))
-        return Tuned(*map(torch.cat, zip(*found, strict=True)))
+        for part in _slices(len(specifications.sample), size):
+            relaxed = self.layer_bounds.relaxed[specifications.sample[part]]
+            form, offset = specifications.objective(part)
+            start = relaxed.initial_slopes
+            found.append(optimise_until_positive(relaxed, form, offset, start, None, schedule))
+        return Optimised(*map(torch.cat, zip(*found, strict=True)))
 
     def tighten_layers(self, steps: int) -> OpenBounds:
-        """Tune the slopes behind the bounds of the neurons."""
+        """Tighten the intermediate bounds by α-CROWN."""
         if len(self):
-            self.layer_bounds.propagate(all_unstable, Schedule(steps, rate=0.5, decay=0.7))
+            self.layer_bounds.propagate(all_unstable, AdamSchedule(steps, slope_rate=0.5, decay=0.7))
         return self
 
     def alpha_crown(self, steps: int) -> OpenBounds:
-        """Tune the slopes of the unproven rows."""
+        """α-CROWN on the unproven margin rows, with the intermediate bounds fixed."""
         if not len(self):
             return self
-        self._narrow_gaps(Schedule(steps))
-        goals, which = self.goals()
+        self._lower_required_gaps(AdamSchedule(steps))
+        specifications, which = self._specifications()
         if len(which):
-            at = goals.sample, which
-            bound = self.tuned(goals, Schedule(steps)).bound + self.gaps[at].nan_to_num(posinf=0)
+            at = specifications.sample, which
+            excess = self._optimised(specifications, AdamSchedule(steps)).bound
+            bound = excess + self.gaps[at].nan_to_num(posinf=0)
             self.bounds[at] = torch.maximum(self.bounds[at], bound)
         return self.remaining(Method.OPTIMISED_RELAXATION)
 
@@ -182,16 +191,20 @@ class OpenBounds:
             return self
         which = self.margins.argmin(1)
         rows = self.batch.context.model.rule.row(self.batch.y[self.samples], which)[:, None]
-        slopes = self.layer_bounds.relaxed.substitute(self.layer_bounds.objective(rows)[0])[0]
-        corners = self.layer_bounds.region.minimise(slopes.nan_to_num_(0, 0, 0))[1]
+        form, _ = self.layer_bounds.objective(rows)
+        coefficients, _ = self.layer_bounds.relaxed.substitute(form)
+        _, corners = self.layer_bounds.region.minimise(coefficients.nan_to_num_(0, 0, 0))
         follow(self.batch, self.samples, corners, which, steps, Method.CORNER_ATTACK)
         return self.remaining(Method.RELAXATION)
 
     def beta_crown(self, budget: float) -> None:
-        """Branching raises the margins, which is no use to a sample whose head may saturate."""
+        """Branch and bound, with up to `budget` subproblems a sample.
+
+        It raises the margins, which is no use to a sample whose head may saturate.
+        """
         if not len(self):
             return
-        self._narrow_gaps(Schedule(steps=12))
+        self._lower_required_gaps(AdamSchedule(steps=12))
         left = self.remaining(Method.OPTIMISED_RELAXATION)
         if (saturated := (left.gaps == torch.inf).any(1)).any():
             self.batch.stuck[left.samples[saturated]] = True
@@ -200,16 +213,10 @@ class OpenBounds:
             left._branch(budget)
 
     def _branch(self, budget: float) -> None:
-        goals, _ = self.goals()
-        root = self.tuned(goals, Schedule(steps=12))
-        if (root.bound <= 0).sum() < len(root.bound):
-            unproven = torch.zeros_like(self.samples).index_add_(0, goals.sample, (root.bound <= 0).long())
-            self.batch.certify(self.samples[unproven == 0], Method.OPTIMISED_RELAXATION)
-        with self.batch.search(self.samples, budget, Method.BRANCHING) as ledger:
-            Brancher(self.layer_bounds, goals, ledger).run(root)
-
-
-O = OpenBounds  # TEMP
-O.enclosure, O.fall = property(lambda s: s.layer_bounds), O.relative_gap  # TEMP
-O.bound, O.optimise, O.tighten, O.branch = O.crown, O.alpha_crown, O.tighten_layers, O.beta_crown  # TEMP
-O.blame_rounding = O.note_rounding_obstacles  # TEMP
+        specifications, _ = self._specifications()
+        root = self._optimised(specifications, AdamSchedule(steps=12))
+        if not (unproven := root.bound <= 0).all():
+            rows_left = specifications.sample[unproven].bincount(minlength=len(self))
+            self.batch.certify(self.samples[rows_left == 0], Method.OPTIMISED_RELAXATION)
+        with self.batch.search(self.samples, budget, Method.BRANCHING) as branch_budget:
+            BranchAndBound(self.layer_bounds, specifications, branch_budget).run(root)

@@ -46,7 +46,7 @@ def _summed_in(dtype: torch.dtype) -> torch.dtype:
 
 
 def _gamma(terms: int, each: float) -> float:
-    """A sum of so many products is off by at most this share of the sum of their sizes."""
+    """Higham's γ: a sum of so many products is off by at most this share of the sum of their sizes."""
     return terms * each / (1 - terms * each) if terms * each < 1 else math.inf
 
 
@@ -110,11 +110,11 @@ class RuntimeOperation:
         return replace(self, op=self.op and self.op.map(change), bias=bias, bias_size=size)
 
 
-class _Partial(NamedTuple):
+class _PartialSum(NamedTuple):
     """An operation's result, and the sum that a runtime may fold the next operation into."""
 
     bounds: Bounds
-    mass: Tensor  # the sizes of that sum's terms, added up
+    absolute_sum: Tensor  # the sizes of that sum's terms, added up
     terms: int  # their number
     inputs: Tensor | float = 0.0  # the sizes of the values that its weights multiply, added up
 
@@ -152,12 +152,12 @@ class LayerRounding:
     def error(self, sources: Mapping[int, Bounds]) -> Tensor:
         """A bound on the error of each pre-activation. It is not finite where the runtime may overflow."""
         last_use = {at: index for index, one in enumerate(self.operations) for at in one.operands}
-        results: dict[int, _Partial] = {}
+        results: dict[int, _PartialSum] = {}
         for index, operation in enumerate(self.operations):
             if operation.operands:
                 result = _apply(operation, [results[at] for at in operation.operands])
             else:
-                result = _Partial(sources[operation.source], sources[operation.source].size, 0)
+                result = _PartialSum(sources[operation.source], sources[operation.source].size, 0)
             results = {at: kept for at, kept in results.items() if last_use[at] > index} | {index: result}
         error = result.bounds.error
         # The bound is itself a sum of non-negative terms, computed in floating point.
@@ -165,19 +165,33 @@ class LayerRounding:
         return error * (1 + _gamma(roundings, torch.finfo(error.dtype).eps))
 
 
-def _apply(operation: RuntimeOperation, operands: list[_Partial]) -> _Partial:
-    (middle, radius, error), mass, terms, inputs = operands[0]
+def _apply(operation: RuntimeOperation, operands: list[_PartialSum]) -> _PartialSum:
+    """Forward error analysis of one operation: the sum of its operands, its map, its bias, its rounding."""
+    (middle, radius, error), absolute_sum, terms, inputs = operands[0]
     dtype, op, absolute = operation.dtype, operation.op, operation.absolute
     each, summing, own = unit(dtype), unit(_summed_in(dtype)), torch.finfo(middle.dtype)
     for other in operands[1:]:
         middle, radius, error = map(torch.add, (middle, radius, error), other.bounds)
         if not operation.exact:  # either side's sum may start from the other side
-            error = error + _gamma(terms, summing) * other.mass + _gamma(other.terms, summing) * mass
-        mass, terms, inputs = mass + other.mass, max(terms, other.terms), inputs + other.inputs
+            error = (
+                error
+                + _gamma(terms, summing) * other.absolute_sum
+                + _gamma(other.terms, summing) * absolute_sum
+            )
+        absolute_sum, terms, inputs = (
+            absolute_sum + other.absolute_sum,
+            max(terms, other.terms),
+            inputs + other.inputs,
+        )
     if isinstance(op, Gather) and absolute is not None:
-        middle, (radius, error, mass) = op.forward(middle), map(absolute.forward, (radius, error, mass))
+        middle, (radius, error, absolute_sum) = (
+            op.forward(middle),
+            map(absolute.forward, (radius, error, absolute_sum)),
+        )
         if not operation.exact:  # folded into the weights before it, a factor rounds each of their terms
-            error = error.add(mass, alpha=_gamma(_SCALING_ROUNDINGS, each)) + _underflow(dtype) * inputs
+            error = (
+                error.add(absolute_sum, alpha=_gamma(_SCALING_ROUNDINGS, each)) + _underflow(dtype) * inputs
+            )
     elif op is not None and absolute is not None:
         sizes, terms = torch.stack([radius, error, middle.abs()]), operation.products + 2
         entries = sizes.sum(0)
@@ -186,23 +200,26 @@ def _apply(operation: RuntimeOperation, operands: list[_Partial]) -> _Partial:
         additions = entries.sign_().sum(-1, keepdim=True).clamp_(max=terms)
         radius, error, size = absolute.forward(sizes)
         middle, spread = op.forward(middle), radius + error
-        mass, share = size.add_(spread), _gamma(terms, summing) / terms
-        # No partial sum exceeds the positive terms' total or the negative ones': half of mass + |result|.
-        twice = spread.add_(middle.abs()).add_(mass, alpha=1 + 2 * _gamma(terms, own.eps))
-        error.addcmul_(twice, additions, value=share / 2).add_(mass, alpha=3 * share)
+        absolute_sum, share = size.add_(spread), _gamma(terms, summing) / terms
+        # No partial sum exceeds the total of the terms of one sign, which is (absolute_sum + |result|) / 2.
+        twice_largest_sum = spread.add_(middle.abs()).add_(absolute_sum, alpha=1 + 2 * _gamma(terms, own.eps))
+        error.addcmul_(twice_largest_sum, additions, value=share / 2).add_(absolute_sum, alpha=3 * share)
         error.add_(terms * _underflow(_summed_in(dtype)))
     if operation.bias is not None:
         size = operation.bias.abs() if operation.bias_size is None else operation.bias_size
-        middle, mass = middle + operation.bias, mass + size
+        middle, absolute_sum = middle + operation.bias, absolute_sum + size
         error = error + (2 * _gamma(terms, summing) + 2 * each) * size
     if operation.exact:
-        return _Partial(Bounds(middle, radius, error), mass, terms, inputs)
+        return _PartialSum(Bounds(middle, radius, error), absolute_sum, terms, inputs)
 
-    radius = radius.add(mass, alpha=_gamma(operation.products + 4, own.eps))  # `middle` is rounded too
+    radius = radius.add(
+        absolute_sum, alpha=_gamma(operation.products + 4, own.eps)
+    )  # `middle` is rounded too
     size = middle.abs().add_(radius).add_(error)
     error = error.add(size, alpha=each).add_(_underflow(dtype))
     largest, largest_sum = (min(torch.finfo(kind).max, own.max) for kind in (dtype, _summed_in(dtype)))
-    if not (size.max() <= largest and mass.max() <= largest_sum / 2):  # masks are slow, and seldom needed
-        error = error.where((size <= largest) & (mass <= largest_sum / 2), torch.inf)
-    return _Partial(Bounds(middle, radius, error), mass, terms, inputs)
-Operation, Rounding = RuntimeOperation, LayerRounding  # TEMP
+    if not (
+        size.max() <= largest and absolute_sum.max() <= largest_sum / 2
+    ):  # masks are slow, and seldom needed
+        error = error.where((size <= largest) & (absolute_sum <= largest_sum / 2), torch.inf)
+    return _PartialSum(Bounds(middle, radius, error), absolute_sum, terms, inputs)

@@ -15,4 +15,4 @@ def bound_graph(context: StageContext, dtype: torch.dtype) -> BoundGraph:
 def _build(context: StageContext, dtype: torch.dtype) -> BoundGraph:
     network = context.model.function
     assert isinstance(network, Network)
-    return BoundGraph.of(network, context.threat.scale, dtype, context.control.device, context.check)
+    return BoundGraph.of(network, context.threat.input_map, dtype, context.control.device, context.check)

@@ -9,11 +9,10 @@ from advaudit.families.kernel.tangents import KernelProver
 from advaudit.families.network.activations import activation
 from advaudit.families.network.builder import Builder
 from advaudit.families.network.crown import windows
-from advaudit.families.network.crown.ascent import Schedule, raised
 from advaudit.families.network.crown.graph import BoundGraph
 from advaudit.families.network.crown.layer_bounds import LayerBounds
+from advaudit.families.network.crown.optimise import AdamSchedule, crown_bound
 from advaudit.families.network.model import MaxPool
-from advaudit.threats.region import Region
 from tests.engine.cases import (
     ORDER,
     allowed_points,
@@ -25,15 +24,17 @@ from tests.engine.cases import (
 )
 
 
-def enclosed(network, x, threat, dtype):
-    region = Region.around(x, torch.full((len(x),), threat.eps, dtype=torch.float64), threat, dtype)
-    layer_bounds = LayerBounds.around(BoundGraph.of(network, threat.scale, dtype, "cpu", lambda: None), x, region)
+def propagated(network, x, threat, dtype):
+    region = threat.region(x, torch.full((len(x),), threat.eps, dtype=torch.float64), dtype)
+    layer_bounds = LayerBounds.around(
+        BoundGraph.of(network, threat.input_map, dtype, "cpu", lambda: None), x, region
+    )
     layer_bounds.propagate()
     return layer_bounds
 
 
-def with_worst_steps(points, x, threat, steps):
-    moved = x[:, None] + steps.double() * (1 - 1e-6) * (1 if threat.scale is None else threat.scale)
+def with_worst_perturbations(points, x, threat, perturbations):
+    moved = x[:, None] + perturbations.double() * (1 - 1e-6) * (1 if threat.scale is None else threat.scale)
     return torch.cat([points, moved.clamp(*threat.clip) if threat.clip else moved], 1)
 
 
@@ -46,19 +47,19 @@ def test_random_graphs(seed):
         random_threat(rng, network.in_size, norm, eps),
         torch.from_numpy(rng.random((2, network.in_size)).round(1)),
     )
-    layer_bounds = enclosed(network, x, threat, torch.float64 if seed % 4 == 0 else torch.float32)
-    layer_bounds.propagate(schedule=Schedule(2))
+    layer_bounds = propagated(network, x, threat, torch.float64 if seed % 4 == 0 else torch.float32)
+    layer_bounds.propagate(schedule=AdamSchedule(2))
     rows = normal(rng, 2, 4, 3).float().double()
     form, offset = layer_bounds.objective(rows)
     plain, tuned = (
         layer_bounds.relaxed.lowest(form) + offset,
-        raised(layer_bounds.relaxed, form, Schedule(5)) + offset,
+        crown_bound(layer_bounds.relaxed, form, AdamSchedule(5)) + offset,
     )
-    steps = layer_bounds.region.minimise(layer_bounds.relaxed.substitute(form)[0], exact=True)[1]
-    points = with_worst_steps(allowed_points(rng, x, threat, 100), x, threat, steps)
+    perturbations = layer_bounds.region.minimise(layer_bounds.relaxed.substitute(form)[0], exact=True)[1]
+    points = with_worst_perturbations(allowed_points(rng, x, threat, 100), x, threat, perturbations)
 
-    for span, z in zip(layer_bounds.spans, layer_bounds.graph.exact.trace(points), strict=True):
-        assert (span.lower <= z).all() and (z <= span.upper).all()
+    for bounds, z in zip(layer_bounds.neurons, layer_bounds.graph.exact.trace(points), strict=True):
+        assert (bounds.lower <= z).all() and (z <= bounds.upper).all()
     seen = (rows @ network.forward(points).mT).amin(-1)
     assert (layer_bounds[:].ibp()(rows) <= seen).all()
     assert plain.isfinite().all() and (plain <= seen).all() and (tuned <= seen).all()
@@ -83,15 +84,15 @@ def test_windows_give_the_bounds_of_whole_rows(dense_up_to, pooled, monkeypatch)
         random_threat(np.random.default_rng(0), 840, "inf", 0.05),
     )
 
-    windowed = enclosed(network, x, threat, torch.float64)
+    windowed = propagated(network, x, threat, torch.float64)
     monkeypatch.setattr(BoundGraph, "windows", [None] * 5)
-    whole = enclosed(network, x, threat, torch.float64)
+    whole = propagated(network, x, threat, torch.float64)
     assert windowed.graph.__dict__["windows"][-2] is not None
-    for ours, theirs in zip(windowed.spans[:-1], whole.spans, strict=False):
-        bent = (theirs.lower < 0) & (theirs.upper > 0)
-        assert torch.equal(bent, (ours.lower < 0) & (ours.upper > 0))
-        assert torch.allclose(ours.lower[bent], theirs.lower[bent]) and torch.allclose(
-            ours.upper[bent], theirs.upper[bent]
+    for ours, theirs in zip(windowed.neurons[:-1], whole.neurons, strict=False):
+        unstable = (theirs.lower < 0) & (theirs.upper > 0)
+        assert torch.equal(unstable, (ours.lower < 0) & (ours.upper > 0))
+        assert torch.allclose(ours.lower[unstable], theirs.lower[unstable]) and torch.allclose(
+            ours.upper[unstable], theirs.upper[unstable]
         )
 
 
@@ -101,12 +102,14 @@ def test_float32_bounds_survive_heavy_cancellation():
     threat = random_threat(np.random.default_rng(1), 40, "inf", 1e-4)
     assert threat.clip is None
     layer_bounds, rows = (
-        enclosed(network, x, threat, torch.float32),
+        propagated(network, x, threat, torch.float32),
         torch.tensor([[[1.0, -1.0]]]).double().expand(50, 1, 2),
     )
     form, offset = layer_bounds.objective(rows)
-    steps = layer_bounds.region.minimise(layer_bounds.relaxed.substitute(form)[0])[1]
-    seen = (rows @ network.forward(with_worst_steps(x[:, None], x, threat, steps)).mT).amin(-1)
+    perturbations = layer_bounds.region.minimise(layer_bounds.relaxed.substitute(form)[0])[1]
+    seen = (rows @ network.forward(with_worst_perturbations(x[:, None], x, threat, perturbations)).mT).amin(
+        -1
+    )
     assert (layer_bounds.relaxed.lowest(form) + offset <= seen).all()
 
 
@@ -115,7 +118,7 @@ def test_kernel_machines(seed):
     rng, norm = np.random.default_rng(seed), list(ORDER)[seed % 3]
     machine, x = kernel_machine(rng, 3, 2), torch.from_numpy(rng.random((6, 3)).round(1))
     threat, rows = random_threat(rng, 3, norm, 10 ** rng.uniform(-2, 0.3)), normal(rng, 6, 3, 2)
-    region = Region.around(x, torch.full((6,), threat.eps, dtype=torch.float64), threat, torch.float64)
+    region = threat.region(x, torch.full((6,), threat.eps, dtype=torch.float64), torch.float64)
     bound = KernelProver.of(machine, threat.scale, "cpu").minimise(x, region, rows, passes=3)[0]
     seen = (rows @ machine.forward(allowed_points(rng, x, threat, 2000)).mT).amin(-1)
     assert (bound <= seen).all()

@@ -6,36 +6,38 @@ import torch
 
 from advaudit.families.network.activations import activation
 from advaudit.families.network.model import MaxPool
-from advaudit.families.network.relaxation import Span, image, relax
+from advaudit.families.network.relaxation import NeuronBounds, output_range, relax
 from tests.engine.cases import ACTIVATIONS, normal
 
 DTYPES = [torch.float32, torch.float64]
 
 
-def random_span(rng, dtype, size=300):
+def random_bounds(rng, dtype, size=300):
     """Ranges from a point to far into saturation. The centre may lie outside, as it does after a split."""
     middle = normal(rng, size, 1, 1) * torch.from_numpy(10 ** rng.uniform(-2, 1.5, (size, 1, 1)))
     radius = torch.from_numpy(10 ** rng.uniform(-7, 2, (size, 1, 1)) * (rng.random((size, 1, 1)) > 0.05))
     centre = middle + radius * normal(rng, size, 1, 1)
-    return Span(*(part.to(dtype) for part in (centre, middle - radius, middle + radius, 0 * middle)))
+    return NeuronBounds(*(part.to(dtype) for part in (centre, middle - radius, middle + radius, 0 * middle)))
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("kind", ACTIVATIONS, ids=str)
 def test_lines_enclose_the_activation(kind, dtype):
     rng, function = np.random.default_rng(0), activation(*kind)
-    span = random_span(rng, dtype)
-    centre, lower, upper, _ = (part.double() for part in span)
+    bounds = random_bounds(rng, dtype)
+    centre, lower, upper, _ = (part.double() for part in bounds)
     z = torch.lerp(lower, upper, torch.linspace(0, 1, 801, dtype=torch.float64))
     z = torch.cat([z, torch.linspace(-3, 3, 601, dtype=torch.float64).clamp(lower, upper)], -1)
-    change, relaxation = function.forward(z) - function.forward(centre), relax(function, span)
-    low, high = image(function, span)
+    change, relaxation = function.forward(z) - function.forward(centre), relax(function, bounds)
+    low, high = output_range(function, bounds)
     assert (low <= change).all() and (change <= high).all()
     for sign in (1, -1):
-        rows = torch.full_like(span.centre, sign)
-        lines = [relaxation.pull(rows)]
-        for knobs in (torch.zeros_like, torch.ones_like, torch.rand_like):
-            lines.append(relaxation.pull_along(rows, relaxation.choose(rows, knobs(relaxation.knobs))))
+        rows = torch.full_like(bounds.centre, sign)
+        lines = [relaxation.backward(rows)]
+        for slopes in (torch.zeros_like, torch.ones_like, torch.rand_like):
+            lines.append(
+                relaxation.backward_along(rows, relaxation.choose(rows, slopes(relaxation.initial_slopes)))
+            )
         for slope, constant in lines:
             assert (slope * (z - centre) + constant[..., None] <= sign * change).all()
 
@@ -43,7 +45,9 @@ def test_lines_enclose_the_activation(kind, dtype):
 @pytest.mark.parametrize("kind", ACTIVATIONS, ids=str)
 def test_lines_are_tight_on_a_narrow_range(kind):
     centre = torch.tensor([-1.0, 0.7, 2.0]).view(3, 1, 1)
-    _, _, _, gap = relax(activation(*kind), Span(centre, centre - 0.01, centre + 0.01, 0 * centre)).lines
+    _, _, _, gap = relax(
+        activation(*kind), NeuronBounds(centre, centre - 0.01, centre + 0.01, 0 * centre)
+    ).lines
     assert (gap < 2e-4).all()
 
 
@@ -61,10 +65,13 @@ def test_planes_enclose_max_pooling(size, dtype):
     rng = np.random.default_rng(size)
     pool = MaxPool(torch.from_numpy(rng.integers(0, 12, (5, size))))  # overlapping, with repeats
     centre, radius = normal(rng, 100, 1, 12).to(dtype), (normal(rng, 100, 1, 12).clamp(min=0) ** 2).to(dtype)
-    span = Span(centre, centre - radius, centre + radius / 2, 0 * centre)
+    bounds = NeuronBounds(centre, centre - radius, centre + radius / 2, 0 * centre)
     shares = torch.from_numpy((rng.random((100, 400, 12)) * 2 - 0.5).clip(0, 1))
-    z, rows = torch.lerp(span.lower.double(), span.upper.double(), shares), normal(rng, 100, 6, 5).to(dtype)
-    slopes, constant = relax(pool, span).pull(rows)
+    z, rows = (
+        torch.lerp(bounds.lower.double(), bounds.upper.double(), shares),
+        normal(rng, 100, 6, 5).to(dtype),
+    )
+    slopes, constant = relax(pool, bounds).backward(rows)
     change = z[..., pool.windows].amax(-1) - centre.double()[..., pool.windows].amax(-1)
     assert (slopes.double() @ (z - centre).mT + constant[..., None] <= rows.double() @ change.mT).all()
 
@@ -74,8 +81,8 @@ def test_the_untuned_choice_is_the_plain_pass(kind):
     rng = np.random.default_rng(0)
     function = MaxPool(torch.arange(12).view(4, 3)) if kind == "max_pool" else kind and activation(*kind)
     centre, radius = normal(rng, 50, 1, 12), normal(rng, 50, 1, 12).abs()
-    relaxation = relax(function, Span(centre, centre - radius, centre + radius, radius / 10))
+    relaxation = relax(function, NeuronBounds(centre, centre - radius, centre + radius, radius / 10))
     rows = normal(rng, 50, 3, 4 if kind == "max_pool" else 12)
-    chosen = relaxation.pull_along(rows, relaxation.choose(rows, relaxation.knobs))
-    for plain, tuned in zip(relaxation.pull(rows), chosen, strict=True):
+    chosen = relaxation.backward_along(rows, relaxation.choose(rows, relaxation.initial_slopes))
+    for plain, tuned in zip(relaxation.backward(rows), chosen, strict=True):
         assert torch.allclose(plain, tuned, atol=1e-6)

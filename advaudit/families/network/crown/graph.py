@@ -7,37 +7,36 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import torch
-from torch import Tensor
 
-from advaudit.core.compose import compose
 from advaudit.core.linear_maps import Conv, Dense, Gather, Linear, diagonal, factors
 from advaudit.core.work import batch_size, work
 from advaudit.families.network.activations import Activation
 from advaudit.families.network.crown.windows import Window, window_of
 from advaudit.families.network.model import Layer, MaxPool, Network, Term
+from advaudit.threats.input_map import InputMap
 
 
 @dataclass(frozen=True, eq=False)
 class BoundGraph:
+    """A network in two precisions, with what all samples' bounds share (auto_LiRPA's BoundedModule)."""
+
     exact: Network  # float64, on the samples themselves
-    working: Network  # the same layers in the working precision, on steps in units of the features' budgets
+    working: Network  # the same in the working precision, on perturbations in units of the features' budgets
     check: Callable[[], None]  # called between batches; raises to end the work
-    scale: Tensor | None = None  # the features' budgets, in the working precision
+    input_map: InputMap  # from those units to the input's, in the working precision
 
     @staticmethod
     def of(
-        network: Network, scale: Tensor | None, dtype: torch.dtype, device: str, check: Callable[[], None]
+        network: Network, input_map: InputMap, dtype: torch.dtype, device: str, check: Callable[[], None]
     ) -> BoundGraph:
         exact = _unchain(_pool_first(network))
-        steps = exact if scale is None else _scaled(exact, scale)
-        scale = None if scale is None else scale.to(device, dtype)
-        return BoundGraph(
-            exact.without_rounding().to(torch.float64, device), steps.to(dtype, device), check, scale
-        )
+        working = _on_perturbations(exact, input_map).to(dtype, device)
+        exact = exact.without_rounding().to(torch.float64, device)
+        return BoundGraph(exact, working, check, input_map.to(dtype, device))
 
     @cached_property
     def real_valued(self) -> BoundGraph:
-        """Without the runtime's rounding. Its bounds explain why a sample is open, and certify nothing."""
+        """The graph without the runtime's rounding. It explains open samples, and certifies nothing."""
         return replace(self, working=self.working.without_rounding())
 
     @property
@@ -55,6 +54,7 @@ class BoundGraph:
 
     @cached_property
     def exact_absolute(self) -> list[list[Linear]]:
+        """The same for the maps of `exact`, whose inputs are not scaled."""
         return [
             [op.map(lambda w: w.abs().to(self.dtype)) for _, op in layer.terms] for layer in self.exact.layers
         ]
@@ -85,7 +85,7 @@ class BoundGraph:
             found.append(set(sources).union(*(found[source] for source in sources)))
         return found
 
-    def _pass(self, target: int) -> list[Linear]:
+    def _backward_maps(self, target: int) -> list[Linear]:
         """The maps in a backward pass from a layer."""
         window = self.windows[target]
         layers = self.layers if window is None else window.layers
@@ -93,15 +93,15 @@ class BoundGraph:
             op for at in {target, *self.ancestors[target]} if (layer := layers[at]) for _, op in layer.terms
         ]
 
-    def row_cost(self, target: int) -> int:
-        """The work of one row's backward pass from a layer."""
-        return sum(work(op) for op in self._pass(target))
+    def row_multiplications(self, target: int) -> int:
+        """Multiplications in one row's backward pass from a layer."""
+        return sum(work(op) for op in self._backward_maps(target))
 
     @cached_property
     def crown_multiplications(self) -> int:
-        """Of one sample's bounds, if both sides of every neuron took a backward pass."""
+        """Multiplications in CROWN on one sample, if both bounds of every neuron took a backward pass."""
         return sum(
-            2 * len(layer.bias) * self.row_cost(at)
+            2 * len(layer.bias) * self.row_multiplications(at)
             for at, layer in enumerate(self.layers)
             if self.can_tighten(at)
         )
@@ -112,15 +112,16 @@ class BoundGraph:
         (source, op), *others = layer.terms
         if layer.nonlinearity is None or not self.ancestors[index]:
             return False
-        return bool(others) or not (isinstance(op, Gather) and self.layers[source - 1].nonlinearity)
+        only_rearranges_outputs = isinstance(op, Gather) and self.layers[source - 1].nonlinearity is not None
+        return bool(others) or not only_rearranges_outputs
 
-    def batch_rows(self, target: int, tuned: bool = False) -> int:
+    def batch_rows(self, target: int, optimised: bool = False) -> int:
         """How many rows to pass back at once."""
-        sizes = [op.in_size for op in self._pass(target)]
-        return batch_size(sum(sizes) * 2 if tuned else max(sizes), self.layers[0].bias.device)
+        sizes = [op.in_size for op in self._backward_maps(target)]
+        return batch_size(sum(sizes) * 2 if optimised else max(sizes), self.layers[0].bias.device)
 
 
-def fan(op: Linear) -> tuple[int, int]:
+def fan_in_out(op: Linear) -> tuple[int, int]:
     """The most terms in one sum of `op.forward`, and in one of `op.backward`."""
     if isinstance(op, Dense):
         return op.in_size, op.out_size
@@ -128,7 +129,7 @@ def fan(op: Linear) -> tuple[int, int]:
         return op.weight[0].numel(), op.weight[:, 0].numel() // op.groups
     if isinstance(op, Gather):
         return 1, 1 if op.is_diagonal else int(op.index.bincount().max())
-    forward, backward = zip(*map(fan, factors(op)), strict=True)
+    forward, backward = zip(*map(fan_in_out, factors(op)), strict=True)
     return sum(forward) + 8 * len(forward), sum(backward) + 8 * len(backward)
 
 
@@ -172,13 +173,11 @@ def _unchain(network: Network) -> Network:
     return replace(network, layers=tuple(layers))
 
 
-def _scaled(network: Network, scale: Tensor) -> Network:
-    def scaled(term: Term) -> Term:
-        return term if term.source else Term(0, compose(diagonal(scale), term.op))
+def _on_perturbations(network: Network, input_map: InputMap) -> Network:
+    """Put the input map in front of every term that reads the input."""
 
-    layers = (replace(layer, terms=tuple(map(scaled, layer.terms))) for layer in network.layers)
+    def mapped(term: Term) -> Term:
+        return term if term.source else Term(0, input_map.then(term.op))
+
+    layers = (replace(layer, terms=tuple(map(mapped, layer.terms))) for layer in network.layers)
     return replace(network, layers=tuple(layers))
-Graph = BoundGraph  # TEMP
-Graph.steps = property(lambda s: s.working)  # TEMP
-Graph.entries = Graph.input_maps  # TEMP
-Graph.relaxation_work = property(lambda s: s.crown_multiplications)  # TEMP

@@ -1,4 +1,4 @@
-"""Whether some affine functions can all be at most zero on a region, decided exactly."""
+"""Whether some affine functions can all be at most zero on a region, decided by cutting planes."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -7,49 +7,65 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from advaudit.threats.region import Region, rounding
+from advaudit.core.floats import sum_error
+from advaudit.threats.region import Region
 
 _MOST_POINTS = 300
 
 
-def prove_infeasible(slopes: Tensor, heights: Tensor, region: Region, check: Callable[[], None]) -> tuple[bool, Tensor]:
-    """Whether slopes·u + heights has a positive entry at every step u of one sample's region. If that is
-    not proven, the step (1, 1, features) is one at which the largest entry is small.
+def prove_infeasible(
+    coefficients: Tensor, constants: Tensor, region: Region, check: Callable[[], None]
+) -> tuple[bool, Tensor]:
+    """Whether coefficients·u + constants has a positive entry at every u of one sample's region.
 
-    A proof is a mixture of the functions that is positive on the whole region. A linear program picks the
-    best mixture for the points seen so far, and the region answers with that mixture's worst point, so
-    this serves every norm. The solver only proposes; the proof is checked here.
+    If that is not proven, the perturbation (1, 1, features) is one at which the largest entry is small.
+
+    A proof is a Farkas certificate: a convex combination of the functions that is positive on the whole
+    region. A linear program picks the best one for the points seen so far, and the region answers with
+    its worst point, so this serves every norm. The solver only proposes; the proof is checked here.
+    """
+    region = replace(region, low=region.low.double(), high=region.high.double(), eps=region.eps.double())
+    coefficients, constants, count = coefficients.double(), constants.double(), len(constants)
+    reach = torch.maximum(region.high, -region.low).flatten()
+    sizes = (coefficients.abs() @ reach + constants.abs()).clamp(min=1e-300)
+    coefficients, constants = coefficients / sizes[:, None], constants / sizes
+    points = region.minimise(coefficients[None].nan_to_num(0), exact=True)[1][0]
+    perturbation = points[:1]
+    while len(points) < count + _MOST_POINTS and sizes.isfinite().all():
+        check()
+        solution = _best_combination(points @ coefficients.T + constants)
+        if solution is None:
+            break
+        weights, point_weights, upper = solution
+        perturbation = point_weights[None] @ points
+        lowest, worst = region.minimise((weights @ coefficients)[None, None], exact=True)
+        lower = float(lowest + weights @ constants)
+        if lower > 2 * sum_error(count, torch.float64):
+            return True, perturbation[None]
+        # Stop at a perturbation that is clearly below zero, or once the two bounds meet.
+        if upper - lower < max(1e-10, -upper):
+            break
+        points = torch.cat([points, worst[0]])
+    return False, perturbation[None]
+
+
+def _best_combination(values: Tensor) -> tuple[Tensor, Tensor, float] | None:
+    """Maximise t over convex weights w with values·w ≥ t, for values (points, functions).
+
+    Returns w, the dual weights of the points, and t, or None if the solver fails.
     """
     from scipy.optimize import linprog
 
-    area = replace(region, low=region.low.double(), high=region.high.double(), eps=region.eps.double())
-    slopes, heights, count = slopes.double(), heights.double(), len(heights)
-    sizes = (slopes.abs() @ torch.maximum(area.high, -area.low).flatten() + heights.abs()).clamp(min=1e-300)
-    slopes, heights = slopes / sizes[:, None], heights / sizes
-    points = area.minimise(slopes[None].nan_to_num(0), exact=True)[1][0]
-    step = points[:1]
-    while len(points) < count + _MOST_POINTS and sizes.isfinite().all():
-        check()
-        values = (points @ slopes.T + heights).cpu().numpy()
-        answer = linprog(
-            np.r_[np.zeros(count), -1],
-            np.c_[-values, np.ones(len(values))],
-            np.zeros(len(values)),
-            np.r_[np.ones(count), 0][None],
-            [1],
-            [(0, None)] * count + [(None, None)],
-        )
-        if answer.status != 0:
-            break
-        mixture = slopes.new_tensor(answer.x[:count]).clamp_(min=0)
-        step = slopes.new_tensor(-answer.ineqlin.marginals)[None] @ points
-        lowest, point = area.minimise((mixture @ slopes)[None, None], exact=True)
-        value = float(lowest + mixture @ heights)
-        if value > 2 * rounding(count, torch.float64):
-            return True, step[None]
-        # Stop at a step that is clearly below zero, or once the two sides meet.
-        if -answer.fun - value < max(1e-10, answer.fun):
-            break
-        points = torch.cat([points, point[0]])
-    return False, step[None]
-refute = prove_infeasible  # TEMP
+    points, functions = values.shape
+    answer = linprog(
+        c=np.r_[np.zeros(functions), -1],
+        A_ub=np.c_[-values.cpu().numpy(), np.ones(points)],
+        b_ub=np.zeros(points),
+        A_eq=np.r_[np.ones(functions), 0][None],
+        b_eq=[1],
+        bounds=[(0, None)] * functions + [(None, None)],
+    )
+    if answer.status != 0:
+        return None
+    weights = values.new_tensor(answer.x[:functions]).clamp_(min=0)
+    return weights, values.new_tensor(-answer.ineqlin.marginals), -answer.fun

@@ -1,58 +1,62 @@
-"""Bounds on every pre-activation of a network, for a batch of samples."""
+"""Intermediate bounds: those on every pre-activation, by IBP and then CROWN or α-CROWN."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor
 
+from advaudit.core.floats import dot, lowest_in_box, sum_error
 from advaudit.core.linear_maps import Dense
 from advaudit.families.network.activations import Activation
-from advaudit.families.network.crown.ascent import Schedule, raised
-from advaudit.families.network.crown.backward import Form, Relaxed, finite, pass_back
-from advaudit.families.network.crown.graph import BoundGraph, fan
+from advaudit.families.network.crown.backward import LinearForm, RelaxedNetwork, finite
+from advaudit.families.network.crown.graph import BoundGraph, fan_in_out
+from advaudit.families.network.crown.optimise import AdamSchedule, crown_bound
 from advaudit.families.network.model import Layer
-from advaudit.families.network.relaxation import Relaxation, Span, bend, image, relax
+from advaudit.families.network.relaxation import NeuronBounds, Relaxation, looseness, output_range, relax
 from advaudit.families.network.rounding import Bounds
-from advaudit.threats.region import Region, dot, lowest_in_box, rounding
+from advaudit.threats.region import Region
 
-# Given a layer and how much each of its relaxations gives away, the neurons to tighten.
+# Takes a layer's number and its neurons' looseness, and gives a mask of the neurons to tighten.
 Selector = Callable[[int, Tensor], Tensor]
 
 
-def all_unstable(index: int, bends: Tensor) -> Tensor:
-    return bends > 0
+def all_unstable(index: int, loose: Tensor) -> Tensor:
+    return loose > 0
 
 
 @dataclass(eq=False)
 class LayerBounds:
+    """The intermediate bounds and relaxations of a network, for a batch of samples."""
+
     graph: BoundGraph
     region: Region
     samples: Tensor  # (samples, 1, features), in the working precision
     centres: list[Tensor]  # every layer's pre-activations at the samples
-    floors: list[Tensor]  # the float64 rounding in each of those
-    spans: list[Span] = field(default_factory=list)
+    centre_errors: list[Tensor]  # the float64 rounding in each of those
+    neurons: list[NeuronBounds] = field(default_factory=list)
     relaxations: dict[int, Relaxation] = field(default_factory=dict)
 
     @staticmethod
     def around(graph: BoundGraph, x: Tensor, region: Region) -> LayerBounds:
-        """Ready for `propagate`. x is float64."""
+        """Run the float64 samples x through the network. `propagate` or `ibp` then gives the bounds."""
         trace = graph.exact.trace(x[:, None])
         values = [
             x[:, None],
             *(layer.activate(z) for layer, z in zip(graph.exact.layers, trace, strict=True)),
         ]
-        floors = []
+        centre_errors = []
         for layer, absolute in zip(graph.exact.layers, graph.exact_absolute, strict=True):
-            floor = layer.bias.abs().to(graph.dtype) * rounding(0, torch.float64)
+            error = layer.bias.abs().to(graph.dtype) * sum_error(0, torch.float64)
             for (source, op), sizes in zip(layer.terms, absolute, strict=True):
                 size = sizes.forward(values[source].abs().to(graph.dtype))
-                floor = floor + 2 * rounding(fan(op)[0] + len(layer.terms), torch.float64) * size
-            floors.append(floor)
+                error = error + 2 * sum_error(fan_in_out(op)[0] + len(layer.terms), torch.float64) * size
+            centre_errors.append(error)
         return LayerBounds(
-            graph, region, values[0].to(graph.dtype), [z.to(graph.dtype) for z in trace], floors
+            graph, region, values[0].to(graph.dtype), [z.to(graph.dtype) for z in trace], centre_errors
         )
 
     def __len__(self) -> int:
@@ -64,41 +68,41 @@ class LayerBounds:
             self.region[index],
             self.samples[index],
             [centre[index] for centre in self.centres],
-            [floor[index] for floor in self.floors],
-            [span.pick(index) for span in self.spans],
+            [error[index] for error in self.centre_errors],
+            [bounds.pick(index) for bounds in self.neurons],
             self.relaxed[index].relaxations,
         )
 
     @property
-    def relaxed(self) -> Relaxed:
-        return Relaxed(self.graph.layers, self.relaxations, self.region, self.graph.check)
+    def relaxed(self) -> RelaxedNetwork:
+        return RelaxedNetwork(self.graph.layers, self.relaxations, self.region, self.graph.check)
 
-    def propagate(self, select: Selector | None = all_unstable, schedule: Schedule | None = None) -> None:
-        """Bound each layer in turn: an interval step, then a backward pass for the selected neurons.
+    def propagate(self, select: Selector | None = all_unstable, schedule: AdamSchedule | None = None) -> None:
+        """Bound each layer in turn: an IBP step, then CROWN for the selected neurons.
 
-        Bounds only ever tighten, so this may be called again with more effort.
+        A schedule makes that α-CROWN. Bounds only tighten, so this may be called again with more effort.
         """
-        known, self.spans, self.relaxations = self.spans, [], {}
+        known, self.neurons, self.relaxations = self.neurons, [], {}
         ranges = [(self.region.low, self.region.high)]
         for index, layer in enumerate(self.graph.layers):
-            span = self._interval(index, ranges)
+            bounds = self._interval_step(index, ranges)
             if known:
-                torch.fmax(span.lower, known[index].lower, out=span.lower)
-                torch.fmin(span.upper, known[index].upper, out=span.upper)
-            self.spans.append(span)
+                torch.fmax(bounds.lower, known[index].lower, out=bounds.lower)
+                torch.fmin(bounds.upper, known[index].upper, out=bounds.upper)
+            self.neurons.append(bounds)
             if index + 1 == len(self.graph.layers):
                 break
             if select is not None and self.graph.can_tighten(index):
-                self._tighten(index, select(index, bend(layer.nonlinearity, span)), schedule)
-            self.relaxations[index] = relax(layer.nonlinearity, span)
-            ranges.append(image(layer.nonlinearity, span))
+                self._tighten(index, select(index, looseness(layer.nonlinearity, bounds)), schedule)
+            self.relaxations[index] = relax(layer.nonlinearity, bounds)
+            ranges.append(output_range(layer.nonlinearity, bounds))
 
     def ibp(self) -> Callable[[Tensor], Tensor]:
-        """Gives lower bounds on rows·scores from interval arithmetic alone, which needs no relaxation."""
-        self.spans, ranges = [], [(self.region.low, self.region.high)]
+        """Interval bound propagation. The function returned gives lower bounds on rows·scores."""
+        self.neurons, ranges = [], [(self.region.low, self.region.high)]
         for index, layer in enumerate(self.graph.layers):
-            self.spans.append(self._interval(index, ranges))
-            ranges.append(image(layer.nonlinearity, self.spans[-1]))
+            self.neurons.append(self._interval_step(index, ranges))
+            ranges.append(output_range(layer.nonlinearity, self.neurons[-1]))
 
         def lowest(rows: Tensor) -> Tensor:
             form, offset = self.objective(rows)
@@ -106,101 +110,107 @@ class LayerBounds:
 
         return lowest
 
-    def objective(self, rows: Tensor, samples: Tensor | slice = slice(None)) -> tuple[Form, Tensor]:
-        """rows·scores as a form in the changes, and a lower bound on its value at the sample."""
-        rows, span = rows.to(self.graph.dtype), self.spans[-1].pick(samples)
-        return pass_back(self.graph.layers[-1], rows, {}), dot(rows, span.centre) - dot(
-            rows.abs(), span.noise
-        )
+    def objective(self, rows: Tensor, samples: Tensor | slice = slice(None)) -> tuple[LinearForm, Tensor]:
+        """Write rows·scores as a form in the changes, and a lower bound on its value at the sample."""
+        rows, bounds = rows.to(self.graph.dtype), self.neurons[-1].pick(samples)
+        offset = dot(rows, bounds.centre) - dot(rows.abs(), bounds.rounding_error)
+        return self.graph.layers[-1].pass_back(rows, {}), offset
 
-    def _interval(self, index: int, ranges: list[tuple[Tensor, Tensor]]) -> Span:
+    def _interval_step(self, index: int, ranges: list[tuple[Tensor, Tensor]]) -> NeuronBounds:
+        """IBP through a layer's affine map, given the range of the change of each source."""
         layer, centre, dtype = self.graph.layers[index], self.centres[index], self.graph.dtype
         # The last term stands for whatever underflows.
-        noise = self.floors[index] + rounding(0, dtype) * centre.abs() + torch.finfo(dtype).tiny ** 0.5
+        rounding_error = (
+            self.centre_errors[index] + sum_error(0, dtype) * centre.abs() + torch.finfo(dtype).tiny ** 0.5
+        )
         low = high = torch.zeros_like(centre)
         for (source, op), absolute in zip(layer.terms, self.graph.absolute[index], strict=True):
-            (down, up), (fan_in, fan_out) = ranges[source], fan(op)
+            (down, up), (fan_in, fan_out) = ranges[source], fan_in_out(op)
             radius, size = absolute.forward(torch.stack([(up - down) / 2, torch.maximum(up, -down)]))
-            radius += 2 * rounding(fan_in + len(layer.terms), dtype) * size
+            radius += 2 * sum_error(fan_in + len(layer.terms), dtype) * size
             middle = op.forward((up + down) / 2)
             down, up = middle - radius, middle + radius
             if source == 0 and (reach := self.region.reach(op)) is not None:
                 down, up = torch.fmax(down, reach[0]), torch.fmin(up, reach[1])
             low, high = low + down, high + up
-            noise += rounding(fan_out + self.graph.working.readers[source], dtype) * size
+            rounding_error += sum_error(fan_out + self.graph.working.readers[source], dtype) * size
         if layer.rounding is not None:  # the runtime's rounding disturbs the pre-activations as ours does
-            noise += layer.rounding.error(
-                {at: self._bounds(at, *ranges[at]) for at in layer.rounding.sources}
+            rounding_error += layer.rounding.error(
+                {at: self._source_values(at, *ranges[at]) for at in layer.rounding.sources}
             )
-        noise *= 1 + 2 * rounding(self.graph.working.width, dtype)
-        # A range so wide that sums of its ends could overflow proves nothing.
-        noise += 0 * (4 * (high - low + centre.abs()))
-        return Span(centre, centre + (low - noise), centre + (high + noise), noise)
+        rounding_error *= 1 + 2 * sum_error(self.graph.working.width, dtype)
+        # A range so wide that sums of its ends could overflow proves nothing: 0 · ∞ makes it NaN.
+        rounding_error += 0 * (4 * (high - low + centre.abs()))
+        return NeuronBounds(
+            centre, centre + (low - rounding_error), centre + (high + rounding_error), rounding_error
+        )
 
-    def _bounds(self, source: int, down: Tensor, up: Tensor) -> Bounds:
+    def _source_values(self, source: int, down: Tensor, up: Tensor) -> Bounds:
         """The values of the input or of a layer's output, given the range of their change."""
         if source:
-            layer, span = self.graph.layers[source - 1], self.spans[source - 1]
-            centre = layer.activate(span.centre)
+            layer, bounds = self.graph.layers[source - 1], self.neurons[source - 1]
+            centre = layer.activate(bounds.centre)
         else:
-            centre, scale = self.samples, self.graph.scale
-            down, up = (down, up) if scale is None else (down * scale, up * scale)
+            centre = self.samples
+            down, up = self.graph.input_map.forward(down), self.graph.input_map.forward(up)
         middle = centre + (up + down) / 2
-        radius = (up - down) / 2 + rounding(0, centre.dtype) * (centre.abs() + torch.maximum(up, -down))
+        radius = (up - down) / 2 + sum_error(0, centre.dtype) * (centre.abs() + torch.maximum(up, -down))
         if not source:
             return Bounds.exact(middle, radius)
-        return layer.output(middle, radius, torch.maximum(span.upper, -span.lower))
+        return layer.output(middle, radius, torch.maximum(bounds.upper, -bounds.lower))
 
-    def _tighten(self, index: int, wanted: Tensor, schedule: Schedule | None) -> None:
-        """First the side that could settle each neuron, then the other for those still bent."""
-        function, span = self.graph.layers[index].nonlinearity, self.spans[index]
+    def _tighten(self, index: int, wanted: Tensor, schedule: AdamSchedule | None) -> None:
+        """Tighten the bound that could prove each neuron stable, then the other for those still unstable."""
+        function, bounds = self.graph.layers[index].nonlinearity, self.neurons[index]
         kink = function.kinks[0] if isinstance(function, Activation) and function.kinks else -torch.inf
-        side = (span.centre >= kink).to(span.centre.dtype) * 2 - 1
-        self._raise(index, wanted, side, schedule)
-        self._raise(index, wanted & (bend(function, span) > 0), -side, schedule)
+        side = (bounds.centre >= kink).to(bounds.centre.dtype) * 2 - 1  # 1: the lower bound, −1: the upper
+        self._tighten_side(index, wanted, side, schedule)
+        self._tighten_side(index, wanted & (looseness(function, bounds) > 0), -side, schedule)
 
-    def _before(self, index: int, groups: Tensor, tunable: bool) -> Relaxed:
-        """What a layer depends on, for some samples or, if it has a window, pairs of sample and position."""
+    def _relaxed_ancestors(self, index: int, groups: Tensor, optimisable: bool) -> RelaxedNetwork:
+        """The layers before one. Groups are samples or, if it has a window, pairs of sample and position."""
         graph, window = self.graph, self.graph.windows[index]
         parts = {at: self.relaxations[at] for at in sorted(graph.ancestors[index])}
         if window is None:
-            parts = {at: part.map(lambda stack: stack[:, groups], tunable) for at, part in parts.items()}
-            return Relaxed(graph.layers, parts, self.region[groups], graph.check)
+            parts = {at: part.map(lambda stack: stack[:, groups], optimisable) for at, part in parts.items()}
+            return RelaxedNetwork(graph.layers, parts, self.region[groups], graph.check)
         where = groups // window.positions, groups % window.positions
-        relaxed = Relaxed(
+        relaxed = RelaxedNetwork(
             window.layers, parts, self.region.cropped(window.crop(0, *where), where[0]), graph.check
         )
         parts = {
-            at: part.cropped(window.crop(at + 1, *where), relaxed.layer(at), tunable)
+            at: part.cropped(window.crop(at + 1, *where), relaxed.layer(at), optimisable)
             for at, part in parts.items()
         }
         return replace(relaxed, relaxations=parts)
 
-    def _raise(self, index: int, wanted: Tensor, side: Tensor, schedule: Schedule | None) -> None:
+    def _tighten_side(self, index: int, wanted: Tensor, side: Tensor, schedule: AdamSchedule | None) -> None:
         """Raise the lower bound of side·z for the wanted neurons."""
-        graph, span, window = self.graph, self.spans[index], self.graph.windows[index]
+        graph, bounds, window = self.graph, self.neurons[index], self.graph.windows[index]
         positions = window.positions if window else 1
 
         def grouped(values: Tensor) -> Tensor:
-            """(sample and position, channel)."""
+            """Rearrange (samples, 1, neurons) into (pairs of sample and position, channels)."""
             return values.view(len(self), -1, positions).mT.flatten(0, 1)
 
         sides = grouped(side)
         found = torch.full_like(sides, -torch.inf)
-        size = graph.batch_rows(index, tuned=schedule is not None)
+        size = graph.batch_rows(index, optimised=schedule is not None)
         for groups, neurons in _batches(grouped(wanted), size):
-            relaxed = self._before(index, groups, tunable=schedule is not None)
+            relaxed = self._relaxed_ancestors(index, groups, optimisable=schedule is not None)
             form = _neuron_form(relaxed.layer(index), neurons, sides[groups].gather(1, neurons))
-            bounds = relaxed.lowest(form) if schedule is None else raised(relaxed, form, schedule)
-            found[groups[:, None], neurons] = bounds
+            found[groups[:, None], neurons] = crown_bound(relaxed, form, schedule)
         found = found.view(len(self), positions, -1).mT.reshape_as(side).masked_fill(~wanted, -torch.inf)
-        limit = finite(side * span.centre + (found - span.noise))
-        torch.fmax(span.lower, limit.masked_fill(side < 0, -torch.inf), out=span.lower)
-        torch.fmin(span.upper, (-limit).masked_fill(side > 0, torch.inf), out=span.upper)
+        limit = finite(side * bounds.centre + (found - bounds.rounding_error))
+        torch.fmax(bounds.lower, limit.masked_fill(side < 0, -torch.inf), out=bounds.lower)
+        torch.fmin(bounds.upper, (-limit).masked_fill(side > 0, torch.inf), out=bounds.upper)
 
 
 def _batches(wanted: Tensor, size: int) -> Iterator[tuple[Tensor, Tensor]]:
-    """Groups, and as many neurons for each, about `size` in all. Similar counts go together."""
+    """Cut a mask (groups, neurons) into batches of about `size` rows: groups, and as many neurons for each.
+
+    Groups with similar counts go together, since the smaller ones are padded with unwanted neurons.
+    """
     counts, order = wanted.sum(1).sort(descending=True, stable=True)
     listed, start = counts.tolist(), 0
     end = len(listed) - listed.count(0)
@@ -208,23 +218,19 @@ def _batches(wanted: Tensor, size: int) -> Iterator[tuple[Tensor, Tensor]]:
     while start < end:
         most = listed[start]
         stop = min(end, start + max(1, size // most))
+        # Shrink a large batch until its last group wants three quarters as many as its first.
         while 4 * listed[stop - 1] < 3 * most and (stop - start) * most > size // 4:
             stop -= max(1, (stop - start) // 8)
-        for neurons in ranked[start:stop, :most].tensor_split(-(-most // size), 1):
+        for neurons in ranked[start:stop, :most].tensor_split(math.ceil(most / size), 1):
             yield order[start:stop], neurons
         start = stop
 
 
-def _neuron_form(layer: Layer, neurons: Tensor, sides: Tensor) -> Form:
-    """sides · z[neurons], on the layer's sources."""
+def _neuron_form(layer: Layer, neurons: Tensor, sides: Tensor) -> LinearForm:
+    """Write sides · z[neurons] as a form on the layer's sources."""
     (source, op), *others = layer.terms
     if isinstance(op, Dense) and not others:
-        return {
-            source: op.weight.index_select(0, neurons.flatten())
-            .view(*neurons.shape, -1)
-            .mul_(sides[..., None])
-        }
+        weights = op.weight.index_select(0, neurons.flatten()).view(*neurons.shape, -1)
+        return {source: weights.mul_(sides[..., None])}
     rows = sides.new_zeros(*neurons.shape, len(layer.bias)).scatter_(-1, neurons[..., None], sides[..., None])
-    return pass_back(layer, rows, {})
-everything = all_unstable  # TEMP
-LayerBounds.by_intervals = LayerBounds.ibp  # TEMP
+    return layer.pass_back(rows, {})

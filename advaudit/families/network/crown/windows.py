@@ -1,5 +1,8 @@
-"""Receptive fields. A neuron of a convolutional layer depends on a small window of each earlier layer,
-and the network between those windows is the same at every position, so one small network serves all."""
+"""Backward passes on receptive fields only, which is the job of auto_LiRPA's "patches" mode.
+
+A neuron of a convolutional layer depends on a small window of each earlier layer. The network between
+those windows is the same at every position, so one small network serves all.
+"""
 
 from __future__ import annotations
 
@@ -19,14 +22,14 @@ _DENSE_UP_TO = 300_000  # entries; below that a matrix product beats a convoluti
 
 @dataclass(frozen=True, eq=False)
 class Window:
-    """`layers` end in one output for each channel of the target. Layers that it does not use are None."""
+    """The network on one receptive field, with an output for each channel. Unused layers are None."""
 
     layers: tuple[Layer | None, ...]
     tables: dict[int, tuple[Tensor, Tensor]]  # by source: (positions, window) indices, and 0 off the image
     positions: int
 
     def crop(self, source: int, samples: Tensor, positions: Tensor) -> Callable[[Tensor], Tensor]:
-        """Takes (…, samples, 1, neurons) to (…, pairs, 1, window). Off the image everything is 0."""
+        """A function from (…, samples, 1, neurons) to (…, pairs, 1, window), with 0 off the image."""
         table, inside = self.tables[source]
         index, mask = table.index_select(0, positions), inside.index_select(0, positions)
 
@@ -41,11 +44,11 @@ class Window:
         return crop
 
 
-class _Field(NamedTuple):
-    """Output position p depends on positions p·step + start … p·step + stop − 1; each is (down, across)."""
+class _ReceptiveField(NamedTuple):
+    """Output position p depends on positions p·stride + [start, stop). Each is a pair (down, across)."""
 
     shape: tuple[int, int, int]
-    step: Tensor
+    stride: Tensor
     start: Tensor
     stop: Tensor
 
@@ -61,8 +64,8 @@ def window_of(network: Network, target: int) -> Window | None:
     if last is None:
         return None
     one = torch.ones(2, dtype=torch.long)
-    fields = {target + 1: _Field(last.out_shape, one, 0 * one, one)}
-    parts: dict[int, list[tuple[int, Conv, _Field]]] = {}
+    fields = {target + 1: _ReceptiveField(last.out_shape, stride=one, start=torch.zeros_like(one), stop=one)}
+    parts: dict[int, list[tuple[int, Conv, _ReceptiveField]]] = {}
     pools: dict[int, MaxPool] = {}
     for index in range(target, -1, -1):
         layer = network.layers[index]
@@ -73,15 +76,15 @@ def window_of(network: Network, target: int) -> Window | None:
             footprint = _footprint(layer.nonlinearity, layer.terms[0].op, field.shape)
             if footprint is None:
                 return None
-            field = _through(footprint, field)
+            field = _field_before(footprint, field)
             pools[index] = MaxPool(_pool_windows(footprint, field.size))
         for source, op in layer.terms:
             conv = _as_conv(op, field.shape)
             if conv is None:
                 return None
-            needed = _through(conv, field)
+            needed = _field_before(conv, field)
             known = fields.get(source, needed)
-            if known.shape != needed.shape or not torch.equal(known.step, needed.step):
+            if known.shape != needed.shape or not torch.equal(known.stride, needed.stride):
                 return None
             start, stop = torch.minimum(known.start, needed.start), torch.maximum(known.stop, needed.stop)
             fields[source] = known._replace(start=start, stop=stop)
@@ -96,12 +99,12 @@ def window_of(network: Network, target: int) -> Window | None:
         )
         layer, bias = network.layers[index], last.weight.new_zeros(cropped[0].op.out_size)
         layers[index] = Layer(layer.name, cropped, bias, pools.get(index, layer.nonlinearity))
-    tables = {source: _table(field, last) for source, field in fields.items() if source <= target}
+    tables = {source: _index_table(field, last) for source, field in fields.items() if source <= target}
     return Window(tuple(layers), tables, last.out_shape[1] * last.out_shape[2])
 
 
 def _as_conv(op: Linear, shape: tuple[int, int, int]) -> Conv | None:
-    """op as a convolution with outputs of this shape. A skip connection is one."""
+    """Write op as a convolution with outputs of this shape. A skip connection is one."""
     if isinstance(op, Gather) and op.is_diagonal:
         weight = op.weight.view(shape[0], -1)
         if bool((weight == weight[:, :1]).all()):
@@ -113,7 +116,7 @@ def _footprint(pool: MaxPool, before: Linear, shape: tuple[int, int, int]) -> Co
     """A convolution with the pool's windows, if those are whole rectangles on a grid of this shape."""
     if not isinstance(before, Conv) or before.out_shape[0] != shape[0]:
         return None
-    windows, width = pool.windows.sort(1).values, before.out_shape[2]
+    windows, width = pool.columns.T, before.out_shape[2]
     rows, columns = divmod(int(windows[0, -1]), width)
     down = int(windows[shape[2], 0]) // width if shape[1] > 1 else before.out_shape[1]
     across = int(windows[1, 0]) if shape[2] > 1 else width
@@ -132,13 +135,15 @@ def _pool_windows(footprint: Conv, shape: tuple[int, int, int]) -> Tensor:
     return grid.reshape(-1, math.prod(footprint.span))
 
 
-def _through(conv: Conv, field: _Field) -> _Field:
+def _field_before(conv: Conv, field: _ReceptiveField) -> _ReceptiveField:
+    """The field on a convolution's input that a field on its output depends on."""
     stride, before = torch.tensor(conv.stride), torch.tensor(conv.padding[:2])
     stop = (field.stop - 1) * stride - before + torch.tensor(conv.span)
-    return _Field(conv.in_shape, field.step * stride, field.start * stride - before, stop)
+    return _ReceptiveField(conv.in_shape, field.stride * stride, field.start * stride - before, stop)
 
 
-def _cropped(conv: Conv, needed: _Field, whole: _Field) -> Linear:
+def _cropped(conv: Conv, needed: _ReceptiveField, whole: _ReceptiveField) -> Linear:
+    """The convolution on the window `whole`, of which it reads the part `needed`."""
     top, left, bottom, right = torch.cat([whole.start - needed.start, needed.stop - whole.stop]).tolist()
     small = replace(conv, in_shape=whole.size, padding=(top, left, bottom, right))
     if small.in_size * small.out_size > _DENSE_UP_TO:
@@ -146,10 +151,11 @@ def _cropped(conv: Conv, needed: _Field, whole: _Field) -> Linear:
     return Dense(small.backward(torch.eye(small.out_size).to(conv.weight)))
 
 
-def _table(field: _Field, last: Conv) -> tuple[Tensor, Tensor]:
+def _index_table(field: _ReceptiveField, last: Conv) -> tuple[Tensor, Tensor]:
+    """For each output position of `last`, the flat indices of its field, and which are on the image."""
     channels, height, width = field.shape
     down, across = (
-        torch.arange(last.out_shape[1 + i])[:, None] * field.step[i]
+        torch.arange(last.out_shape[1 + i])[:, None] * field.stride[i]
         + torch.arange(int(field.start[i]), int(field.stop[i]))
         for i in (0, 1)
     )

@@ -1,69 +1,86 @@
-"""What the certifier needs to know about a nonlinearity on a range, whichever kind it is."""
+"""What bound propagation needs to know about a nonlinearity on a range, whichever kind it is."""
 
 import torch
 from torch import Tensor
 
+from advaudit.core.floats import sum_error
 from advaudit.core.linear_maps import gathered
-from advaudit.families.network.activations import Activation
+from advaudit.families.network.activations import Activation, is_positive
 from advaudit.families.network.model import MaxPool
-from advaudit.families.network.relaxation.lines import Choice, Fixed, Relaxation, Span, select
+from advaudit.families.network.relaxation.lines import (
+    ChosenLines,
+    FixedRelaxation,
+    Lines,
+    NeuronBounds,
+    Relaxation,
+    select,
+)
 from advaudit.families.network.relaxation.pool import relax_pool
-from advaudit.families.network.relaxation.rectifier import relax_rectifier
-from advaudit.families.network.relaxation.smooth import relax_curve, turning_points
-from advaudit.threats.region import rounding
+from advaudit.families.network.relaxation.rectifier import relax_relu
+from advaudit.families.network.relaxation.smooth import relax_by_tangents, turning_points
 
-__all__ = ["Choice", "Relaxation", "Span", "bend", "cut", "image", "relax"]
+__all__ = [
+    "ChosenLines",
+    "NeuronBounds",
+    "Relaxation",
+    "branching_point",
+    "looseness",
+    "output_range",
+    "relax",
+]
 
 
-def relax(function: Activation | MaxPool | None, span: Span) -> Relaxation:
+def relax(function: Activation | MaxPool | None, bounds: NeuronBounds) -> Relaxation:
+    """The linear relaxation of a layer. Without a nonlinearity, its lines differ by the rounding alone."""
     if function is None:
-        one = torch.ones_like(span.noise)
-        return Fixed(torch.stack([one, -span.noise, 0 * one, 2 * span.noise]), one[None])
+        error, one = bounds.rounding_error, torch.ones_like(bounds.centre)
+        lines = Lines(slope=one, intercept=-error, slope_gap=torch.zeros_like(one), intercept_gap=2 * error)
+        return FixedRelaxation(torch.stack(lines), one[None])
     if isinstance(function, MaxPool):
-        return relax_pool(function, span)
-    return relax_rectifier(span) if function.name == "relu" else relax_curve(function, span)
+        return relax_pool(function, bounds)
+    return relax_relu(bounds) if function.name == "relu" else relax_by_tangents(function, bounds)
 
 
-def image(function: Activation | MaxPool | None, span: Span) -> tuple[Tensor, Tensor]:
-    """Bounds on the change of the outputs."""
-    centre, lower, upper, _ = span
+def output_range(function: Activation | MaxPool | None, bounds: NeuronBounds) -> tuple[Tensor, Tensor]:
+    """IBP's step through a nonlinearity: bounds on the change of the outputs."""
+    centre, lower, upper, _ = bounds
     forward = torch.clone if function is None else function.forward
     middle, lowest, highest = forward(centre), forward(lower), forward(upper)
     slack = 0.0
-    if isinstance(function, Activation) and function.slopes[0] < 0:
-        turns = [*turning_points(function, torch.zeros_like(centre), lower, upper)]
+    if isinstance(function, Activation) and function.slopes[0] < 0:  # it is not monotone
+        turns = turning_points(function, torch.zeros_like(centre), lower, upper)
         values = torch.stack([lowest, highest, *map(forward, turns)])
         lowest, highest, slack = values.amin(0), values.amax(0), function.slack
-    pad = rounding(0, centre.dtype) * (middle.abs() + torch.maximum(lowest.abs(), highest.abs())) + slack
+    pad = sum_error(0, centre.dtype) * (middle.abs() + torch.maximum(lowest.abs(), highest.abs())) + slack
     return lowest - middle - pad, highest - middle + pad
 
 
-def bend(function: Activation | MaxPool | None, span: Span) -> Tensor:
-    """For each pre-activation, how much its relaxation gives away: 0 where tighter bounds gain nothing."""
-    _, lower, upper, _ = span
+def looseness(function: Activation | MaxPool | None, bounds: NeuronBounds) -> Tensor:
+    """For each pre-activation, about how much its relaxation loses. It is 0 for a stable neuron."""
+    lower, upper = bounds.lower, bounds.upper
     if function is None:
         return torch.zeros_like(lower)
-    if isinstance(function, MaxPool):
+    if isinstance(function, MaxPool):  # how far the entry and a rival can both exceed the sure maximum
         floor = gathered(lower, function.windows).amax(-1, keepdim=True)
         excess = (gathered(upper, function.windows) - floor).clamp_(min=0)
         second = excess.topk(min(2, excess.shape[-1])).values[..., -1:]
         contested = torch.minimum(excess, second).flatten(-2)
         return torch.zeros_like(lower).index_add_(-1, function.windows.flatten(), contested)
-    if not function.is_smooth:
+    if not function.is_smooth:  # how deep the kinks lie inside the range
         depths = (torch.minimum(kink - lower, upper - kink).clamp_(min=0) for kink in function.kinks)
         return sum(depths, torch.zeros_like(lower))
     ends = function.forward(lower), function.forward(upper)
-    gaps = (
+    gaps_to_chord = (
         (function.forward(torch.lerp(lower, upper, share)) - torch.lerp(*ends, share)).abs_()
         for share in (0.25, 0.75)
     )
-    return torch.maximum(*gaps)
+    return torch.maximum(*gaps_to_chord)
 
 
-def cut(function: Activation | MaxPool | None, span: Span) -> Tensor:
+def branching_point(function: Activation | MaxPool | None, bounds: NeuronBounds) -> Tensor:
     """Where to split each range: at a kink inside it, or else in the middle."""
-    point = (span.lower + span.upper) / 2
+    point = (bounds.lower + bounds.upper) / 2
     for kink in function.kinks if isinstance(function, Activation) else ():
-        inside = torch.minimum(kink - span.lower, span.upper - kink).sign_().clamp_(min=0)
+        inside = is_positive(torch.minimum(kink - bounds.lower, bounds.upper - kink))
         point = select(inside, point.new_tensor(kink), point)
     return point

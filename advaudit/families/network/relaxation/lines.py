@@ -1,8 +1,8 @@
-"""Lines that enclose a nonlinearity on the range of its input.
+"""Linear relaxations: a lower and an upper line that enclose a nonlinearity on the range of its input.
 
-Everything is measured from the sample's own forward pass: a line bounds the change of the output in
-terms of the change of the input. Biases then drop out, and rounding scales with the changes.
-Tensors are (samples, 1, neurons), and broadcast against coefficients (samples, rows, neurons).
+Unlike in auto_LiRPA, everything is measured from the sample's own forward pass: a line bounds the change
+of the output in terms of the change of the input. Biases then drop out, and rounding scales with the changes.
+Tensors are (samples, 1, neurons), and broadcast against `rows` of coefficients (samples, rows, neurons).
 """
 
 from __future__ import annotations
@@ -15,103 +15,118 @@ from typing import ClassVar, NamedTuple, Self
 import torch
 from torch import Tensor
 
+from advaudit.core.floats import dot, sum_error
+from advaudit.families.network.activations import is_positive
 from advaudit.families.network.model import Layer
-from advaudit.threats.region import dot, rounding
 
 
-class Span(NamedTuple):
-    """A layer's pre-activations: their value at the sample, proven bounds, and an allowance.
+class NeuronBounds(NamedTuple):
+    """A layer's pre-activations: their values at the sample, and their intermediate bounds.
 
-    Passing coefficients back through the layer rounds them. That does no more harm than a
-    disturbance of each pre-activation, and the runtime's own rounding is another. `noise` bounds their
-    sum, and every line is moved outwards by that much.
+    Passing coefficients back through the layer rounds them. That does no more harm than a disturbance of
+    each pre-activation, and the runtime's own rounding is another. `rounding_error` bounds their sum, and
+    every line is moved outwards by that much.
     """
 
     centre: Tensor
     lower: Tensor
     upper: Tensor
-    noise: Tensor
+    rounding_error: Tensor
 
-    def pick(self, index: Tensor | slice) -> Span:
-        return Span(*(part[index] for part in self))
+    def pick(self, index: Tensor | slice) -> NeuronBounds:
+        return NeuronBounds(*(part[index] for part in self))
 
 
-class Choice(NamedTuple):
-    """The line that each row took for each neuron."""
+class Lines(NamedTuple):
+    """CROWN's lines. The upper one is kept as its difference from the lower, which saves a product."""
 
     slope: Tensor
-    shift: Tensor
-    below: Tensor  # 1 where it is the lower line
+    intercept: Tensor
+    slope_gap: Tensor
+    intercept_gap: Tensor
+
+
+class ChosenLines(NamedTuple):
+    """The line of each row for each neuron: the lower for a positive coefficient, and else the upper."""
+
+    slope: Tensor
+    intercept: Tensor
+    is_lower: Tensor  # 1 or 0
     pivot: Tensor  # the change of input about which the line turns with its slope
 
 
 @dataclass(frozen=True, eq=False)
 class Relaxation(ABC):
-    """`lines` stacks the lower slope and shift, then what the upper line adds to each.
+    """The relaxation of one layer. Its tensors are stacked, so that one indexing step selects samples.
 
-    A row may tune its own lines through `knobs` numbers in [0, 1]; `extra` stacks what that needs.
+    `lines` stacks the fields of `Lines`. For α-CROWN each row has `slopes` (α) of its own, as positions
+    from 0 to 1 in each line's range of slopes, and `parameters` stacks what turns those into lines.
     """
 
     lines: Tensor
-    extra: Tensor
-    knobs_per_neuron: ClassVar[int] = 0
+    parameters: Tensor
+    slopes_per_neuron: ClassVar[int] = 0
 
     @property
-    def knob_count(self) -> int:
-        return self.knobs_per_neuron * self.lines.shape[-1]
-
-    def map(self, change: Callable[[Tensor], Tensor], tunable: bool = True) -> Self:
-        return replace(self, lines=change(self.lines), extra=change(self.extra) if tunable else self.extra)
-
-    def cropped(self, crop: Callable[[Tensor], Tensor], layer: Layer, tunable: bool) -> Self:
-        """The relaxation of `layer`, which is a window of this one's."""
-        return self.map(crop, tunable)
-
-    def pull(self, rows: Tensor) -> tuple[Tensor, Tensor]:
-        """Coefficients on the inputs, and a constant, that together stay below rows·outputs."""
-        slope, shift, more_slope, more_shift = self.lines
-        negative = rows.clamp(max=0)
-        constant = dot(rows, shift) + dot(negative, more_shift)
-        return negative.mul_(more_slope).addcmul_(rows, slope), constant
+    def slope_count(self) -> int:
+        return self.slopes_per_neuron * self.lines.shape[-1]
 
     @property
-    def knobs(self) -> Tensor:
-        """The setting that gives `lines`."""
+    def initial_slopes(self) -> Tensor:
+        """The α that give CROWN's lines."""
         return self.lines[0, ..., :0]
 
-    def choose(self, rows: Tensor, knobs: Tensor) -> Choice:
-        slope, shift, more_slope, more_shift = self.lines
-        below = rows.sign().clamp_(min=0)
-        return Choice(slope + (1 - below) * more_slope, shift + (1 - below) * more_shift, below, below)
+    def map(self, change: Callable[[Tensor], Tensor], optimisable: bool = True) -> Self:
+        """Apply `change` to the stacks. Plain CROWN does not read `parameters`, so it may skip them."""
+        parameters = change(self.parameters) if optimisable else self.parameters
+        return replace(self, lines=change(self.lines), parameters=parameters)
 
-    def pull_along(self, rows: Tensor, choice: Choice) -> tuple[Tensor, Tensor]:
-        """`pull` with the chosen lines."""
-        return rows * choice.slope, dot(rows, choice.shift)
+    def cropped(self, crop: Callable[[Tensor], Tensor], layer: Layer, optimisable: bool) -> Self:
+        """The relaxation of `layer`, which is a window of this one's layer."""
+        return self.map(crop, optimisable)
 
-    def push(self, change: Tensor, choice: Choice) -> Tensor:
-        """The outputs' change on the chosen lines."""
-        return torch.addcmul(choice.shift, choice.slope, change)
+    def backward(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """CROWN's step: coefficients on the inputs, and a constant, that together stay below rows·outputs."""
+        lines, negative = Lines(*self.lines), rows.clamp(max=0)
+        constant = dot(rows, lines.intercept) + dot(negative, lines.intercept_gap)
+        return negative.mul_(lines.slope_gap).addcmul_(rows, lines.slope), constant
+
+    def choose(self, rows: Tensor, slopes: Tensor) -> ChosenLines:
+        """The lines that these rows use, given their α."""
+        lines, is_lower = Lines(*self.lines), is_positive(rows)
+        is_upper = 1 - is_lower
+        slope = lines.slope + is_upper * lines.slope_gap
+        return ChosenLines(slope, lines.intercept + is_upper * lines.intercept_gap, is_lower, is_lower)
+
+    def backward_along(self, rows: Tensor, chosen: ChosenLines) -> tuple[Tensor, Tensor]:
+        """The same as `backward`, with the chosen lines."""
+        return rows * chosen.slope, dot(rows, chosen.intercept)
+
+    def forward_along(self, change: Tensor, chosen: ChosenLines) -> Tensor:
+        """The change of the outputs, if the nonlinearity were the chosen lines."""
+        return torch.addcmul(chosen.intercept, chosen.slope, change)
 
     @abstractmethod
-    def ascent(self, rows: Tensor, change: Tensor, choice: Choice, out: Tensor) -> None:
-        """Write the bound's gradient in the knobs, up to positive factors, given the worst `change`."""
+    def slope_gradient(self, rows: Tensor, change: Tensor, chosen: ChosenLines, out: Tensor) -> None:
+        """Write the bound's gradient in α, up to positive factors, given the inputs' worst `change`."""
 
 
-class Fixed(Relaxation):
-    """Nothing to tune."""
+class FixedRelaxation(Relaxation):
+    """A relaxation with no slopes to optimise."""
 
-    def ascent(self, rows: Tensor, change: Tensor, choice: Choice, out: Tensor) -> None:
+    def slope_gradient(self, rows: Tensor, change: Tensor, chosen: ChosenLines, out: Tensor) -> None:
         return
 
 
 def select(flag: Tensor, chosen: Tensor, other: Tensor) -> Tensor:
-    """torch.where for a flag of 0 or 1, exact and many times as fast."""
+    """torch.where for a flag that is a float of 0 or 1. The result is exact."""
     return torch.lerp(other, chosen, flag)
 
 
-def allowance(span: Span, lipschitz: float, curved: Tensor | float) -> Tensor:
-    """How far to move the lines for rounding: in the layer, in the lines, and in summing their shifts."""
-    centre, lower, upper, noise = span
+def allowance(bounds: NeuronBounds, lipschitz: float, has_intercept: Tensor | float) -> Tensor:
+    """How far to move the lines for rounding: in the layer, in the lines, and in summing their intercepts."""
+    centre, lower, upper, rounding_error = bounds
     change = torch.maximum(upper - centre, centre - lower)
-    pad = (centre.abs() + change).mul_(2 * rounding(0, centre.dtype)).add_(noise)
-    return pad.add_(change * curved, alpha=2 * rounding(centre.shape[-1], centre.dtype)).mul_(lipschitz)
+    pad = (centre.abs() + change).mul_(2 * sum_error(0, centre.dtype)).add_(rounding_error)
+    pad.add_(change * has_intercept, alpha=2 * sum_error(centre.shape[-1], centre.dtype))
+    return pad.mul_(lipschitz)

@@ -1,47 +1,72 @@
-"""The relaxation of ReLU."""
+"""The triangle relaxation of ReLU."""
 
 from __future__ import annotations
+
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from advaudit.families.network.relaxation.lines import Choice, Relaxation, Span, allowance, select
+from advaudit.families.network.activations import is_positive
+from advaudit.families.network.relaxation.lines import (
+    ChosenLines,
+    Lines,
+    NeuronBounds,
+    Relaxation,
+    allowance,
+    select,
+)
 
 
-class Rectifier(Relaxation):
-    """ReLU: the chord above, and below any line through the kink."""
+class _ReluParameters(NamedTuple):
+    unstable: Tensor  # 1 where lower < 0 < upper
+    active: Tensor  # 1 where the neuron is on throughout
+    kink: Tensor  # the change of input that reaches 0
+    height: Tensor  # of the lower line at the kink
+    chord_slope: Tensor
+    chord_intercept: Tensor
 
-    knobs_per_neuron = 1
+
+class ReluRelaxation(Relaxation):
+    """The chord above, and below it the line through the kink with slope α."""
+
+    slopes_per_neuron = 1
 
     @property
-    def knobs(self) -> Tensor:
-        return self.lines[0]
+    def initial_slopes(self) -> Tensor:
+        return Lines(*self.lines).slope
 
-    def choose(self, rows: Tensor, knobs: Tensor) -> Choice:
-        unstable, active, kink, base, chord, chord_shift = self.extra
-        below = rows.sign().clamp_(min=0)
-        slope = torch.addcmul(active, unstable, knobs)
-        shift = torch.addcmul(base, slope, kink, value=-1)
-        return Choice(select(below, slope, chord), select(below, shift, chord_shift), below, kink)
+    def choose(self, rows: Tensor, slopes: Tensor) -> ChosenLines:
+        relu, is_lower = _ReluParameters(*self.parameters), is_positive(rows)
+        slope = torch.addcmul(relu.active, relu.unstable, slopes)
+        intercept = torch.addcmul(relu.height, slope, relu.kink, value=-1)
+        return ChosenLines(
+            select(is_lower, slope, relu.chord_slope),
+            select(is_lower, intercept, relu.chord_intercept),
+            is_lower,
+            relu.kink,
+        )
 
-    def ascent(self, rows: Tensor, change: Tensor, choice: Choice, out: Tensor) -> None:
-        torch.mul((change - choice.pivot).mul_(choice.below), rows, out=out)
+    def slope_gradient(self, rows: Tensor, change: Tensor, chosen: ChosenLines, out: Tensor) -> None:
+        torch.mul((change - chosen.pivot).mul_(chosen.is_lower), rows, out=out)
 
 
-def relax_rectifier(span: Span) -> Rectifier:
-    centre, lower, upper, _ = span
-    under, over, output = lower.clamp(max=0), upper.clamp(min=0), centre.relu()
-    live = torch.maximum(over, output).sign_()
-    curved = torch.minimum(under, centre).sign_().neg_()
+def relax_relu(bounds: NeuronBounds) -> ReluRelaxation:
+    """The lower slope starts as CROWN's adaptive one: 1 where upper > −lower, and else 0."""
+    centre, output = bounds.centre, bounds.centre.relu()
+    lower, upper = bounds.lower.clamp(max=0), bounds.upper.clamp(min=0)
+    ever_on = torch.maximum(upper, output).sign_()
+    ever_off = torch.minimum(lower, centre).sign_().neg_()
     # A neuron that is off throughout passes nothing back, so there is nothing to round.
-    pad = allowance(span, 1, curved).mul_(live)
-    unstable = (under.sign() * over.sign()).neg_()
-    active = over.sign() - unstable
-    chord = select(unstable, over / (over - under).clamp_(min=torch.finfo(over.dtype).tiny), active)
-    chord_shift = (centre - under).mul_(chord).sub_(output).add_(pad)
-    slope, base = (over + under).sign_().clamp_(min=0), -output - pad
-    shift = torch.addcmul(base, slope, centre)
-    return Rectifier(
-        torch.stack([slope, shift, chord - slope, chord_shift - shift]),
-        torch.stack([unstable, active, -centre, base, chord, chord_shift]),
+    pad = allowance(bounds, 1, ever_off).mul_(ever_on)
+    unstable = (lower.sign() * upper.sign()).neg_()
+    active = upper.sign() - unstable
+    width = (upper - lower).clamp_(min=torch.finfo(upper.dtype).tiny)
+    chord_slope = select(unstable, upper / width, active)
+    chord_intercept = (centre - lower).mul_(chord_slope).sub_(output).add_(pad)
+    slope, height = is_positive(upper + lower), -output - pad
+    intercept = torch.addcmul(height, slope, centre)
+    return ReluRelaxation(
+        torch.stack(Lines(slope, intercept, chord_slope - slope, chord_intercept - intercept)),
+        torch.stack(_ReluParameters(unstable, active, -centre, height, chord_slope, chord_intercept)),
     )
