@@ -105,6 +105,10 @@ class RuntimeOperation:
             return 0
         return int(self.op.weight.flatten(1).count_nonzero(1).max())
 
+    def sum_error(self, terms: int) -> float:
+        """The runtime's error in summing so many products, as a share of the sum of their sizes."""
+        return _gamma(terms, unit(_summed_in(self.dtype)))
+
     def map(self, change: Callable[[Tensor], Tensor]) -> RuntimeOperation:
         bias, size = (None if part is None else change(part) for part in (self.bias, self.bias_size))
         return replace(self, op=self.op and self.op.map(change), bias=bias, bias_size=size)
@@ -167,59 +171,84 @@ class LayerRounding:
 
 def _apply(operation: RuntimeOperation, operands: list[_PartialSum]) -> _PartialSum:
     """Forward error analysis of one operation: the sum of its operands, its map, its bias, its rounding."""
-    (middle, radius, error), absolute_sum, terms, inputs = operands[0]
-    dtype, op, absolute = operation.dtype, operation.op, operation.absolute
-    each, summing, own = unit(dtype), unit(_summed_in(dtype)), torch.finfo(middle.dtype)
-    for other in operands[1:]:
-        middle, radius, error = map(torch.add, (middle, radius, error), other.bounds)
-        if not operation.exact:  # either side's sum may start from the other side
-            error = (
-                error
-                + _gamma(terms, summing) * other.absolute_sum
-                + _gamma(other.terms, summing) * absolute_sum
-            )
-        absolute_sum, terms, inputs = (
-            absolute_sum + other.absolute_sum,
-            max(terms, other.terms),
-            inputs + other.inputs,
-        )
-    if isinstance(op, Gather) and absolute is not None:
-        middle, (radius, error, absolute_sum) = (
-            op.forward(middle),
-            map(absolute.forward, (radius, error, absolute_sum)),
-        )
-        if not operation.exact:  # folded into the weights before it, a factor rounds each of their terms
-            error = (
-                error.add(absolute_sum, alpha=_gamma(_SCALING_ROUNDINGS, each)) + _underflow(dtype) * inputs
-            )
-    elif op is not None and absolute is not None:
-        sizes, terms = torch.stack([radius, error, middle.abs()]), operation.products + 2
-        entries = sizes.sum(0)
-        inputs = entries.amax(-1, keepdim=True) * terms
-        # Adding an exact zero, such as a dead ReLU gives, rounds nothing.
-        additions = entries.sign_().sum(-1, keepdim=True).clamp_(max=terms)
-        radius, error, size = absolute.forward(sizes)
-        middle, spread = op.forward(middle), radius + error
-        absolute_sum, share = size.add_(spread), _gamma(terms, summing) / terms
-        # No partial sum exceeds the total of the terms of one sign, which is (absolute_sum + |result|) / 2.
-        twice_largest_sum = spread.add_(middle.abs()).add_(absolute_sum, alpha=1 + 2 * _gamma(terms, own.eps))
-        error.addcmul_(twice_largest_sum, additions, value=share / 2).add_(absolute_sum, alpha=3 * share)
-        error.add_(terms * _underflow(_summed_in(dtype)))
+    result, *others = operands
+    for other in others:
+        result = _add(operation, result, other)
+    if isinstance(operation.op, Gather):
+        result = _gather(operation, result)
+    elif operation.op is not None:
+        result = _multiply(operation, result)
     if operation.bias is not None:
-        size = operation.bias.abs() if operation.bias_size is None else operation.bias_size
-        middle, absolute_sum = middle + operation.bias, absolute_sum + size
-        error = error + (2 * _gamma(terms, summing) + 2 * each) * size
-    if operation.exact:
-        return _PartialSum(Bounds(middle, radius, error), absolute_sum, terms, inputs)
+        result = _add_bias(operation, result)
+    return result if operation.exact else _round(operation, result)
 
-    radius = radius.add(
-        absolute_sum, alpha=_gamma(operation.products + 4, own.eps)
-    )  # `middle` is rounded too
-    size = middle.abs().add_(radius).add_(error)
-    error = error.add(size, alpha=each).add_(_underflow(dtype))
-    largest, largest_sum = (min(torch.finfo(kind).max, own.max) for kind in (dtype, _summed_in(dtype)))
-    if not (
-        size.max() <= largest and absolute_sum.max() <= largest_sum / 2
-    ):  # masks are slow, and seldom needed
-        error = error.where((size <= largest) & (absolute_sum <= largest_sum / 2), torch.inf)
+
+def _add(operation: RuntimeOperation, left: _PartialSum, right: _PartialSum) -> _PartialSum:
+    middle, radius, error = map(torch.add, left.bounds, right.bounds)
+    if not operation.exact:  # either side's sum may start from the other side
+        error = error + operation.sum_error(left.terms) * right.absolute_sum
+        error = error + operation.sum_error(right.terms) * left.absolute_sum
+    return _PartialSum(
+        Bounds(middle, radius, error),
+        left.absolute_sum + right.absolute_sum,
+        max(left.terms, right.terms),
+        left.inputs + right.inputs,
+    )
+
+
+def _gather(operation: RuntimeOperation, given: _PartialSum) -> _PartialSum:
+    """Rearrange and scale the entries."""
+    op, absolute, dtype = operation.op, operation.absolute, operation.dtype
+    assert op is not None and absolute is not None
+    middle, radius, error = given.bounds
+    radius, error, absolute_sum = map(absolute.forward, (radius, error, given.absolute_sum))
+    if not operation.exact:  # folded into the weights before it, a factor rounds each of their terms
+        error = error.add(absolute_sum, alpha=_gamma(_SCALING_ROUNDINGS, unit(dtype)))
+        error = error + _underflow(dtype) * given.inputs
+    return given._replace(bounds=Bounds(op.forward(middle), radius, error), absolute_sum=absolute_sum)
+
+
+def _multiply(operation: RuntimeOperation, given: _PartialSum) -> _PartialSum:
+    """A matrix product or a convolution, which starts a new sum."""
+    op, absolute = operation.op, operation.absolute
+    assert op is not None and absolute is not None
+    middle, radius, error = given.bounds
+    sizes, terms = torch.stack([radius, error, middle.abs()]), operation.products + 2
+    entries = sizes.sum(0)
+    inputs = entries.amax(-1, keepdim=True) * terms
+    # Adding an exact zero, such as a dead ReLU gives, rounds nothing.
+    additions = entries.sign_().sum(-1, keepdim=True).clamp_(max=terms)
+    radius, error, size = absolute.forward(sizes)
+    middle, spread = op.forward(middle), radius + error
+    absolute_sum, share = size.add_(spread), operation.sum_error(terms) / terms
+    # No partial sum exceeds the total of the terms of one sign, which is (absolute_sum + |result|) / 2.
+    upwards = 1 + 2 * _gamma(terms, torch.finfo(middle.dtype).eps)
+    twice_largest_sum = spread.add_(middle.abs()).add_(absolute_sum, alpha=upwards)
+    error.addcmul_(twice_largest_sum, additions, value=share / 2).add_(absolute_sum, alpha=3 * share)
+    error.add_(terms * _underflow(_summed_in(operation.dtype)))
     return _PartialSum(Bounds(middle, radius, error), absolute_sum, terms, inputs)
+
+
+def _add_bias(operation: RuntimeOperation, given: _PartialSum) -> _PartialSum:
+    """The sum may start from the bias, which then takes part in each of its additions."""
+    assert operation.bias is not None
+    middle, radius, error = given.bounds
+    size = operation.bias.abs() if operation.bias_size is None else operation.bias_size
+    error = error + (2 * operation.sum_error(given.terms) + 2 * unit(operation.dtype)) * size
+    bounds = Bounds(middle + operation.bias, radius, error)
+    return given._replace(bounds=bounds, absolute_sum=given.absolute_sum + size)
+
+
+def _round(operation: RuntimeOperation, given: _PartialSum) -> _PartialSum:
+    """Round the result to the operation's type. The error is ∞ where it, or the sum, may overflow."""
+    middle, radius, error = given.bounds
+    dtype, ours, absolute_sum = operation.dtype, torch.finfo(middle.dtype), given.absolute_sum
+    # Our own `middle` is rounded too.
+    radius = radius.add(absolute_sum, alpha=_gamma(operation.products + 4, ours.eps))
+    size = middle.abs().add_(radius).add_(error)
+    error = error.add(size, alpha=unit(dtype)).add_(_underflow(dtype))
+    largest, largest_sum = (min(torch.finfo(kind).max, ours.max) for kind in (dtype, _summed_in(dtype)))
+    # Masks are slow and seldom needed, so the maxima are tested first.
+    if not (size.max() <= largest and absolute_sum.max() <= largest_sum / 2):
+        error = error.where((size <= largest) & (absolute_sum <= largest_sum / 2), torch.inf)
+    return given._replace(bounds=Bounds(middle, radius, error))

@@ -1,6 +1,6 @@
 """Which neuron to split next.
 
-Like BaBSR (Bunel et al., 2020), the heuristic estimates from the backward pass's coefficients how much
+Like BaBSR, the heuristic estimates from the backward pass's coefficients how much
 of the bound each relaxation loses. It measures that loss between the chosen line and the activation, at
 the worst perturbation and at the branching point, so it serves every activation and needs no trial splits.
 """
