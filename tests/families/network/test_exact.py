@@ -10,7 +10,7 @@ from scipy.optimize import linprog
 from advaudit.core.dataset import Dataset
 from advaudit.core.linear_maps import Dense
 from advaudit.core.verdicts import ATTACKED, CERTIFIED, UNDECIDED, Method
-from advaudit.engine import plan
+from advaudit.families.network import family
 from advaudit.families.network.builder import Builder
 from advaudit.threats.threat import Threat
 from tests.engine.cases import (
@@ -31,7 +31,7 @@ from tests.engine.cases import (
 
 @pytest.mark.parametrize("seed", range(6))
 def test_small_relu_networks_agree_with_a_mixed_integer_solver(seed, monkeypatch):
-    monkeypatch.setattr(plan, "_FEW_FEATURES", 16 * (seed >= 4))  # mostly by splitting neurons alone
+    monkeypatch.setattr(family, "FEW_FEATURES", 16 * (seed >= 4))  # mostly by splitting neurons alone
     rng, norm = np.random.default_rng(seed), ["inf", "1"][seed % 2]
     model = classifier(mlp(rng, [4, 6, 5, 2 + seed % 2]))
     data, threat = samples(rng, model, 10), random_threat(rng, 4, norm, 0.3 if norm == "inf" else 0.7)
@@ -44,7 +44,7 @@ def test_small_relu_networks_agree_with_a_mixed_integer_solver(seed, monkeypatch
 
 @pytest.mark.parametrize("seed", range(3))
 def test_branching_decides_a_hair_from_the_exact_radius(seed, monkeypatch):
-    monkeypatch.setattr(plan, "_FEW_FEATURES", 0)
+    monkeypatch.setattr(family, "FEW_FEATURES", 0)
     rng = np.random.default_rng(seed)
     model = classifier(mlp(rng, [5, 7, 6, 1]))
     data = samples(rng, model, 1)
