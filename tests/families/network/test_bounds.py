@@ -119,7 +119,7 @@ def test_kernel_machines(seed):
     machine, x = kernel_machine(rng, 3, 2), torch.from_numpy(rng.random((6, 3)).round(1))
     threat, rows = random_threat(rng, 3, norm, 10 ** rng.uniform(-2, 0.3)), normal(rng, 6, 3, 2)
     region = threat.region(x, torch.full((6,), threat.eps, dtype=torch.float64), torch.float64)
-    bound = KernelProver.of(machine, threat.scale, "cpu").minimise(x, region, rows, passes=3)[0]
+    bound = KernelProver.of(machine, threat.input_map, "cpu").minimise(x, region, rows, passes=3)[0]
     seen = (rows @ machine.forward(allowed_points(rng, x, threat, 2000)).mT).amin(-1)
     assert (bound <= seen).all()
     assert threat.eps > 0.03 or (seen - bound).max() < 0.1
