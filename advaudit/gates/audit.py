@@ -7,11 +7,11 @@ from typing import Any
 
 from advaudit.bounds.holdout.confidence import band_width, interval
 from advaudit.bounds.registry import bound_at
-from advaudit.core.verdicts import Counts
 from advaudit.gates import advice
 from advaudit.gates.conditions import RISK, Condition, all_decided
 from advaudit.gates.diagnosis import GateCase
 from advaudit.gates.paths import section_of
+from advaudit.results.counts import Counts
 from advaudit.results.formatting import count, exact_percent, number, percent
 from advaudit.results.report import ClassCounts, Report, document
 

@@ -17,7 +17,7 @@ from advaudit.options import Options, suggestion
 from advaudit.options.kinds import ANY_NUMBER
 
 if TYPE_CHECKING:
-    from advaudit.core.verdicts import Counts
+    from advaudit.results.counts import Counts
 
 RISK = "adversarial_risk.upper"
 # The JSON path that each option such as --max-risk limits. `Options` has a field of the same name.

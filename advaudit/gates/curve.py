@@ -7,10 +7,10 @@ import math
 import numpy as np
 
 from advaudit.bounds.holdout.confidence import band_width, interval
-from advaudit.core.verdicts import Counts
 from advaudit.gates import advice
 from advaudit.gates.conditions import Condition
 from advaudit.gates.diagnosis import GateCase, gate_of
+from advaudit.results.counts import Counts
 from advaudit.results.curve import Claim, Curve
 from advaudit.results.formatting import count, exact_percent, number, percent
 from advaudit.results.report import Gate

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 
 from advaudit.bounds.holdout.confidence import interval, samples_needed
 from advaudit.bounds.registry import bound_at
-from advaudit.core.verdicts import Counts
 from advaudit.gates import advice
 from advaudit.gates.audit import AuditCase
 from advaudit.gates.conditions import NAMED_GATES, RISK, Condition
 from advaudit.gates.diagnosis import REFUTED, UNPROVEN, gate_of
+from advaudit.results.counts import Counts
 from advaudit.results.formatting import count, number, percent
 from advaudit.results.report import Gate, Report
 

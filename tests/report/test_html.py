@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from matplotlib.image import imread
 
+from advaudit.bounds.minimax.section import theorem_section
 from advaudit.report import examples, html
 from advaudit.results.formatting import number, plain
 from advaudit.results.report import Example
@@ -78,7 +79,8 @@ def test_missing_and_extreme_numbers_are_drawn():
     theorem = replace(report.theorem1, terms=terms, total=None, rigorous_total=None, class_selection=None)
     layers = (replace(report.model.layers[0], spectral_norm=0.0, frobenius_norm=float("inf")),) * 30
     model = replace(report.model, layers=layers)
-    page = Page(replace(report, theorem1=theorem, model=model, per_class=report.per_class * 3))
+    report = replace(report, theorem1=theorem, model=model, per_class=report.per_class * 3)
+    page = Page(replace(report, sections=(theorem_section(report),)))
     assert "1.7e+308" in page.text
     assert "None was found" in page.text
     assert "Show the other 10" in page.text

@@ -11,8 +11,8 @@ from advaudit.bounds.holdout.confidence import interval
 from advaudit.core.verdicts import Counts
 from advaudit.gates import conditions as gates
 from advaudit.gates.judging import judge
-from advaudit.report.wording.next_step import next_step
 from advaudit.report.warnings import left_open
+from advaudit.report.wording.next_step import next_step
 from advaudit.results.report import Obstacles
 from tests.report.cases import digits_report
 
