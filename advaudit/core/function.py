@@ -34,6 +34,11 @@ class ScoreFunction(ABC):
         """The name that a report gives this kind of model, such as "mlp"."""
 
     @property
+    def description(self) -> str:
+        """The kind in words, such as "dense network"."""
+        return self.kind
+
+    @property
     @abstractmethod
     def cost(self) -> int:
         """Multiplications in one forward pass, or their equivalent."""

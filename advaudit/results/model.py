@@ -42,6 +42,8 @@ class ModelInfo:
     """Such as onnx, pickle, joblib, skops or torch."""
     kind: str
     """linear, mlp, cnn, residual or rbf_svm."""
+    description: str
+    """The kind in words."""
     input_shape: tuple[int, ...]
     """The shape of one sample."""
     classes: tuple[Label, ...]

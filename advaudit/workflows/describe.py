@@ -47,6 +47,7 @@ def describe_model(
         sha256=model.sha256,
         format=model.format,
         kind=model.kind,
+        description=model.function.description,
         input_shape=model.input_shape,
         classes=model.rule.classes,
         mean=mean,

@@ -56,6 +56,10 @@ class KernelMachine(DifferentiableFunction):
     def kind(self) -> str:
         return "rbf_svm"
 
+    @property
+    def description(self) -> str:
+        return "RBF SVM"
+
     def for_input(self, dtype: np.dtype[Any]) -> KernelMachine:
         return replace(self, front=self.front.for_input(dtype))
 

@@ -152,6 +152,15 @@ class Network(DifferentiableFunction):
         steps = (step for layer in self.layers for step in factors(layer.terms[0].op))
         return "cnn" if any(isinstance(step, Conv) for step in steps) else "mlp"
 
+    @property
+    def description(self) -> str:
+        return {
+            "linear": "linear model",
+            "mlp": "dense network",
+            "cnn": "convolutional network",
+            "residual": "residual network",
+        }[self.kind]
+
     @cached_property
     def width(self) -> int:
         """Numbers that one forward pass holds, for sizing batches."""

@@ -17,13 +17,6 @@ if TYPE_CHECKING:
     from advaudit.results.curve import Curve
 
 IN_MEMORY = "in memory"
-_KINDS = {
-    "linear": "linear model",
-    "mlp": "dense network",
-    "cnn": "convolutional network",
-    "residual": "residual network",
-    "rbf_svm": "RBF SVM",
-}
 
 
 def files(result: Report | Curve) -> list[tuple[str, str, str]]:
@@ -36,7 +29,7 @@ def files(result: Report | Curve) -> list[tuple[str, str, str]]:
 
 def model_summary(model: ModelInfo) -> str:
     shape = "×".join(map(str, model.input_shape))
-    return f"{_KINDS.get(model.kind, model.kind)}, {shape} inputs, {len(model.classes):,} classes"
+    return f"{model.description}, {shape} inputs, {len(model.classes):,} classes"
 
 
 def data_summary(data: DataInfo, run: Run) -> str:
