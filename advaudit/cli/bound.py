@@ -1,9 +1,11 @@
 """`advaudit bound`: the audit."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from functools import partial
 from importlib import import_module
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
@@ -12,10 +14,11 @@ from advaudit.cli.config import config_option
 from advaudit.cli.files import check_destinations
 from advaudit.cli.output import GATE_FAILED, deliver
 from advaudit.cli.session import session
-from advaudit.gates import conditions as gates
 from advaudit.options import Options
 from advaudit.results.document import to_json
-from advaudit.results.report import Report
+
+if TYPE_CHECKING:
+    from advaudit.results.report import Report
 
 
 class Export(NamedTuple):
@@ -70,7 +73,10 @@ def bound(model: str, data: str, **keywords: Any) -> None:
     """
     files = {name: path for name in EXPORTS if (path := keywords.pop(f"{name}_file")) is not None}
     options = Options.from_keywords(**keywords, keep_examples="adversarial" in files)
-    gates.conditions(options)
+
+    from advaudit.gates.conditions import conditions
+
+    conditions(options)  # a mistyped gate is refused before torch loads
     check_destinations({f"--{name}": path for name, path in files.items()}, [model, data, *options.files])
 
     with session() as running:
