@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from advaudit.core.function import ScoreFunction
 from advaudit.core.linear_maps import factors
 from advaudit.families.kernel.model import KernelMachine
 from advaudit.families.network.model import Network
@@ -46,7 +47,7 @@ def _prepend(steps: list[Network], predictor: Predictor) -> Predictor:
     function, support = predictor.function, predictor.support_vectors
     if isinstance(function, Network):
         function = in_series([*steps, function])
-    elif all(step.is_affine for step in steps):
+    elif isinstance(function, KernelMachine) and all(step.is_affine for step in steps):
         function = replace(function, front=in_series([*steps, function.front]))
     else:
         raise UnsupportedSteps("a scaler with clip=True before an RBF kernel")
@@ -59,8 +60,9 @@ def _unclipped(step: Network) -> Network:
     return replace(step, layers=tuple(replace(layer, nonlinearity=None) for layer in step.layers))
 
 
-def _is_finite(function: Network | KernelMachine) -> bool:
-    network = function if isinstance(function, Network) else function.front
+def _is_finite(function: ScoreFunction) -> bool:
+    network = function.front if isinstance(function, KernelMachine) else function
+    assert isinstance(network, Network), "transformers are folded only into these two families"
     return all(
         layer.bias.isfinite().all()
         and all(vars(step)["weight"].isfinite().all() for step in factors(layer.terms[0].op))

@@ -40,6 +40,7 @@ def read_one_vs_one(view: EstimatorView, read_member: MemberReader) -> Predictor
     if isinstance(function, KernelMachine):
         function = replace(function, coefficients=-function.coefficients, intercept=-function.intercept)
     else:
+        assert isinstance(function, Network)
         minus = diagonal(-torch.ones(function.out_size, dtype=torch.float64))
         function = in_series([function, affine(view.title, minus)])
     return replace(joined, function=function)

@@ -67,6 +67,7 @@ def side_by_side(view: EstimatorView, networks: Sequence[Network]) -> Network:
 
 def _is_one_product(layer: Layer) -> bool:
     """Whether the layer was merged from no more than a matrix product and its bias."""
-    operations = layer.rounding.operations if layer.rounding else ()
-    steps = [one for one in operations if one.op is not None or one.bias is not None]
+    if layer.rounding is None:
+        return False
+    steps = [one for one in layer.rounding.operations if one.op is not None or one.bias is not None]
     return len(steps) == 1 and isinstance(steps[0].op, Dense) and steps[0].bias_size is None

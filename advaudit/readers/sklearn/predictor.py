@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
+from advaudit.core.function import ScoreFunction
 from advaudit.core.rules import Label, Rule
-from advaudit.families.kernel.model import KernelMachine
 from advaudit.families.network.model import Network
 from advaudit.readers.sklearn.inert import EstimatorError
 from advaudit.readers.sklearn.view import EstimatorView
@@ -14,7 +14,7 @@ from advaudit.readers.sklearn.view import EstimatorView
 
 @dataclass(frozen=True, eq=False)
 class Predictor:
-    function: Network | KernelMachine
+    function: ScoreFunction
     rule: Rule
     support_vectors: tuple[Network, Tensor] | None = None  # as in Classifier
     has_decision_function: bool = True
