@@ -27,14 +27,15 @@ class L2Region(Region):
         return torch.fmax((value * size)[..., 0], lowest_in_box(rows, self.low, self.high)), u
 
     def lowest(self, rows: Tensor) -> Tensor:
-        size = length(self._movable(rows)) + _UNDERFLOW[rows.dtype]
-        return torch.fmax(
-            (size * self.eps)[..., 0] * (-1 - self._rounding), lowest_in_box(rows, self.low, self.high)
-        )
+        dual_norm = length(self._movable(rows)) + _UNDERFLOW[rows.dtype]
+        in_ball = (dual_norm * self.eps)[..., 0] * (-1 - self._rounding)
+        return torch.fmax(in_ball, lowest_in_box(rows, self.low, self.high))
 
     def reach(self, op: Linear) -> tuple[Tensor, Tensor] | None:
         if not isinstance(op, Dense | Conv):
             return None
+        # An output rises through positive weights on features that can rise, and negative ones on those
+        # that can fall. The other two pairings lower it.
         free = torch.stack([(self.high > 0), (self.low < 0)]).to(self.low.dtype)
         squares = op.map(lambda w: w.clamp(min=0).square()).forward(free)
         squares += op.map(lambda w: w.clamp(max=0).square()).forward(free).flip(0)
@@ -46,6 +47,7 @@ class L2Region(Region):
 
     def steepest_descent(self, gradient: Tensor, u: Tensor) -> Tensor:
         direction = max_normalised(gradient)[0].neg_()
+        # A feature that is at an end of its range takes no share of the length.
         direction = clamp(direction, (self.low - u).sign_(), (self.high - u).sign_())
         return direction.mul_(self.eps / length(direction).clamp_(min=1e-12))
 
