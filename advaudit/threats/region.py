@@ -5,15 +5,13 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import torch
 from torch import Tensor
 
-from advaudit.core.floats import clamp, dot, length, lowest_in_box, max_normalised, sum_error  # noqa: F401
+from advaudit.core.floats import clamp, length, max_normalised, sum_error
 from advaudit.core.linear_maps import Linear
-
-rounding = sum_error
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,11 +25,6 @@ class Region(ABC):
     low: Tensor
     high: Tensor
     eps: Tensor
-
-    @staticmethod
-    def around(x: Tensor, eps: Tensor, threat: Any, dtype: torch.dtype) -> Region:
-        region: Region = threat.region(x, eps, dtype)
-        return region
 
     def __len__(self) -> int:
         return len(self.eps)

@@ -49,11 +49,11 @@ class Threat:
     Methods take float64 samples x of shape (samples, dim), and one ε for each, since a curve varies it.
     """
 
-    norm: str  # "2", "inf" or "1"
+    _norm: str  # "2", "inf" or "1"
     eps: float
     dim: int
-    clip: tuple[float, float] | None = None  # the valid range of every feature
-    scale: Tensor | None = None  # (dim,) float64, in the model's feature order; 0 freezes a feature
+    _clip: tuple[float, float] | None = None  # the valid range of every feature
+    _scale: Tensor | None = None  # (dim,) float64, in the model's feature order; 0 freezes a feature
 
     # The adversary's goal
 
@@ -75,22 +75,22 @@ class Threat:
     @property
     def input_map(self) -> InputMap:
         """The linear map from a perturbation to a change of the input, in float64 on the CPU."""
-        return InputMap(self.scale)
+        return InputMap(self._scale)
 
     def region(self, x: Tensor, eps: Tensor, dtype: torch.dtype) -> Region:
         """Return a convex set that holds every allowed perturbation of each sample, rounded outwards."""
         outwards = 1 + 2 * torch.finfo(dtype).eps
         x, eps = x[:, None], eps.view(-1, 1, 1)
         down = up = eps
-        if self.clip is not None:
+        if self._clip is not None:
             to_perturbation = self.input_map.to(x.dtype, x.device).inverse
-            down = torch.minimum(to_perturbation((x - self.clip[0]).clamp_(min=0)), eps)
-            up = torch.minimum(to_perturbation((self.clip[1] - x).clamp_(min=0)), eps)
-        if self.scale is not None:
-            movable = self.scale.to(x.device) > 0
+            down = torch.minimum(to_perturbation((x - self._clip[0]).clamp_(min=0)), eps)
+            up = torch.minimum(to_perturbation((self._clip[1] - x).clamp_(min=0)), eps)
+        if self._scale is not None:
+            movable = self._scale.to(x.device) > 0
             down, up = down.where(movable, 0), up.where(movable, 0)
         low, high = (down * -outwards).to(dtype), (up * outwards).to(dtype)
-        return _REGIONS[self.norm](low.expand_as(x), high.expand_as(x), (eps * outwards).to(dtype))
+        return _REGIONS[self._norm](low.expand_as(x), high.expand_as(x), (eps * outwards).to(dtype))
 
     def feature_box(self, x: Tensor, eps: Tensor) -> FeatureBox:
         """Return the range that each feature of each sample can reach, and what moving it costs."""
@@ -99,29 +99,31 @@ class Threat:
         lower = self.clamp((x - moves).nextafter(x.new_tensor(-math.inf)))
         upper = self.clamp((x + moves).nextafter(x.new_tensor(math.inf)))
         movable = (reach > 0) & (eps[:, None] > 0)
-        return FeatureBox(lower.where(movable, x), upper.where(movable, x), 1 / reach, float(self.norm))
+        return FeatureBox(lower.where(movable, x), upper.where(movable, x), 1 / reach, float(self._norm))
 
     @property
     def is_uniform(self) -> bool:
         """Whether all samples have the same symmetric set of perturbations, so that `dual_norm` is exact."""
-        return self.clip is None
+        return self._clip is None
 
     def dual_norm(self, rows: Tensor) -> Tensor:
         """Bound |row·change| from above for each unit of ε, for float64 rows (rows, dim) and any sample."""
         origin = rows.new_zeros(1, self.dim)
-        ball = Threat(self.norm, 1.0, self.dim, None, self.scale).region(origin, rows.new_ones(1), rows.dtype)
+        ball = Threat(self._norm, 1.0, self.dim, None, self._scale).region(
+            origin, rows.new_ones(1), rows.dtype
+        )
         return ball.lowest(self.input_map.backward(rows)[None])[0].abs()
 
     @property
     def reach(self) -> Tensor:
         """The most that each feature can move for each unit of ε, in float64."""
-        return torch.ones(self.dim, dtype=torch.float64) if self.scale is None else self.scale
+        return torch.ones(self.dim, dtype=torch.float64) if self._scale is None else self._scale
 
     @property
     def stretch(self) -> float:
         """The ℓ2 length of the longest change of an input, for each unit of ε."""
-        if self.norm == "inf":
-            return math.sqrt(self.dim) if self.scale is None else float(self.scale.norm())
+        if self._norm == "inf":
+            return math.sqrt(self.dim) if self._scale is None else float(self._scale.norm())
         return float(self.reach.max())
 
     @property
@@ -133,28 +135,28 @@ class Threat:
 
     def clamp(self, points: Tensor) -> Tensor:
         """Return the nearest points inside the valid range."""
-        return points if self.clip is None else points.clamp(*self.clip)
+        return points if self._clip is None else points.clamp(*self._clip)
 
     def has_room(self, points: Tensor, direction: Tensor) -> Tensor:
         """Return which features can move in `direction` without leaving the valid range."""
-        low, high = self.clip or (-math.inf, math.inf)
+        low, high = self._clip or (-math.inf, math.inf)
         return torch.where(direction < 0, points > low, points < high)
 
     @property
     def longest_input(self) -> float:
         """The ℓ2 length of the valid range's farthest corner, which is infinite without a range."""
-        return math.inf if self.clip is None else math.sqrt(self.dim) * max(map(abs, self.clip))
+        return math.inf if self._clip is None else math.sqrt(self.dim) * max(map(abs, self._clip))
 
     # The allowed set itself, for witnesses. These work on the CPU.
 
     def distance(self, x: Tensor, points: Tensor) -> Tensor:
         """Return the ε that each point needs, up to rounding. It is infinite if a frozen feature moved."""
-        return _REGIONS[self.norm].norm(self.input_map.inverse(points - x))[..., 0]
+        return _REGIONS[self._norm].norm(self.input_map.inverse(points - x))[..., 0]
 
     def allows(self, x: Tensor, points: Tensor, eps: Tensor) -> Tensor:
         """Return which points are certainly allowed, whatever the rounding of their distance."""
         close = self.distance(x, points) * (1 + sum_error(self.dim, torch.float64)) <= eps
-        return close if self.clip is None else close & (points == self.clamp(points)).all(-1)
+        return close if self._clip is None else close & (points == self.clamp(points)).all(-1)
 
     def nearest_allowed(
         self, x: Tensor, perturbations: Tensor, eps: Tensor, dtype: np.dtype[Any], share: float = 1.0
@@ -163,17 +165,17 @@ class Threat:
 
         The result still has to pass `allows`, since the allowed set may hold no point of the dtype.
         """
-        shortening = (eps[:, None] / _REGIONS[self.norm].norm(perturbations)).nan_to_num_(1).clamp_(max=1)
+        shortening = (eps[:, None] / _REGIONS[self._norm].norm(perturbations)).nan_to_num_(1).clamp_(max=1)
         return self.representable(x, x + share * self.input_map.forward(perturbations * shortening), dtype)
 
     def representable(self, x: Tensor, points: Tensor, dtype: np.dtype[Any]) -> Tensor:
         """Round points towards x to numbers of `dtype` in the valid range. Frozen features keep x's value."""
         if dtype != np.float64:
             points = torch.from_numpy(_rounded_towards(points.numpy(), x.numpy(), dtype))
-        if self.clip is not None:
-            ends = np.array(self.clip, np.float64)
+        if self._clip is not None:
+            ends = np.array(self._clip, np.float64)
             points = points.clamp(*_rounded_towards(ends, ends[::-1], dtype).tolist())
-        return points if self.scale is None else points.where(self.scale > 0, x)
+        return points if self._scale is None else points.where(self._scale > 0, x)
 
     def example_dtype(self, dtype: np.dtype[Any]) -> np.dtype[Any]:
         """Return the narrowest type that holds every `representable` point of `dtype` exactly."""
@@ -186,20 +188,20 @@ class Threat:
 
         `scale_source` says where the features' budgets came from, if there are any.
         """
-        if self.scale is None:
-            return ThreatInfo(self.norm, self.eps, self.eps_b, self.clip, None, None, None)
-        factors = data.restore(self.scale.numpy()[None]).astype("<f8").ravel()
+        if self._scale is None:
+            return ThreatInfo(self._norm, self.eps, self.eps_b, self._clip, None, None, None)
+        factors = data.restore(self._scale.numpy()[None]).astype("<f8").ravel()
         digest = hashlib.sha256(factors.tobytes()).hexdigest()
         return ThreatInfo(
-            self.norm, self.eps, self.eps_b, self.clip, scale_source, digest, tuple(factors.tolist())
+            self._norm, self.eps, self.eps_b, self._clip, scale_source, digest, tuple(factors.tolist())
         )
 
     def in_words(self, eps: str) -> tuple[str, str]:
         """Return phrases for a feature's budget and for how far it may go. `eps` is such as "ε = 0.1"."""
-        budget = eps if self.scale is None else f"{eps} times each one's --feature-scale"
-        if self.clip is None:
+        budget = eps if self._scale is None else f"{eps} times each one's --feature-scale"
+        if self._clip is None:
             return budget, "beyond that range (no --clip)"
-        return budget, f"within {number(self.clip[0])} to {number(self.clip[1])}"
+        return budget, f"within {number(self._clip[0])} to {number(self._clip[1])}"
 
 
 def _rounded_towards(values: NDArray[Any], goal: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[np.float64]:

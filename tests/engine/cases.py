@@ -151,25 +151,25 @@ def allowed_points(rng, x, threat, count):
     u = rng.normal(size=(len(x), count, threat.dim))
     u[:, ::2] = np.sign(u[:, ::2])
     u[:, ::3] *= np.abs(u[:, ::3]) * rng.random(u[:, ::3].shape) > 0.8
-    u *= threat.eps / np.linalg.norm(u, ORDER[threat.norm], -1, keepdims=True).clip(min=1e-9)
+    u *= threat.eps / np.linalg.norm(u, ORDER[threat._norm], -1, keepdims=True).clip(min=1e-9)
     u[:, ::5] *= rng.random((len(x), 1, 1))
-    points = x[:, None] + torch.from_numpy(u) * (1 if threat.scale is None else threat.scale)
-    return points.clamp(*threat.clip) if threat.clip else points
+    points = x[:, None] + torch.from_numpy(u) * (1 if threat._scale is None else threat._scale)
+    return points.clamp(*threat._clip) if threat._clip else points
 
 
 def distance(x, points, threat):
     steps = (points - x).numpy()
-    if threat.scale is not None:
-        assert not steps[..., threat.scale.numpy() == 0].any()
-        steps = steps / threat.scale.clamp(min=1e-300).numpy()
-    return np.linalg.norm(steps, ORDER[threat.norm], -1)
+    if threat._scale is not None:
+        assert not steps[..., threat._scale.numpy() == 0].any()
+        steps = steps / threat._scale.clamp(min=1e-300).numpy()
+    return np.linalg.norm(steps, ORDER[threat._norm], -1)
 
 
 def check_witnesses(model, data, threat, outcome):
     assert outcome.attacked.tolist() == np.flatnonzero(outcome.verdict == ATTACKED).tolist()
     index, points = torch.from_numpy(outcome.attacked), torch.from_numpy(outcome.examples).double()
     assert (distance(data.take(index), points, threat) <= threat.eps).all()
-    assert threat.clip is None or torch.equal(points, points.clamp(*threat.clip))
+    assert threat._clip is None or torch.equal(points, points.clamp(*threat._clip))
     assert (model.rule.predict(model.function.forward(points)) != data.y[index]).all()
 
 
@@ -178,12 +178,12 @@ def exact_margin(network, row, x, threat):
     dim, hidden = threat.dim, [len(layer.bias) for layer in network.layers[:-1]]
     edges = list(itertools.accumulate([0, dim, dim, dim, *hidden, *hidden]))
     point, up, down, *rest = (np.eye(edges[-1])[a:b] for a, b in itertools.pairwise(edges))
-    scale = np.ones(dim) if threat.scale is None else threat.scale.numpy()
+    scale = np.ones(dim) if threat._scale is None else threat._scale.numpy()
     rules = [
         LinearConstraint(point - scale[:, None] * (up - down), x, x),
         LinearConstraint(up + down, 0, threat.eps),
     ]
-    if threat.norm == "1":
+    if threat._norm == "1":
         rules.append(LinearConstraint((up + down).sum(0), 0, threat.eps))
     value, size = point, np.abs(x) + scale * threat.eps
     for layer, output, on in zip(network.layers, rest[: len(hidden)], rest[len(hidden) :], strict=False):
@@ -200,7 +200,7 @@ def exact_margin(network, row, x, threat):
         np.full(edges[-1], np.inf),
         np.arange(edges[-1]) >= edges[3 + len(hidden)],
     )
-    low[:dim], high[:dim] = threat.clip or (-np.inf, np.inf)
+    low[:dim], high[:dim] = threat._clip or (-np.inf, np.inf)
     high[binary] = 1
     last = network.layers[-1]
     cost = row @ last.terms[0].op.matrix().numpy() @ value

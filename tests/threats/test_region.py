@@ -6,7 +6,6 @@ import torch
 from scipy.optimize import linprog, minimize
 
 from advaudit.core.linear_maps import Conv, Dense
-from advaudit.threats.region import Region
 from advaudit.threats.threat import Threat
 from tests.engine.cases import ORDER, normal, random_threat
 
@@ -14,7 +13,7 @@ from tests.engine.cases import ORDER, normal, random_threat
 def region_of(rng, norm, dim=6, count=5, dtype=torch.float64):
     x = torch.from_numpy((rng.random((count, dim)) * 1.4 - 0.2).clip(0, 1))
     eps = torch.from_numpy(rng.random(count) * 1.5 + 0.01)
-    return Region.around(x, eps, random_threat(rng, dim, norm, 1), dtype)
+    return random_threat(rng, dim, norm, 1).region(x, eps, dtype)
 
 
 def solved(row, low, high, eps, norm):
@@ -34,7 +33,7 @@ def solved(row, low, high, eps, norm):
 
 @pytest.mark.parametrize("norm", ORDER)
 @pytest.mark.parametrize("seed", range(4))
-def test_the_worst_step_matches_a_general_solver(norm, seed):
+def test_the_worst_perturbation_matches_a_general_solver(norm, seed):
     rng = np.random.default_rng(seed)
     region = region_of(rng, norm)
     rows = normal(rng, 5, 2, 6) * torch.tensor([1, 1, 0, 1e-3, 1, 10])
@@ -68,8 +67,8 @@ def test_float32_bounds_stay_below_the_float64_minimum(norm, size):
     rng = np.random.default_rng(2)
     x, eps = torch.from_numpy(rng.random((20, 300)).round(1)), torch.from_numpy(rng.random(20))
     threat, rows = Threat(norm, 1, 300, (0, 1)), (normal(rng, 20, 8, 300) * size).float()
-    step = Region.around(x, eps, threat, torch.float64).minimise(rows.double(), exact=True)[1]
-    single, reached = Region.around(x, eps, threat, torch.float32), (rows.double() * step).sum(-1)
+    step = threat.region(x, eps, torch.float64).minimise(rows.double(), exact=True)[1]
+    single, reached = threat.region(x, eps, torch.float32), (rows.double() * step).sum(-1)
     assert not (single.lowest(rows) > reached).any() and not (single.minimise(rows)[0] > reached).any()
 
 

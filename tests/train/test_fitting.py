@@ -92,7 +92,7 @@ def test_the_penalty_is_the_audits_corollary_bound(sizes, spec, spread):
 
 
 def test_the_norm_penalty_counts_each_feature_by_its_budget():
-    threat, net = Threat("2", 0.1, 3, scale=tensor([3, 4, 0])), from_model(mlp([[[1, 1, 50]]]))
+    threat, net = Threat("2", 0.1, 3, None, tensor([3, 4, 0])), from_model(mlp([[[1, 1, 50]]]))
     assert Objective(threat, 1, 1, "norm").exact(net, dataset([[5.0, 0, 0]], [1])) == pytest.approx(0.1 * 5)
 
 

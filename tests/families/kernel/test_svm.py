@@ -16,7 +16,6 @@ from advaudit.families.kernel.tangents import KernelProver
 from advaudit.families.network.builder import Builder
 from advaudit.readers.onnx import read_onnx
 from advaudit.readers.sklearn.ties import VotesThenScores
-from advaudit.threats.region import Region
 from advaudit.threats.threat import Threat
 from tests.engine.cases import classifier, distance, mlp, normal, samples, verdicts
 from tests.readers.onnx.graphs import run
@@ -27,7 +26,7 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 def bounds(machine, x, eps):
     """The prover's lower and upper bounds on the first score."""
     threat = Threat("inf", eps, x.shape[1])
-    region = Region.around(x, torch.full((len(x),), eps).double(), threat, torch.float64)
+    region = threat.region(x, torch.full((len(x),), eps).double(), torch.float64)
     first = torch.eye(machine.out_size, dtype=torch.float64)[0]
     rows = torch.stack([first, -first]).expand(len(x), -1, -1)
     lower, upper = KernelProver.of(machine, None, "cpu").minimise(x, region, rows)[0].T

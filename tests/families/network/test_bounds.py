@@ -34,8 +34,8 @@ def propagated(network, x, threat, dtype):
 
 
 def with_worst_perturbations(points, x, threat, perturbations):
-    moved = x[:, None] + perturbations.double() * (1 - 1e-6) * (1 if threat.scale is None else threat.scale)
-    return torch.cat([points, moved.clamp(*threat.clip) if threat.clip else moved], 1)
+    moved = x[:, None] + perturbations.double() * (1 - 1e-6) * (1 if threat._scale is None else threat._scale)
+    return torch.cat([points, moved.clamp(*threat._clip) if threat._clip else moved], 1)
 
 
 @pytest.mark.parametrize("seed", range(24))
@@ -100,7 +100,7 @@ def test_float32_bounds_survive_heavy_cancellation():
     rng = np.random.default_rng(0)
     network, x = mlp(rng, [40, 30, 30, 2]), torch.from_numpy(rng.random((50, 40)) + 1e5)
     threat = random_threat(np.random.default_rng(1), 40, "inf", 1e-4)
-    assert threat.clip is None
+    assert threat._clip is None
     layer_bounds, rows = (
         propagated(network, x, threat, torch.float32),
         torch.tensor([[[1.0, -1.0]]]).double().expand(50, 1, 2),

@@ -17,7 +17,6 @@ from advaudit.families.network import open_bounds as attempt
 from advaudit.families.network.activations import activation
 from advaudit.families.network.builder import Builder
 from advaudit.families.registry import family_of
-from advaudit.threats.region import Region
 from advaudit.threats.threat import Threat
 from tests.engine.cases import ORDER, classifier, distance, mlp, random_threat, samples, verdicts
 
@@ -86,7 +85,7 @@ def test_the_lipschitz_radius_allows_for_biases_that_cancel(bias):
 def test_a_linear_models_radius_is_exact_without_a_box(norm):
     rng = np.random.default_rng(4)
     model = classifier(mlp(rng, [5, 3]), dtype=np.float64)
-    data, threat = samples(rng, model, 4), replace(random_threat(rng, 5, norm, 1), clip=None)
+    data, threat = samples(rng, model, 4), replace(random_threat(rng, 5, norm, 1), _clip=None)
     radius = evaluate_clean(family_of(model), data, threat).radius.numpy()
     for at, eps in enumerate(radius * (1 + 1e-8)):
         outcome = verdicts(model, data, replace(threat, eps=eps), "theory")
@@ -95,7 +94,7 @@ def test_a_linear_models_radius_is_exact_without_a_box(norm):
 
 
 def test_a_huge_box_inside_the_ball_is_not_empty():
-    region = Region.around(tensor([0.0, 0.0]), tensor(1e20), Threat("2", 1, 2), torch.float32)
+    region = Threat("2", 1, 2).region(tensor([0.0, 0.0]), tensor(1e20), torch.float32)
     assert not replace(region, low=region.high / 2).is_empty
 
 
