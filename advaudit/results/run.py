@@ -17,6 +17,7 @@ _STAGES = {
         "screen": "The pass over the unchanged data.",
         "theorem1": "Theorem 1.",
         "decide": "Proofs and attacks.",
+        "holdout": "The confidence limits.",
         "total": "All of the audit, without start-up and exports.",
     }.items()
 }

@@ -8,9 +8,10 @@ import pytest
 from sklearn.svm import SVC, LinearSVC
 
 import advaudit
-from advaudit.gates.conditions import SCHEMA_FILE
+from advaudit.gates.conditions import SCHEMA_FILE, numeric_paths
 from advaudit.results.document import document, to_json
 from tests.conftest import ROOT
+from tests.report.make_schema import schema_text
 
 SCHEMA = json.loads(SCHEMA_FILE.read_bytes())
 STORED = json.loads(Path(__file__).with_name("report_v1.json").read_bytes())
@@ -59,6 +60,19 @@ def test_an_inspection_is_valid_but_an_audit_that_lacks_a_section_is_not(run):
     jsonschema.validate(found, closed(SCHEMA))
     validator = jsonschema.Draft202012Validator(SCHEMA)
     assert not any(validator.is_valid({k: v for k, v in STORED.items() if k != name}) for name in STORED)
+
+
+def test_the_shipped_schema_is_the_generated_one():
+    assert SCHEMA_FILE.read_text("utf-8") == schema_text(), "Run python -m tests.report.make_schema"
+
+
+def test_a_condition_can_name_every_number_of_version_1():
+    numbers = {path for path, kind in leaves(STORED).items() if kind == "number"}
+    stages = {
+        f"run.seconds.{name}" for name in ("load", "lipschitz", "screen", "theorem1", "decide", "total")
+    }
+    promised = {path for path in numbers if not path.startswith(("gate.", "run.seconds."))} | stages
+    assert promised <= set(numeric_paths())
 
 
 def test_numbers_that_are_not_finite_become_null():

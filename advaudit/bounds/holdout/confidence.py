@@ -26,8 +26,8 @@ def interval(counts: Counts, delta: float, distinct: Counts | None = None) -> In
     copies, `distinct` counts each of them once, and only those are draws. Nobody knows whether a row's
     number of copies is its weight or an accident, so the limits cover both readings.
     """
-    views = (counts, distinct or counts)
-    n = sum(views[1])
+    draws = distinct or counts
+    views, n = (counts, draws), sum(draws)
     fewest = min((view.misclassified + view.attacked) * n / sum(view) for view in views)
     most = max((sum(view) - view.certified) * n / sum(view) for view in views)
     lower = float(betaincinv(fewest, n - fewest + 1, delta / 2)) if fewest else 0.0
@@ -41,7 +41,7 @@ def interval_range(counts: Counts, delta: float, independent: int) -> tuple[Inte
         max(0, k - copies) for k in (counts.misclassified + counts.attacked, counts.certified)
     )
     worst = Counts(errors, 0, certified, independent - errors - certified)
-    # No real counts do this, but they leave each limit to the shares of all rows.
+    # These counts are impossible, but with them each limit depends only on the shares among all rows.
     best = Counts(independent, 0, independent, -independent)
     return interval(counts, delta, best), interval(counts, delta, worst)
 
@@ -74,12 +74,12 @@ def risk_band(radii: NDArray[np.float64], eps: float, delta: float, distinct: Ro
     `radii` are proven lower bounds on each sample's distance to an error. If the rows are copies,
     `distinct` picks one of each, and the bound covers both readings, as in `interval`.
     """
-    return _with_band(_exposed, radii, eps, delta, distinct)
+    return _with_band(_uncertified_share, radii, eps, delta, distinct)
 
 
 def shift_risk(radii: NDArray[np.float64], eps: float, delta: float, distinct: Rows = ALL) -> float:
     """An upper bound on the risk under any label-preserving shift that moves inputs by `eps` on average."""
-    return _with_band(_affordable, radii, eps, delta, distinct)
+    return _with_band(_transportable_share, radii, eps, delta, distinct)
 
 
 def _with_band(
@@ -94,16 +94,16 @@ def _with_band(
     return min(1.0, max(share(view, eps) for view in views) + band_width(len(draws), delta))
 
 
-def _exposed(radii: NDArray[np.float64], eps: float) -> float:
+def _uncertified_share(radii: NDArray[np.float64], eps: float) -> float:
     return (len(radii) - int(np.count_nonzero(radii > eps))) / len(radii)
 
 
-def _affordable(radii: NDArray[np.float64], eps: float) -> float:
-    """The share of samples that a fractional knapsack buys with n·ε, the smallest radii first."""
-    n, prices = len(radii), np.sort(np.where(radii > 0, radii, 0))
-    spent = np.cumsum(prices)
+def _transportable_share(radii: NDArray[np.float64], eps: float) -> float:
+    """The share of samples that a total movement of n·ε can make errors: a fractional knapsack."""
+    n, distances = len(radii), np.sort(np.where(radii > 0, radii, 0))
+    spent = np.cumsum(distances)
     whole = int(np.searchsorted(spent, n * eps, side="right"))
     if whole == n:
         return 1.0
     left = n * eps - (spent[whole - 1] if whole else 0)
-    return float(whole + left / prices[whole]) / n
+    return float(whole + left / distances[whole]) / n

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -38,9 +39,11 @@ class LinearClass:
     width: int  # d̃
     biased: bool
 
+    corollary: ClassVar[int] = 1
+
     @property
     def reach(self) -> float:
-        """Λ r̃."""
+        """Λ r̃, the largest |margin| on the domain."""
         return self.weight_norm * self.radius
 
     @property
@@ -79,7 +82,9 @@ class NetworkClass:
     plain_rho: tuple[float, ...]
     gamma: float
     biased: bool
-    maximum: float = 1.0
+
+    maximum: ClassVar[float] = 1.0  # M
+    corollary: ClassVar[int] = 2
 
     @property
     def log_entropy(self) -> float:
@@ -147,8 +152,8 @@ def _network_class(
     width = max(max(layer.inputs, layer.outputs) for layer in layers)
     bias_free = NetworkClass(plain, frobenius, rho, radius, width, plain, rho, gamma, biased=False)
 
-    handed = [0.0, *(stage.at_zero for stage in chain[:-1])]
-    biases = list(map(_bias_after, chain, handed))
+    values_at_zero = [0.0, *(stage.at_zero for stage in chain[:-1])]
+    biases = list(map(_bias_after, chain, values_at_zero))
     if not any(bias.any() for bias in biases):
         return bias_free
     augmented = [
@@ -167,7 +172,7 @@ def _network_class(
 
 
 def _bias_after(stage: Stage, constant: float) -> Tensor:
-    """c_i, once the activation before has handed over its σ(0)."""
+    """c_i, the bias with the previous activation's value at 0, `constant`, folded into it."""
     if constant == 0:
         return stage.bias
     return stage.bias + stage.op.forward(stage.bias.new_full((stage.op.in_size,), constant))

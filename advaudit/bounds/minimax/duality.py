@@ -34,9 +34,9 @@ class Psi:
         return float(self._slopes.max(initial=0)) * (1 + 8 * ULP)
 
     def minimiser(self, eps_b: float) -> float:
-        """λ̄, the smallest minimiser of λ ε_B + ψ̄(λ): the slope of the first piece that ε_B cannot buy."""
-        bought = int(np.searchsorted(self._costs, eps_b, side="right"))
-        return float(self._slopes[bought]) if bought < len(self._slopes) else 0.0
+        """λ̄, the smallest minimiser of λ ε_B + ψ̄(λ): the slope at which the summed costs pass ε_B."""
+        within = int(np.searchsorted(self._costs, eps_b, side="right"))
+        return float(self._slopes[within]) if within < len(self._slopes) else 0.0
 
     def minimum(self, eps_b: float) -> float:
         """min_λ {λ ε_B + ψ̄(λ)}."""

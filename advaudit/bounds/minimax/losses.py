@@ -79,7 +79,7 @@ class Hinge:
         """The pairs (M − f, (M − 1 + m)/‖w‖), (H(−m) − f, 1) and (M − f, 1 + (M − 1 − m)/‖w‖).
 
         Each sample's pairs come as the sides of their concave hull, so that ψ̄ is a plain sum: relabelling
-        if it is the better buy, and then what is left of the cheaper way to the loss M.
+        if it gains more for its cost, and then what is left of the cheaper way to the loss M.
         """
         near = self.relabelling(margin)
         if self.lipschitz == 0:

@@ -22,12 +22,10 @@ from advaudit.errors import InputError, SoundnessError
 from advaudit.results.theorem import Constants, LambdaPlus, Lemma2, Terms, Theorem1
 from advaudit.threats.threat import Threat
 
-__all__ = ["Theorem1", "theorem1"]
-
 OVERFLOW = "The total is beyond the range of float64."
 
 
-class Sampling(NamedTuple):
+class LogSamplingTerms(NamedTuple):
     """ln T3, ln T4 and ln T5: the terms that fall as 1/√n."""
 
     complexity: float
@@ -36,36 +34,35 @@ class Sampling(NamedTuple):
 
     @property
     def total(self) -> float:
+        """T3 + T4 + T5."""
         return sum(map(exp_up, self))
 
 
 @dataclass(frozen=True)
 class Setting:
-    n: int
+    """What the sampling terms depend on, apart from the class of models and δ."""
+
+    n: int  # independent draws
     eps_b: float
     domain: Domain
 
     def log_lambda_eps(self, model_class: ModelClass) -> float:
         """Λ_ε = min(M / ε_B, λ⁺_class), and 0 when ε = 0."""
-        return (
-            min(log(model_class.maximum) - log(self.eps_b), model_class.log_lambda)
-            if self.eps_b
-            else -math.inf
-        )
+        if self.eps_b == 0:
+            return -math.inf
+        return min(log(model_class.maximum) - log(self.eps_b), model_class.log_lambda)
 
     def log_confidence(self, maximum: float, log_delta: float) -> float:
         """T5 = M √(ln(1/δ) / 2n)."""
         return log(maximum) + log(-log_delta / (2 * self.n)) / 2
 
-    def sampling(self, model_class: ModelClass, log_delta: float) -> Sampling:
+    def sampling(self, model_class: ModelClass, log_delta: float) -> LogSamplingTerms:
         """T3 = 24 ℭ / √n, T4 = 12 √π Λ_ε diam(Z) / √n, and T5."""
-        return Sampling(
-            log(24 / math.sqrt(self.n)) + model_class.log_entropy,
-            log(12 * math.sqrt(math.pi / self.n))
-            + self.log_lambda_eps(model_class)
-            + log(self.domain.diameter),
-            self.log_confidence(model_class.maximum, log_delta),
-        )
+        complexity = log(24 / math.sqrt(self.n)) + model_class.log_entropy
+        factor = log(12 * math.sqrt(math.pi / self.n))
+        lambda_range = factor + self.log_lambda_eps(model_class) + log(self.domain.diameter)
+        confidence = self.log_confidence(model_class.maximum, log_delta)
+        return LogSamplingTerms(complexity, lambda_range, confidence)
 
 
 def theorem1(
@@ -97,22 +94,24 @@ def theorem1(
     local_risk = min(empirical + psi.minimum(eps_b), empirical + adversary, loss.maximum)
     # λ⁺ ≤ L_m / γ says how large T2 can be when λ⁺ itself overflows.
     log_lambda = log(lambda_plus) if math.isfinite(lambda_plus) else lipschitz.log_upper - log(gamma)
-    logs = [log(empirical), log_lambda + log(eps_b)]
+    log_terms = [log(empirical), log_lambda + log(eps_b)]
 
     if model_class is None:
-        sampling = Sampling(-math.inf, -math.inf, setting.log_confidence(loss.maximum, log(delta)))
-        complexity = lambda_range = remainder = selected = math.inf
+        sampling = LogSamplingTerms(-math.inf, -math.inf, setting.log_confidence(loss.maximum, log(delta)))
+        complexity = lambda_range = sampling_sum = rigorous_sum = math.inf
     else:
         sampling = setting.sampling(model_class, log(delta))
         complexity, lambda_range = exp_up(sampling.complexity), exp_up(sampling.lambda_range)
         rounded, log_share = on_grid(model_class)
-        remainder, selected = sampling.total, setting.sampling(rounded, log(delta) + log_share).total
-    logs += sampling
-    total, rigorous_total = empirical + adversary + remainder, empirical + adversary + selected
+        sampling_sum = sampling.total
+        # A union bound over a grid of classes pays for choosing the class after training.
+        rigorous_sum = setting.sampling(rounded, log(delta) + log_share).total
+    log_terms += sampling
+    total, rigorous_total = empirical + adversary + sampling_sum, empirical + adversary + rigorous_sum
 
     return Theorem1(
         loss=loss.name,
-        corollary=None if model_class is None else 1 if isinstance(model_class, LinearClass) else 2,
+        corollary=None if model_class is None else model_class.corollary,
         terms=Terms(
             empirical,
             finite(adversary),
@@ -121,19 +120,22 @@ def theorem1(
             exp_up(sampling.confidence),
         ),
         total=finite(total),
-        class_selection=selected - remainder if math.isfinite(rigorous_total) else None,
+        class_selection=rigorous_sum - sampling_sum if math.isfinite(rigorous_total) else None,
         rigorous_total=finite(rigorous_total),
         vacuous=not rigorous_total < 1,
         reason=reason or (None if math.isfinite(total) else OVERFLOW),
-        log10_total=None if model_class is None else log_sum(logs) / math.log(10),
-        largest_term=fields(Terms)[logs.index(max(logs))].name,
-        samples_needed=_samples_needed(setting.n, remainder, 1 - empirical - adversary),
+        log10_total=None if model_class is None else log_sum(log_terms) / math.log(10),
+        largest_term=fields(Terms)[log_terms.index(max(log_terms))].name,
+        samples_needed=_samples_needed(setting.n, sampling_sum, 1 - empirical - adversary),
         lambda_plus=LambdaPlus(
-            _below(slopes.loss, lambda_plus, "λ⁺"), *map(finite, (lambda_plus, psi.lambda_plus, corollary))
+            lower=_below(slopes.loss, lambda_plus, "λ⁺"),
+            upper=finite(lambda_plus),
+            pairs=finite(psi.lambda_plus),
+            corollary=finite(corollary),
         ),
         constants=_constants(setting, model_class, loss),
         lemma1=psi.lemma1(lambda_plus, eps_b, loss.maximum),
-        lemma2=Lemma2(local_risk, finite(local_risk + remainder)),
+        lemma2=Lemma2(local_risk, finite(local_risk + sampling_sum)),
         lipschitz_lower=_below(slopes.margin, loss.lipschitz, "the margin's Lipschitz constant"),
     )
 
@@ -166,10 +168,11 @@ def _below(witnessed: float, proven: float, name: str) -> float:
     return min(witnessed, proven)
 
 
-def _samples_needed(n: int, remainder: float, room: float) -> float | None:
+def _samples_needed(n: int, sampling_sum: float, room: float) -> float | None:
+    """The n at which T3 + T4 + T5, which fall as 1/√n, would fit into `room` = 1 − T1 − T2."""
     if room <= 0:
         return None
-    needed = n * (remainder / room) * (remainder / room)
+    needed = n * (sampling_sum / room) * (sampling_sum / room)
     return float(math.ceil(needed)) if math.isfinite(needed) else None
 
 
