@@ -9,11 +9,21 @@ from typing import TYPE_CHECKING, Any
 
 from advaudit.errors import AuditError, InputError
 from advaudit.options import Options, items
-from advaudit.results.report import Report
 from advaudit.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from advaudit.results.curve import Curve
+    from advaudit.results.report import Report
+else:
+
+    def __getattr__(name: str) -> Any:
+        """Import `Report` on first use, which keeps the result types out of `advaudit --help`."""
+        if name != "Report":
+            raise AttributeError(f"module 'advaudit' has no attribute {name!r}")
+        from advaudit.results.report import Report
+
+        return Report
+
 
 __all__ = ["AuditError", "InputError", "Report", "audit", "risk_curve"]
 _AUDIT_ONLY = ("radius", "gamma", "max_bound", "require", "stop_early", "keep_examples")

@@ -14,7 +14,8 @@ from advaudit.errors import InputError
 from advaudit.gates.paths import lookup, section_of
 from advaudit.readers.files import existing_file
 from advaudit.report.escaping import shortened
-from advaudit.results.report import SCHEMA_VERSION, Report
+from advaudit.results.document import SCHEMA_VERSION
+from advaudit.results.report import Report
 
 ReportSource = str | os.PathLike[str] | Mapping[str, Any] | Report
 MAX_REPORT_BYTES = 64 * 2**20

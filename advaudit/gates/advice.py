@@ -1,8 +1,10 @@
 """Remedies that gates, warnings and the report's next step all offer."""
 
 from advaudit.options import CHOICES
+from advaudit.results.counts import Obstacles
+from advaudit.results.data import DataInfo
 from advaudit.results.formatting import count
-from advaudit.results.report import DataInfo, Obstacles, Report
+from advaudit.results.report import Report
 
 RETRAIN = "Use a more robust model (`advaudit train` fits one), or see which ε holds with `advaudit curve`."
 LESS_ROUNDING = "Scale the features to similar sizes, and run the model in float32 or wider."

@@ -11,9 +11,10 @@ from advaudit.gates import advice
 from advaudit.gates.conditions import RISK, Condition, all_decided
 from advaudit.gates.diagnosis import GateCase
 from advaudit.gates.paths import section_of
-from advaudit.results.counts import Counts
+from advaudit.results.counts import ClassCounts, Counts
+from advaudit.results.document import document
 from advaudit.results.formatting import count, exact_percent, number, percent
-from advaudit.results.report import ClassCounts, Report, document
+from advaudit.results.report import Report
 
 
 class AuditCase(GateCase):

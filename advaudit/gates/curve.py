@@ -13,7 +13,7 @@ from advaudit.gates.diagnosis import GateCase, gate_of
 from advaudit.results.counts import Counts
 from advaudit.results.curve import Claim, Curve
 from advaudit.results.formatting import count, exact_percent, number, percent
-from advaudit.results.report import Gate
+from advaudit.results.gate import Gate
 
 
 def judge_curve(curve: Curve) -> Gate | None:

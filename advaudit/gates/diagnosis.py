@@ -10,7 +10,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 
 from advaudit.gates.conditions import Condition
-from advaudit.results.report import Check, Gate
+from advaudit.results.gate import Check, Gate
 
 INTERRUPTED = "interrupted"
 MISSING = "missing"

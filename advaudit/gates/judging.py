@@ -13,7 +13,8 @@ from advaudit.gates.conditions import NAMED_GATES, RISK, Condition
 from advaudit.gates.diagnosis import REFUTED, UNPROVEN, gate_of
 from advaudit.results.counts import Counts
 from advaudit.results.formatting import count, number, percent
-from advaudit.results.report import Gate, Report
+from advaudit.results.gate import Gate
+from advaudit.results.report import Report
 
 
 def judge(conditions: Sequence[Condition], report: Report) -> Gate | None:

@@ -14,7 +14,7 @@ from advaudit.gates.conditions import RISK, Condition
 from advaudit.gates.diagnosis import GateCase
 from advaudit.results.comparison import Change, Side, points
 from advaudit.results.formatting import count, number
-from advaudit.results.report import Check
+from advaudit.results.gate import Check
 
 ERRORS_FOUND = "errors_found"  # the share of samples that are misclassified or attacked
 

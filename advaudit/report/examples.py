@@ -11,7 +11,8 @@ import numpy as np
 from matplotlib.image import imsave
 
 from advaudit.core.aliases import Array
-from advaudit.results.report import Example, Report
+from advaudit.results.evidence import Example
+from advaudit.results.report import Report
 
 MOST_FEATURES = 6
 SMALLEST_SIDE = 8  # of an image that was stored flat

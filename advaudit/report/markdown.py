@@ -8,7 +8,8 @@ from advaudit.report.wording import answer_text, gate_text, inputs, notes, verdi
 from advaudit.report.wording.next_step import next_step
 from advaudit.report.wording.sections import term_share
 from advaudit.results.formatting import number, percent
-from advaudit.results.report import Check, Gate, Report
+from advaudit.results.gate import Check, Gate
+from advaudit.results.report import Report
 from advaudit.results.section import Section
 
 MOST_ROWS = 20

@@ -10,8 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from advaudit.results.curve import Curve, SampleRadii
+from advaudit.results.evidence import Verdicts
 from advaudit.results.formatting import plain
-from advaudit.results.report import Report, Verdicts
+from advaudit.results.report import Report
 
 CHUNK_ROWS = 2**16
 _NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")

@@ -15,7 +15,9 @@ from advaudit.report.wording import answer_text, gate_text, inputs, notes, verdi
 from advaudit.report.wording.next_step import next_step
 from advaudit.report.wording.sections import term_share
 from advaudit.results.formatting import number, percent, plain
-from advaudit.results.report import Check, Gate, Inspection, LipschitzBounds, ModelInfo, Report
+from advaudit.results.gate import Check, Gate
+from advaudit.results.model import LipschitzBounds, ModelInfo
+from advaudit.results.report import Inspection, Report
 from advaudit.results.section import Section
 
 if TYPE_CHECKING:

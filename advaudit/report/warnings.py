@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from advaudit.gates.advice import LESS_ROUNDING, NO_SATURATION, better_arithmetic
+from advaudit.results.counts import Obstacles
 from advaudit.results.formatting import count, percent
-from advaudit.results.report import Obstacles
 
 FEWEST_ERRORS = 5  # fewer are no sign of a wrong set-up, however few the samples
 

@@ -83,9 +83,3 @@ class Inspection:
 
     def to_dict(self) -> dict[str, Any]:
         return document(model=self.model, lipschitz=self.lipschitz)
-
-
-# MOVED
-from advaudit.results.document import SCHEMA_VERSION, to_json  # noqa
-from advaudit.results.evidence import Example, Verdicts, Witnesses  # noqa
-from advaudit.results.gate import Check  # noqa

@@ -137,7 +137,8 @@ class Theorem1:
             "lemma2": Lemma2,
         }
         empty = {name: part(**_nulls(part)) for name, part in parts.items()}
-        return cls(**_nulls(cls) | empty | {"vacuous": True, "reason": reason})
+        values: dict[str, Any] = _nulls(cls) | empty | {"vacuous": True, "reason": reason}
+        return cls(**values)
 
 
 def _nulls(kind: type) -> dict[str, Any]:

@@ -20,7 +20,7 @@ from advaudit.core.dataset import Dataset
 from advaudit.core.floats import sum_error
 from advaudit.core.rules import Rule
 from advaudit.results.formatting import number
-from advaudit.results.report import ThreatInfo
+from advaudit.results.threat import ThreatInfo
 from advaudit.threats.input_map import InputMap
 from advaudit.threats.l1 import L1Region
 from advaudit.threats.l2 import L2Region

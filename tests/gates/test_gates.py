@@ -11,7 +11,7 @@ from scipy.stats import beta
 from advaudit.bounds.holdout.confidence import interval
 from advaudit.core.verdicts import Counts
 from advaudit.gates import conditions as gates
-from advaudit.results.report import document
+from advaudit.results.document import document
 from tests.cli.svm import BOUND, DATA, report_of, words
 
 NETWORK = ("bound", "sample_models/mlp.pkl", DATA)

@@ -9,8 +9,8 @@ from matplotlib.image import imread
 
 from advaudit.bounds.minimax.section import theorem_section
 from advaudit.report import examples, html
+from advaudit.results.evidence import Example
 from advaudit.results.formatting import number, plain
-from advaudit.results.report import Example
 from tests.report.cases import NAMES, digits_report, renamed
 
 

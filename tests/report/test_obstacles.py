@@ -13,7 +13,7 @@ from advaudit.gates import conditions as gates
 from advaudit.gates.judging import judge
 from advaudit.report.warnings import left_open
 from advaudit.report.wording.next_step import next_step
-from advaudit.results.report import Obstacles
+from advaudit.results.counts import Obstacles
 from tests.report.cases import digits_report
 
 

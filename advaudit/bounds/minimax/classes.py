@@ -16,7 +16,7 @@ from advaudit.core.linear_maps import Conv, Dense, factors
 from advaudit.core.lipschitz import Lipschitz
 from advaudit.core.norms import Norms, norms
 from advaudit.core.outward import ULP, log, log_sum
-from advaudit.families.network.lipschitz.blocks import Stage, stages
+from advaudit.families.network.lipschitz.blocks import Block, blocks
 from advaudit.families.network.model import Network
 from advaudit.results.model import LayerNorms
 
@@ -128,8 +128,8 @@ def class_of(model: Classifier, lipschitz: Lipschitz, radius: float, gamma: floa
         return "The paper's corollaries cover linear models and chains of layers, not kernel machines."
     if model.function.is_affine and len(model.rule.classes) == 2:
         return _linear_class(model, lipschitz, radius)
-    chain = stages(model.function)
-    if any(len(stage.terms) > 1 for stage in chain):
+    chain = blocks(model.function)
+    if any(len(block.terms) > 1 for block in chain):
         return "The paper's corollaries cover linear models and chains of layers, not residual connections."
     return _network_class(chain, lipschitz.layers, radius, gamma)
 
@@ -145,20 +145,20 @@ def _linear_class(model: Classifier, lipschitz: Lipschitz, radius: float) -> Lin
 
 
 def _network_class(
-    chain: list[Stage], layers: tuple[LayerNorms, ...], radius: float, gamma: float
+    chain: list[Block], layers: tuple[LayerNorms, ...], radius: float, gamma: float
 ) -> NetworkClass:
     plain, rho = tuple(layer.spectral_norm for layer in layers), tuple(layer.rho for layer in layers)
     frobenius = tuple(layer.frobenius_norm for layer in layers)
     width = max(max(layer.inputs, layer.outputs) for layer in layers)
     bias_free = NetworkClass(plain, frobenius, rho, radius, width, plain, rho, gamma, biased=False)
 
-    values_at_zero = [0.0, *(stage.at_zero for stage in chain[:-1])]
+    values_at_zero = [0.0, *(block.at_zero for block in chain[:-1])]
     biases = list(map(_bias_after, chain, values_at_zero))
     if not any(bias.any() for bias in biases):
         return bias_free
     augmented = [
-        _augmented(stage, layer, bias, last=stage is chain[-1])
-        for stage, layer, bias in zip(chain, layers, biases, strict=True)
+        _augmented(block, layer, bias, last=block is chain[-1])
+        for block, layer, bias in zip(chain, layers, biases, strict=True)
     ]
     return replace(
         bias_free,
@@ -171,14 +171,14 @@ def _network_class(
     )
 
 
-def _bias_after(stage: Stage, constant: float) -> Tensor:
+def _bias_after(block: Block, constant: float) -> Tensor:
     """c_i, the bias with the previous activation's value at 0, `constant`, folded into it."""
     if constant == 0:
-        return stage.bias
-    return stage.bias + stage.op.forward(stage.bias.new_full((stage.op.in_size,), constant))
+        return block.bias
+    return block.bias + block.op.forward(block.bias.new_full((block.op.in_size,), constant))
 
 
-def _augmented(stage: Stage, layer: LayerNorms, bias: Tensor, last: bool) -> Norms:
+def _augmented(block: Block, layer: LayerNorms, bias: Tensor, last: bool) -> Norms:
     """The norms of [[A, c], [0, 1]], or of [A, c] for the last layer."""
 
     def extend(matrix: Tensor, column: Tensor) -> Norms:
@@ -187,9 +187,9 @@ def _augmented(stage: Stage, layer: LayerNorms, bias: Tensor, last: bool) -> Nor
         extended[: len(column), -1] = column
         return norms(Dense(extended))
 
-    most = EXACT_ENTRIES if isinstance(stage.op, Dense) else SMALL_ENTRIES
-    if layer.inputs * layer.outputs <= most and not any(isinstance(op, Conv) for op in factors(stage.op)):
-        return extend(stage.op.matrix(), bias)
+    most = EXACT_ENTRIES if isinstance(block.op, Dense) else SMALL_ENTRIES
+    if layer.inputs * layer.outputs <= most and not any(isinstance(op, Conv) for op in factors(block.op)):
+        return extend(block.op.matrix(), bias)
     length = bias.new_tensor([norms(Dense(bias[None])).frobenius])
     return Norms(
         extend(bias.new_tensor([[layer.spectral_norm]]), length).spectral,

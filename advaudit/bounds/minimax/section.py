@@ -24,7 +24,7 @@ TOTALS = {  # by JSON name: name in words, explanation
     "class_selection": ("class selection", "for norms read after training"),
     "rigorous_total": ("rigorous total", "the proven bound"),
 }
-_LEMMA1_CASES = {
+_LEMMA1_CASES: dict[str | None, str] = {
     "saturated": "in [0, M/ε_B] as λ⁺ε_B ≥ M",
     "bracketed": "in [λ⁻, λ⁺]",
     "trivial": "as λ⁺ε_B = 0",
@@ -76,6 +76,7 @@ def _meaning(report: Report) -> str:
     total = number(theorem.rigorous_total, "up")
     if not theorem.vacuous:
         return f"The adversarial risk is at most {total}, even if the model was trained on this data."
+    assert theorem.largest_term is not None  # only a skipped theorem has none
     symbol, name, _ = TERMS[theorem.largest_term]
     if theorem.samples_needed is not None:
         cure = f"The five terms would fall to 1 at about {number(theorem.samples_needed, 'up', 2)} samples."

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 from advaudit.report.wording.gate_text import gate_headline
 from advaudit.results.formatting import NORM_NAMES, confidence, count, number, percent
-from advaudit.results.report import (
-    Report,
-    ThreatInfo,
-)
+from advaudit.results.report import Report
+from advaudit.results.threat import ThreatInfo
 
 
 def threat(info: ThreatInfo) -> str:

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-from advaudit.results.report import (
-    Check,
-    Gate,
-)
+from advaudit.results.gate import Check, Gate
 
 
 def gate_headline(gate: Gate) -> str:

@@ -4,14 +4,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from advaudit.results.data import DataInfo
 from advaudit.results.formatting import NORM_NAMES, bracket, count, number
-from advaudit.results.report import (
-    DataInfo,
-    LipschitzBounds,
-    ModelInfo,
-    Report,
-    Run,
-)
+from advaudit.results.model import LipschitzBounds, ModelInfo
+from advaudit.results.report import Report
+from advaudit.results.run import Run
 
 if TYPE_CHECKING:
     from advaudit.results.curve import Curve

@@ -4,7 +4,8 @@ from advaudit.gates.advice import RETRAIN, better_model, independent_samples, mo
 from advaudit.gates.conditions import RISK
 from advaudit.gates.diagnosis import REFUTED, UNPROVEN
 from advaudit.report.warnings import near_chance
-from advaudit.results.report import Check, Report
+from advaudit.results.gate import Check
+from advaudit.results.report import Report
 
 
 def next_step(report: Report) -> str:

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
+from advaudit.results.counts import ClassCounts
 from advaudit.results.formatting import number
-from advaudit.results.report import (
-    ClassCounts,
-    Report,
-)
+from advaudit.results.report import Report
 
 MEANINGS = {
     "certified": "proven correct under every allowed change",
