@@ -13,7 +13,7 @@ from advaudit.results.formatting import percent
 if TYPE_CHECKING:
     from rich.progress import Progress
 
-    from advaudit.core.verdicts import Counts
+    from advaudit.results.counts import Counts
 
 REFRESH_SECONDS = 0.1
 LOG_SECONDS = 30.0

@@ -13,7 +13,6 @@ from advaudit.core.verdicts import (
     UNDECIDED,
     CleanPass,
     Control,
-    Counts,
     Method,
     MethodTable,
     Obstacle,
@@ -22,6 +21,7 @@ from advaudit.core.verdicts import (
 from advaudit.engine.batch import Findings
 from advaudit.engine.family import Family, shim
 from advaudit.engine.scheduler import Samples, Scheduler, scheduling
+from advaudit.results.counts import Counts
 from advaudit.threats.threat import Threat
 
 

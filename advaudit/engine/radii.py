@@ -6,12 +6,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from advaudit.core.dataset import Dataset
-from advaudit.core.verdicts import CleanPass, Control, Counts, Radii, counts_at
+from advaudit.core.verdicts import CleanPass, Control, Radii, counts_at
 from advaudit.engine.batch import contradiction
 from advaudit.engine.curve_points import sensible_points
 from advaudit.engine.family import Family, shim
 from advaudit.engine.scheduler import Samples, Scheduler, scheduling
 from advaudit.engine.stage import Stage
+from advaudit.results.counts import Counts
 from advaudit.threats.threat import Threat
 
 _ATTACK_DIVISOR = 3  # on a curve every sample is close to a decision at some ε, not just a few

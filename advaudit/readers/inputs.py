@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 
 from advaudit.core.classifier import Classifier
 from advaudit.core.dataset import Dataset
-from advaudit.core.rules import Label
 from advaudit.errors import InputError
 from advaudit.options import DataOptions
 from advaudit.readers.data.columns import sample_shape, split_table
@@ -30,6 +29,7 @@ from advaudit.readers.data.table import Table
 from advaudit.readers.data.values import checked, covering_clip
 from advaudit.readers.files import sha256
 from advaudit.readers.models import read_model
+from advaudit.results.counts import Label
 from advaudit.threats.threat import Threat
 
 

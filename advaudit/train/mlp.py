@@ -11,11 +11,12 @@ from torch import Tensor
 
 from advaudit.core.classifier import Classifier
 from advaudit.core.linear_maps import Dense
-from advaudit.core.rules import ArgMax, Label, OneScore, Rule, Votes
+from advaudit.core.rules import ArgMax, OneScore, Rule, Votes
 from advaudit.errors import InputError
 from advaudit.families.network.activations import Activation, activation
 from advaudit.families.network.lipschitz.blocks import blocks
 from advaudit.families.network.model import Layer, Network, Term
+from advaudit.results.counts import Label
 
 # Small starting weights leave few directions that the data did not ask for, which tightens relaxations.
 INITIAL_NORM = 0.1

@@ -78,7 +78,7 @@ def validate(net: MLP, objective: Objective, data: Dataset, seed: int) -> Candid
         clean_accuracy=float((clean.prediction == data.y).double().mean()),
         certified_accuracy=counts.certified / len(data),
         lambda_plus=theorem.lambda_plus.upper,
-        t1_plus_t2=None if terms.adversary is None else terms.empirical_risk + terms.adversary,
+        t1_plus_t2=None if terms.adversary is None else terms.fixed_part,
         lipschitz=lipschitz.upper,
     )
     return Candidate(objective, net, trial)

@@ -8,7 +8,7 @@ from scipy.stats import binomtest
 import advaudit
 from advaudit.bounds.holdout.confidence import interval, interval_range
 from advaudit.report.curve_trace import trace_curve
-from advaudit.core.verdicts import Counts
+from advaudit.results.counts import Counts
 from tests.report.cases import linear_case
 
 MODEL, (X, Y), DISTANCE = linear_case(60)

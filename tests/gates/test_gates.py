@@ -9,8 +9,8 @@ import pytest
 from scipy.stats import beta
 
 from advaudit.bounds.holdout.confidence import interval
-from advaudit.core.verdicts import Counts
 from advaudit.gates import conditions as gates
+from advaudit.results.counts import Counts
 from advaudit.results.document import document
 from tests.cli.svm import BOUND, DATA, report_of, words
 

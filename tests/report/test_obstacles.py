@@ -8,12 +8,11 @@ import torch
 
 import advaudit
 from advaudit.bounds.holdout.confidence import interval
-from advaudit.core.verdicts import Counts
 from advaudit.gates import conditions as gates
 from advaudit.gates.judging import judge
 from advaudit.report.warnings import left_open
 from advaudit.report.wording.next_step import next_step
-from advaudit.results.counts import Obstacles
+from advaudit.results.counts import Counts, Obstacles
 from tests.report.cases import digits_report
 
 

@@ -9,13 +9,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from advaudit.core.classifier import Classifier
-from advaudit.core.rules import Label
 from advaudit.errors import InputError
 from advaudit.options import DataOptions
 from advaudit.readers.data.labels import is_class
 from advaudit.readers.data.layout import find_columns
 from advaudit.readers.data.samples import LABEL_NAMES, Samples, fold, listing
 from advaudit.readers.data.table import Column, Table
+from advaudit.results.counts import Label
 
 _INDEX = re.compile(r"|unnamed: \d+(\.\d+)?|index level \d+|\.\.\.1")  # as pandas and R write them
 _IDENTIFIER = re.compile(r"((sample|row|image) ?)?(id|index|idx|no\.|nr\.)|row|rownames|level 0")

@@ -7,12 +7,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from advaudit.core.rules import Label
 from advaudit.errors import InputError
 from advaudit.readers.data.columns import is_identifier, is_index
 from advaudit.readers.data.labels import canonical_label
 from advaudit.readers.data.samples import Samples, fold, listing
 from advaudit.readers.data.table import Table
+from advaudit.results.counts import Label
 
 
 class Pairing(NamedTuple):

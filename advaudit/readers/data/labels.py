@@ -12,9 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from advaudit.core.classifier import Classifier
-from advaudit.core.rules import Label
 from advaudit.errors import InputError
 from advaudit.readers.data.samples import chunks, fold, listing
+from advaudit.results.counts import Label
 
 _NUMBER = re.compile(r"[+-]?\d{1,30}(\.\d*|,0{1,2})?(e[+-]?\d+)?", re.ASCII | re.IGNORECASE)
 Codes = NDArray[np.int64]

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from advaudit.core.head import Head
 from advaudit.core.linear_maps import Dense, Gather
-from advaudit.core.rules import ArgMax, Label, LastArgMax, OneScore, Rule, Votes
+from advaudit.core.rules import ArgMax, LastArgMax, OneScore, Rule, Votes
 from advaudit.families.kernel.model import KernelMachine
 from advaudit.families.network.activations import Activation
 from advaudit.families.network.builder import Value
@@ -19,6 +19,7 @@ from advaudit.readers.onnx.context import NodeContext, Traced, TraceState
 from advaudit.readers.onnx.errors import MAX_WEIGHTS, GraphError, checked_size
 from advaudit.readers.onnx.head import OnnxHead
 from advaudit.readers.onnx.operators.dense import linear_scores
+from advaudit.results.counts import Label
 
 _PROBABILITY_TOLERANCE = (
     1e-3  # shares such as ⅓ do not add up to 1 once they are rounded, least of all to float16

@@ -10,10 +10,10 @@ import onnx
 import torch
 
 from advaudit.core.head import HeadStep, Operation
-from advaudit.core.rules import Label
 from advaudit.families.network.rounding import float_type
 from advaudit.readers.onnx.errors import GraphError
 from advaudit.readers.onnx.graph import FLOATS, Node, OnnxGraph, Pattern
+from advaudit.results.counts import Label
 
 CLASSIFIERS = ("LinearClassifier", "SVMClassifier")
 RESHAPES = ("Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze")

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from advaudit.core.head import Head, HeadStep, Operation
 from advaudit.core.linear_maps import Dense
-from advaudit.core.rules import ArgMax, Label, OneScore, Rule, Votes
+from advaudit.core.rules import ArgMax, OneScore, Rule, Votes
 from advaudit.families.kernel.model import KernelMachine
 from advaudit.families.network.activations import activation
 from advaudit.readers.libsvm import pairwise_coefficients
@@ -16,6 +16,7 @@ from advaudit.readers.sklearn.networks import affine, in_series, unchanged
 from advaudit.readers.sklearn.predictor import Predictor, classes_of
 from advaudit.readers.sklearn.ties import VotesThenScores
 from advaudit.readers.sklearn.view import EstimatorView
+from advaudit.results.counts import Label
 
 _ACTIVATIONS = {"relu": "relu", "tanh": "tanh", "logistic": "sigmoid", "identity": None}
 

@@ -14,9 +14,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from advaudit.core.rules import Label, Rule
+from advaudit.core.rules import Rule
 from advaudit.errors import InputError
 from advaudit.readers.sklearn.inert import Record, UnsupportedSteps
+from advaudit.results.counts import Label
 
 # What a subclass may replace without changing how a fitted estimator predicts.
 _HARMLESS = re.compile(

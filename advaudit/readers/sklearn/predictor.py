@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from advaudit.core.function import ScoreFunction
-from advaudit.core.rules import Label, Rule
+from advaudit.core.rules import Rule
 from advaudit.families.network.model import Network
 from advaudit.readers.sklearn.inert import EstimatorError
 from advaudit.readers.sklearn.view import EstimatorView
+from advaudit.results.counts import Label
 
 
 @dataclass(frozen=True, eq=False)

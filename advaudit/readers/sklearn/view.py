@@ -13,10 +13,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from advaudit.core.rules import Label
 from advaudit.readers.sklearn import arrays
 from advaudit.readers.sklearn.inert import EstimatorError, Record, UnsupportedSteps, short_name
 from advaudit.readers.sklearn.live import record_of
+from advaudit.results.counts import Label
 
 MAX_ESTIMATORS = 20_000
 MAX_NUMBERS = 2**27  # 1 GiB in float64

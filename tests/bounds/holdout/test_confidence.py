@@ -5,7 +5,7 @@ from scipy.optimize import linprog
 from scipy.special import bdtr, bdtrc
 
 from advaudit.bounds.holdout.confidence import interval, risk_band, samples_needed, shift_risk
-from advaudit.core.verdicts import Counts
+from advaudit.results.counts import Counts
 
 
 def test_limits_solve_the_binomial_tails():
