@@ -18,7 +18,7 @@ Entrywise = Callable[[Tensor], Tensor]
 
 
 def gathered(x: Tensor, index: Tensor) -> Tensor:
-    """x[..., index], several times as fast."""
+    """The same as x[..., index], and several times as fast."""
     return x.reshape(-1, x.shape[-1]).index_select(1, index.flatten()).view(*x.shape[:-1], *index.shape)
 
 
@@ -40,11 +40,11 @@ class Linear(ABC):
 
     @abstractmethod
     def forward(self, x: Tensor) -> Tensor:
-        """A x."""
+        """Multiply each vector by the matrix."""
 
     @abstractmethod
     def backward(self, rows: Tensor) -> Tensor:
-        """Aᵀ r."""
+        """Multiply each vector by the transposed matrix."""
 
     @abstractmethod
     def map(self, change: Entrywise) -> Linear:
@@ -116,7 +116,7 @@ class Gather(Linear):
 
     @cached_property
     def is_permutation(self) -> bool:
-        """Only reorders, as the identity does."""
+        """Whether the map only reorders its input. The identity counts."""
         return self.out_size == self.size and bool(
             (self.weight == 1).all() and self.index.bincount().max() == 1
         )
@@ -207,10 +207,13 @@ class Conv(Linear):
 
     @cached_property
     def _transposed(self) -> tuple[Tensor, tuple[int, int], Tensor | None]:
-        """The transposed map as a stride-1 convolution with one output channel for each phase of the stride,
-        its padding, and where each input lands in its output. Several times as fast as conv_transpose2d."""
+        """The transposed map as a stride-1 convolution, which is several times as fast as conv_transpose2d.
+
+        Returns its kernel, with one output channel for each phase of the stride, its padding, and the place
+        of each input in its output.
+        """
         (outputs, inputs), stride, span = self.weight.shape[:2], self.stride, self.span
-        taps = [-(-span[i] // stride[i]) for i in (0, 1)]
+        taps = [math.ceil(span[i] / stride[i]) for i in (0, 1)]
         phases = [min(stride[i], span[i]) for i in (0, 1)]
         kernel = self.weight.new_zeros(outputs, inputs, taps[0] * phases[0], taps[1] * phases[1])
         kernel[..., : span[0] : self.dilation[0], : span[1] : self.dilation[1]] = self.weight
@@ -274,4 +277,5 @@ class Chain(Linear):
 
 
 def factors(op: Linear) -> tuple[Linear, ...]:
+    """The maps of a chain in the order in which they act, or the map itself."""
     return op.steps if isinstance(op, Chain) else (op,)

@@ -10,7 +10,7 @@ _SMALLEST_MATRIX = 2**13
 
 
 class Multiplier:
-    """x ↦ x · matrixᵀ.
+    """Computes x · matrixᵀ.
 
     Large float32 products go through oneDNN, which is up to three times as fast as torch's default
     BLAS on AMD processors. oneDNN compiles a kernel for each new shape, so rows come in few sizes.
@@ -40,7 +40,7 @@ class Multiplier:
 
 
 def _in_few_sizes(rows: Tensor) -> Tensor:
-    """Pad the first axis with zeros to one of four sizes an octave."""
+    """Pad the first axis with zeros to one of four sizes between neighbouring powers of two."""
     step = 1 << max(0, len(rows).bit_length() - 3)
     extra = -len(rows) % step
     return torch.cat([rows, rows.new_zeros(extra, *rows.shape[1:])]) if extra else rows

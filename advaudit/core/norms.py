@@ -49,7 +49,7 @@ def norms(op: Linear) -> Norms:
 
 
 def _root_up(square: float, terms: int) -> float:
-    """√ of a sum of that many non-negative terms, past its rounding."""
+    """The square root of a sum of that many non-negative terms, rounded up."""
     return math.sqrt(square * (1 + (terms + 4) * ULP))
 
 
@@ -84,7 +84,7 @@ def _uses(conv: Conv) -> Tensor:
 
 
 def _overlap(conv: Conv) -> int:
-    """At most this many windows share one input."""
+    """The most windows that share one input."""
     return math.prod(
         min(math.ceil(conv.span[i] / conv.stride[i]), conv.weight.shape[2 + i], conv.out_shape[1 + i])
         for i in (0, 1)

@@ -10,12 +10,12 @@ ULP = sys.float_info.epsilon
 
 
 def log(value: float) -> float:
-    """ln, with ln 0 = −inf."""
+    """The natural logarithm, with ln 0 = −inf."""
     return math.log(value) if value else -math.inf
 
 
 def log_sum(logs: Iterable[float]) -> float:
-    """ln Σ exp."""
+    """The logarithm of a sum, from the logarithms of its terms."""
     *others, largest = sorted(logs)
     if math.isinf(largest):
         return largest
@@ -23,7 +23,7 @@ def log_sum(logs: Iterable[float]) -> float:
 
 
 def exp_up(logarithm: float) -> float:
-    """exp, raised past the rounding of the logs that were summed. It overflows to inf, never underflows."""
+    """The exponential, raised past the rounding of summed logarithms. It may be inf, and never underflows."""
     if logarithm == -math.inf:
         return 0.0
     try:

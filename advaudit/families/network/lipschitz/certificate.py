@@ -19,6 +19,8 @@ _BISECTIONS = 16
 
 
 class RadiusProver:
+    """Divides each margin, less an allowance for rounding, by the rate at which it can fall with ε."""
+
     def __init__(self, model: Classifier, threat: Threat, lipschitz: LipschitzAnalysis) -> None:
         self._model, self._threat, self._lipschitz = model, threat, lipschitz
         self._rates = _margin_rates(model, threat, lipschitz)
@@ -30,7 +32,7 @@ class RadiusProver:
         return values[-1], self._radii(values, y)
 
     def _radii(self, values: list[Tensor], y: Tensor) -> Tensor:
-        """`values` holds the samples, then each layer's pre-activations. The scores come last.
+        """The radii, given the samples and then each layer's pre-activations, with the scores last.
 
         The allowance for rounding grows with the radius. It is taken at the real-valued function's radius,
         first for the whole batch at once, and then for each sample to which that made a difference.
@@ -44,7 +46,7 @@ class RadiusProver:
             allowance = Allowance(allowance.margins, allowance.scores + own_error[at])
             return self._within(limit, margins[at], values[-1][at], y[at], allowance)
 
-        def alone(at: Tensor, limit: Tensor) -> Tensor:
+        def with_own_allowance(at: Tensor, limit: Tensor) -> Tensor:
             radii = [_times(reach, limit[:, None]) for reach in self._reach]
             middles = [value[at] for value in values]
             return within(at, limit, self._lipschitz.sensitivity.allowance(middles, radii, y[at]))
@@ -61,13 +63,16 @@ class RadiusProver:
         radius, eps = within(torch.arange(len(y)), limit, common), self._threat.eps
         at = ((radius < (1 - _NEGLIGIBLE) * limit) & (limit > _WORTHLESS * eps)).nonzero()[:, 0]
         if len(at):
-            radius[at] = torch.maximum(radius[at], alone(at, limit[at]))
+            radius[at] = torch.maximum(radius[at], with_own_allowance(at, limit[at]))
         # Far from the sample the runtime may overflow, which says nothing about steps of about ε.
         if len(at := ((radius <= eps) & (limit > 2 * eps)).nonzero()[:, 0]) and eps:
-            radius[at] = torch.maximum(radius[at], alone(at, torch.full_like(limit[at], 2 * eps)))
+            radius[at] = torch.maximum(
+                radius[at], with_own_allowance(at, torch.full_like(limit[at], 2 * eps))
+            )
         return radius
 
     def _quotient(self, margins: Tensor, y: Tensor) -> Tensor:
+        """The ε at which the first of these margins could reach zero."""
         return (margins / self._rates[y]).nan_to_num(0, torch.inf).amin(1).clamp(min=0)
 
     def _within(
