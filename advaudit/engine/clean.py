@@ -5,14 +5,13 @@ import torch
 from advaudit.attacks.confirm import surely_wrong
 from advaudit.core.dataset import Dataset
 from advaudit.core.verdicts import CleanPass
-from advaudit.engine.family import Family, shim
+from advaudit.engine.family import Family
 from advaudit.errors import InputError
 from advaudit.threats.threat import Threat
 
 
-def evaluate_clean(family: Family, data: Dataset, threat: Threat, *_: object) -> CleanPass:
+def evaluate_clean(family: Family, data: Dataset, threat: Threat) -> CleanPass:
     """Evaluate every sample, compare with the model's own runtime, and take the family's certified radii."""
-    family = shim(family)  # SHIM
     model = family.model
     prediction = torch.empty(len(data), dtype=torch.long)
     agreed, wrong = torch.ones(2, len(data), dtype=torch.bool)

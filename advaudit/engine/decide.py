@@ -19,7 +19,7 @@ from advaudit.core.verdicts import (
     Outcome,
 )
 from advaudit.engine.batch import Findings
-from advaudit.engine.family import Family, shim
+from advaudit.engine.family import Family
 from advaudit.engine.scheduler import Samples, Scheduler, scheduling
 from advaudit.results.counts import Counts
 from advaudit.threats.threat import Threat
@@ -29,7 +29,6 @@ def decide(
     family: Family, data: Dataset, threat: Threat, clean: CleanPass, control: Control, keep: int | None = 0
 ) -> Outcome:
     """Run the stages of `control.effort`. Keeps up to `keep` adversarial examples, or all if None."""
-    family = shim(family)  # SHIM
     tally = _Tally(clean, threat.eps, family.radius_method, keep)
     with scheduling(family, data, threat, clean, control) as scheduler:
         stopped = _run(scheduler, tally)

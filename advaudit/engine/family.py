@@ -90,9 +90,3 @@ class Family(ABC):
 
     def context(self, threat: Threat, control: Control) -> StageContext:
         return StageContext(self.model, threat, control, self.gradients)
-
-
-def shim(family):  # type: ignore  # SHIM
-    if isinstance(family, Family):
-        return family
-    return __import__("advaudit.families.registry", fromlist=["_"]).family_of(family)

@@ -9,7 +9,7 @@ from advaudit.core.dataset import Dataset
 from advaudit.core.verdicts import CleanPass, Control, Radii, counts_at
 from advaudit.engine.batch import contradiction
 from advaudit.engine.curve_points import sensible_points
-from advaudit.engine.family import Family, shim
+from advaudit.engine.family import Family
 from advaudit.engine.scheduler import Samples, Scheduler, scheduling
 from advaudit.engine.stage import Stage
 from advaudit.results.counts import Counts
@@ -27,7 +27,6 @@ def bracket(
     points: list[float] | None,
 ) -> Radii:
     """Bracket each sample's radius at `points`, or at ten chosen from the data. `threat.eps` is ignored."""
-    family = shim(family)  # SHIM
     points = points or sensible_points(family.context(threat, control), data, clean)
     grid = np.unique(np.array(points, np.float64))
     wrong = clean.wrong.numpy()

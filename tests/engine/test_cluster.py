@@ -11,7 +11,6 @@ import numpy as np
 import pytest
 from distributed import LocalCluster
 
-from advaudit.engine import plan
 from advaudit.engine.executors import cluster
 from advaudit.errors import AuditError, InputError
 from advaudit.threats.threat import Threat
@@ -22,7 +21,7 @@ SETTINGS = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker"
 
 @pytest.fixture
 def case(monkeypatch):
-    monkeypatch.setattr(plan, "_TASK", 10**7)
+    monkeypatch.setattr("advaudit.engine.stage.TASK_WORK", 10**7)
     rng = np.random.default_rng(0)
     model = classifier(mlp(rng, [20, 16, 16, 3]))
     return model, samples(rng, model, 60), Threat("inf", 0.07, 20, (0.0, 1.0)), "standard"

@@ -16,7 +16,7 @@ from advaudit.core.dataset import Dataset
 from advaudit.core.linear_maps import Dense
 from advaudit.core.verdicts import ATTACKED, CERTIFIED, UNDECIDED, Control, Method
 from advaudit.engine import attack_stages as attacks
-from advaudit.engine import plan
+from advaudit.engine import cascade
 from advaudit.engine.decide import decide
 from advaudit.engine.precision import exact_arithmetic
 from advaudit.engine.radii import bracket
@@ -58,7 +58,7 @@ def test_more_effort_keeps_every_verdict(case):
 
 
 def test_verdicts_and_examples_do_not_depend_on_the_cores(case, monkeypatch):
-    monkeypatch.setattr(plan, "_TASK", 10**7)
+    monkeypatch.setattr("advaudit.engine.stage.TASK_WORK", 10**7)
     before, outcomes = torch.get_num_threads(), []
     for threads, may_fork in ((1, False), (3, False), (2, True)):
         torch.set_num_threads(threads)
@@ -78,7 +78,7 @@ def test_a_killed_worker_process_is_an_error(case, monkeypatch):
         assert os.getpid() != parent
         os.kill(os.getpid(), signal.SIGKILL)
 
-    monkeypatch.setattr(plan, "_TASK", 10**6)
+    monkeypatch.setattr("advaudit.engine.stage.TASK_WORK", 10**6)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
     monkeypatch.setattr(attacks, "follow", die)
     with pytest.raises(AuditError, match="worker process was killed"):
@@ -87,8 +87,8 @@ def test_a_killed_worker_process_is_an_error(case, monkeypatch):
 
 @pytest.mark.parametrize("seed", range(6))
 def test_no_sampled_point_beats_a_certificate_on_random_graphs(seed, monkeypatch):
-    monkeypatch.setattr(plan, "_SHARED_BRANCHING", 0)
-    monkeypatch.setattr(plan, "_SUBPROBLEMS", 12)
+    monkeypatch.setattr(cascade, "_SHARED_BRANCHING", 0)
+    monkeypatch.setattr(cascade, "_SUBPROBLEMS", 12)
     rng, norm = np.random.default_rng(100 + seed), list(ORDER)[seed % 3]
     model = classifier(random_graph(rng))
     data = samples(rng, model, 6)
@@ -131,7 +131,7 @@ def test_a_settled_gate_ends_the_run(case):
 
 
 def test_a_network_too_large_to_relax_is_still_attacked(case, monkeypatch):
-    monkeypatch.setattr(plan, "_MOST_RELAXATION", 1000)
+    monkeypatch.setattr(cascade, "MOST_RELAXATION_WORK", 1000)
     outcome = verdicts(*case, "thorough")
     assert outcome.counts.attacked > 0 == outcome.counts.certified
     assert "relaxation was skipped" in outcome.skipped[0]

@@ -16,8 +16,7 @@ import torch
 import advaudit
 from advaudit.core.verdicts import Control
 from advaudit.engine import attack_stages as attacks
-from advaudit.engine import plan
-from advaudit.engine.batch import Expired
+from advaudit.engine.context import Expired
 from advaudit.engine.executors import workers
 from advaudit.engine.precision import exact_arithmetic
 from advaudit.errors import AuditError
@@ -27,7 +26,7 @@ from tests.engine.cases import classifier, mlp, samples, verdicts
 
 @pytest.fixture
 def case(monkeypatch):
-    monkeypatch.setattr(plan, "_TASK", 10**6)
+    monkeypatch.setattr("advaudit.engine.stage.TASK_WORK", 10**6)
     monkeypatch.setattr(workers, "_NOTICE", 0.1)
     rng = np.random.default_rng(0)
     model = classifier(mlp(rng, [20, 16, 16, 3]))

@@ -10,7 +10,6 @@ from contextlib import ExitStack, contextmanager
 from functools import cache, lru_cache
 from typing import Any
 
-from advaudit import __version__
 from advaudit.core.classifier import Classifier
 from advaudit.core.verdicts import Control
 from advaudit.engine.batch import Findings, Task
@@ -20,6 +19,7 @@ from advaudit.engine.executors.workers import StageFunction, Workers, perform
 from advaudit.engine.precision import exact_arithmetic
 from advaudit.errors import AuditError, InputError
 from advaudit.threats.threat import Threat
+from advaudit.version import __version__
 
 CONNECT_SECONDS = 10.0
 WORKER_SECONDS = 60.0  # to wait while the cluster has no worker

@@ -13,7 +13,7 @@ from advaudit.core.rules import ArgMax, OneScore
 from advaudit.engine.clean import evaluate_clean
 from advaudit.families.network.activations import activation
 from advaudit.families.network.builder import Builder
-from advaudit.families.network.lipschitz.constants import analyse
+from advaudit.families.registry import family_of
 from advaudit.threats.threat import Threat
 
 RELU = activation("relu")
@@ -46,6 +46,6 @@ def random_weights(rng, *sizes):
 def audit(model, x, y, eps=0.1, norm="2", clip=None, scale=None, **options):
     x = np.array(x, dtype=np.float64)
     data = Dataset(x, torch.as_tensor(np.array(y)), np.arange(len(x)), path="data.npz")
-    lipschitz, threat = analyse(model), Threat(norm, eps, x.shape[1], clip, scale)
-    clean = evaluate_clean(model, data, threat, lipschitz)
+    lipschitz, threat = family_of(model).lipschitz, Threat(norm, eps, x.shape[1], clip, scale)
+    clean = evaluate_clean(family_of(model), data, threat)
     return theorem1(model, data, threat, clean, lipschitz, **options)

@@ -11,7 +11,7 @@ from scipy.optimize import linprog
 from advaudit.bounds.minimax.duality import Psi
 from advaudit.bounds.minimax.losses import Hinge, Ramp
 from advaudit.families.network.activations import activation
-from advaudit.families.network.lipschitz.constants import analyse
+from advaudit.families.registry import family_of
 from tests.bounds.minimax.models import audit, mlp, random_weights, tensor
 
 SIZES = [(2, 1), (2, 2), (2, 3), (2, 6, 1), (2, 5, 4, 3)]
@@ -67,7 +67,10 @@ def every_move(model, x, y, result, margin, clip):
 @pytest.mark.parametrize(("seed", "clip"), [(0, None), (1, None), (2, (-1, 1)), (3, (1, 2))])
 def test_bounds_bracket_brute_force(sizes, seed, clip):
     model, x, y, result, margin = case(sizes, seed, clip=clip)
-    moves, table = every_move(model, x, y, result, margin, clip), pairs(result, margin, analyse(model).upper)
+    moves, table = (
+        every_move(model, x, y, result, margin, clip),
+        pairs(result, margin, family_of(model).lipschitz.upper),
+    )
     true = (moves[0] / moves[1]).max()
     bracket = result.lambda_plus
     assert (bracket.upper, bracket.pairs) == approx([(table[0] / table[1]).max()] * 2)
@@ -75,7 +78,7 @@ def test_bounds_bracket_brute_force(sizes, seed, clip):
     assert 0.75 * true <= bracket.lower <= 1.1 * true + 1e-9
     assert (moves[0] + loss_of(result, margin)).max() <= result.constants.M
 
-    constant = analyse(model).upper
+    constant = family_of(model).lipschitz.upper
     loss = Hinge(result.constants.M - 1, constant) if result.loss == "hinge" else Ramp(0.7, constant)
     ours = Psi(*loss.pieces(tensor(margin)), len(x))
     for multiplier in np.linspace(0, 1.1 * bracket.upper, 12):
@@ -87,7 +90,7 @@ def test_bounds_bracket_brute_force(sizes, seed, clip):
 @pytest.mark.parametrize("eps", [0.01, 0.3, 30])
 def test_lemmas_against_a_linear_programme(sizes, eps):
     model, _, _, result, margin = case(sizes, 4, eps, clip=(-2, 2))
-    gain, cost = pairs(result, margin, analyse(model).upper)
+    gain, cost = pairs(result, margin, family_of(model).lipschitz.upper)
     n, lemma, top = len(margin), result.lemma1, result.lambda_plus.upper
     rows = np.vstack([np.column_stack([-costs, -np.eye(n)]) for costs in cost])
     best = linprog([eps, *[1 / n] * n], rows, -gain.ravel())

@@ -13,7 +13,7 @@ from advaudit.errors import InputError
 from advaudit.families.kernel.model import KernelMachine
 from advaudit.families.network.activations import activation
 from advaudit.families.network.builder import Builder
-from advaudit.families.network.lipschitz.constants import analyse
+from advaudit.families.registry import family_of
 from tests.bounds.minimax.models import RELU, audit, classifier, mlp, random_weights, tensor
 
 X, Y = [[1, 0], [0, 0.1], [-0.6, 0.8], [0, -1]], [1, 1, 0, 0]
@@ -85,7 +85,7 @@ def test_network_without_biases():
     assert result.terms.complexity == approx(t3(s, b, [1], 1.01, 3, 4, gamma=2))
     assert result.terms.lambda_range == approx(12 * sqrt(pi) * 8 * 3.02 / 2)
     assert result.lambda_plus.corollary == approx(8)
-    assert result.terms.adversary == approx(analyse(mlp(weights)).upper / 2.4 * 0.01)
+    assert result.terms.adversary == approx(family_of(mlp(weights)).lipschitz.upper / 2.4 * 0.01)
 
     (s, s_shares), (b, b_shares) = (zip(*map(cell, norms), strict=True) for norms in (s, b))
     rest = t3(s, b, [1], 1.01, 3, 4, gamma=2) + 12 * sqrt(pi) * prod(s) * 3.02 / 2
@@ -204,7 +204,7 @@ def test_models_outside_both_corollaries_keep_three_terms():
         assert (result.terms.complexity, result.terms.lambda_range, result.lemma2.total) == (None, None, None)
         assert result.terms.adversary == approx(0.1 * result.lambda_plus.upper)
         assert result.terms.confidence == approx(t5(1, 4))
-        assert 0 < result.lipschitz_lower <= analyse(classifier(function)).upper
+        assert 0 < result.lipschitz_lower <= family_of(classifier(function)).lipschitz.upper
 
 
 @pytest.mark.parametrize("eps", [0, 0.1])

@@ -16,6 +16,7 @@ from advaudit.families.kernel.tangents import KernelProver
 from advaudit.families.network.builder import Builder
 from advaudit.readers.onnx import read_onnx
 from advaudit.readers.sklearn.ties import VotesThenScores
+from advaudit.threats.input_map import InputMap
 from advaudit.threats.threat import Threat
 from tests.engine.cases import classifier, distance, mlp, normal, samples, verdicts
 from tests.readers.onnx.graphs import run
@@ -29,7 +30,7 @@ def bounds(machine, x, eps):
     region = threat.region(x, torch.full((len(x),), eps).double(), torch.float64)
     first = torch.eye(machine.out_size, dtype=torch.float64)[0]
     rows = torch.stack([first, -first]).expand(len(x), -1, -1)
-    lower, upper = KernelProver.of(machine, None, "cpu").minimise(x, region, rows)[0].T
+    lower, upper = KernelProver.of(machine, InputMap(), "cpu").minimise(x, region, rows)[0].T
     return lower.numpy(), -upper.numpy()
 
 

@@ -38,10 +38,6 @@ class LipschitzAnalysis(Lipschitz):
     sensitivity: RoundingSensitivity = field(repr=False, compare=False)  # to the runtime's rounding
 
 
-def analyse(model):  # type: ignore  # SHIM
-    return __import__("advaudit.families.registry", fromlist=["_"]).family_of(model).lipschitz
-
-
 def analyse_network(network: Network, rule: Rule) -> LipschitzAnalysis:
     """The product of spectral norms, or LipSDP where that is smaller. It depends on no data or seed."""
     chain = blocks(network)
