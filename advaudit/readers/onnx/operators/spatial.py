@@ -10,7 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor
 
 from advaudit.core.aliases import Array, Shape
-from advaudit.core.linear_maps import Conv, Dense
+from advaudit.core.linear_maps import Conv
 from advaudit.families.network.model import MaxPool
 from advaudit.readers.onnx.context import NodeContext, Operator, Traced
 from advaudit.readers.onnx.errors import MAX_WEIGHTS, checked_size
@@ -119,9 +119,7 @@ def _convolve(context: NodeContext, tensor: Traced, conv: Conv, bias: Tensor | N
         conv = replace(conv, in_shape=in_shape, padding=(top, left, bottom, right))
     if bias is not None:
         bias = bias.view(shape[1]).repeat_interleave(math.prod(shape[2:]))
-    whole = conv.groups == 1 and conv.weight.shape[1:] == conv.in_shape and not any(conv.padding)
-    op = Dense(conv.weight.flatten(1)) if whole else conv  # how MATLAB writes a dense layer
-    return Traced(shape, context.builder.linear(context.value(tensor), op, bias, context.layer_name()))
+    return Traced(shape, context.builder.linear(context.value(tensor), conv, bias, context.layer_name()))
 
 
 def _conv(context: NodeContext) -> Traced:
