@@ -31,11 +31,12 @@ class Block:
 
     @property
     def rho(self) -> float:
+        """ρ, the Lipschitz constant of the nonlinearities together."""
         return float(math.prod(step.lipschitz for step in self.nonlinearities))
 
     @property
     def is_monotone(self) -> bool:
-        """Element-wise, with slopes in [0, ρ]."""
+        """Whether the nonlinearities act element-wise, with slopes in [0, ρ]."""
         return not self.reordered and all(
             isinstance(step, Activation) and step.slopes[0] >= 0 for step in self.nonlinearities
         )
@@ -103,4 +104,6 @@ def _is_permutation(op: Linear) -> bool:
 
 def _is_pooling(conv: Conv) -> bool:
     return conv.groups == len(conv.weight) and bool((conv.weight == conv.weight[..., :1, :1]).all())
+
+
 Stage, stages = Block, blocks  # TEMP

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from advaudit.core.norms import largest_eigenvalue
 
-STEPS = 60
+ITERATIONS = 60
 SPARE_RANK = 8
 CLEARANCE = 1.03  # how far the multipliers are kept from making M_i singular
 ROUNDING = 1e-8  # covers the relative rounding of a Gram matrix and its factorisation, up to 4,096 wide
@@ -22,18 +22,18 @@ TINY = 1e-150
 def multipliers(matrices: list[Tensor], rows: Tensor) -> list[Tensor]:
     """The diagonals D_i that about minimise the largest constant of `rows`, optimised jointly.
 
-    This climbs the programme's dual in low rank, which needs no factorisation. There each neuron carries a
+    This ascends a low-rank form of the SDP's dual, which needs no factorisation. There each neuron carries a
     vector z and may put out any h in the ball with diameter [0, z]. A forward sweep picks the h that goes
     furthest along its cotangent g, and a backward sweep updates the cotangents. At a fixed point
     D = 2‖g‖ / (‖z‖ · the value reached).
     """
     generator, rank = torch.Generator().manual_seed(0), len(rows) + SPARE_RANK
     cotangents = [torch.randn(len(a), rank, generator=generator, dtype=a.dtype) for a in matrices]
-    gram, pulled = matrices[0] @ matrices[0].T, cotangents[0]
+    gram, upstream = matrices[0] @ matrices[0].T, cotangents[0]
     weights = torch.full((len(rows),), 1 / len(rows), dtype=rows.dtype)
-    for step in range(STEPS):
-        z = gram @ pulled
-        z = z / (z * pulled).sum().sqrt().clamp(min=TINY)
+    for iteration in range(ITERATIONS):
+        z = gram @ upstream
+        z = z / (z * upstream).sum().sqrt().clamp(min=TINY)
         vectors = []
         for index, cotangent in enumerate(cotangents):
             vectors.append(z)
@@ -41,15 +41,15 @@ def multipliers(matrices: list[Tensor], rows: Tensor) -> list[Tensor]:
             if index + 1 < len(matrices):
                 z = matrices[index + 1] @ z
         reached = (rows * z.T[: len(rows)]).sum(1)
-        if step > 2:  # shift weight to the rows with the largest constants
+        if iteration > 2:  # shift weight to the rows with the largest constants
             weights = weights * (reached.abs() / weights.sqrt()).sqrt()
             weights = (weights / weights.sum()).clamp(min=1e-3 / len(rows))
-        pulled = torch.nn.functional.pad(rows.T * weights.sqrt(), (0, SPARE_RANK))
+        upstream = torch.nn.functional.pad(rows.T * weights.sqrt(), (0, SPARE_RANK))
         for index in reversed(range(len(matrices))):
-            cotangents[index] = pulled
-            pulled = _furthest(pulled, vectors[index])
+            cotangents[index] = upstream
+            upstream = _furthest(upstream, vectors[index])
             if index:
-                pulled = matrices[index].T @ pulled
+                upstream = matrices[index].T @ upstream
     return [
         2 * _lengths(g) / (_lengths(z) * reached.norm()) for g, z in zip(cotangents, vectors, strict=True)
     ]
