@@ -27,7 +27,7 @@ POWER_STEPS = 2
 
 
 @dataclass(frozen=True)
-class AdamSchedule:
+class TrainingSchedule:
     steps: int
     seed: int
     rate: float = RATE
@@ -43,7 +43,7 @@ def descend(
     rows: Tensor,
     features: FeatureUnits,
     objective: Objective,
-    schedule: AdamSchedule,
+    schedule: TrainingSchedule,
 ) -> MLP:
     """Minimise the objective on these rows, in float32 on centred features. Returns float64."""
     generator = torch.Generator().manual_seed(schedule.seed)

@@ -63,7 +63,7 @@ def _choose(
 
             net = solve(start, data, rows, features, objective)
         else:
-            schedule = descent.AdamSchedule(settings.steps or descent.default_steps(len(rows)), seed)
+            schedule = descent.TrainingSchedule(settings.steps or descent.default_steps(len(rows)), seed)
             net = descent.descend(start, data, rows, features, objective, schedule)
         return validate(net, objective, validation, seed)
 

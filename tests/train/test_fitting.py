@@ -104,7 +104,10 @@ def test_descent_does_not_depend_on_the_units_of_the_data():
         data, threat = dataset(x * scale + offset, y), Threat("2", 0.1 * scale, 3)
         features = measure_features(data, threat)
         start = random_mlp((16,), (0, 1), (3,), features.unit, 0).shifted(-features.centre)
-        objective, schedule = Objective(threat, 0.05, 1, "norm"), descent.AdamSchedule(150, seed=0, rate=0.03)
+        objective, schedule = (
+            Objective(threat, 0.05, 1, "norm"),
+            descent.TrainingSchedule(150, seed=0, rate=0.03),
+        )
         net = descent.descend(start, data, torch.arange(120), features, objective, schedule)
         assert objective.exact(net, data) < 0.5 * objective.exact(start, data)
         assert not net.weights[0][:, 2].any()  # nothing in the data speaks for a constant feature

@@ -24,6 +24,7 @@ def detect_training_data(model: Classifier, data: Dataset) -> Dataset:
     if model.support_vectors is None or not data.held_out:
         return data
     front, vectors = model.support_vectors
+    assert isinstance(front, Network)  # readers fold the steps before an SVM into one affine layer
     if not (found := _count_found(front, vectors, data)):
         return data
     held_out = 2 * found < len(vectors)

@@ -259,7 +259,7 @@ def test_errors_that_were_found_may_not_rise_unless_effort_explains_it(run, old,
 
 
 def test_a_report_of_the_first_release_still_compares():
-    stored = Path(__file__).parent / "report/report_v1.json"
+    stored = Path(__file__).parents[1] / "report/report_v1.json"
     found = compare(stored, digits_report(eps=0.1, clip=(0, 1)), 1e-9)
     assert found.gate.passed and "Audit that model again" in found.notes[-1]
     assert compare(stored, stored).gate.passed
