@@ -19,7 +19,7 @@ MISCLASSIFIED, ATTACKED, CERTIFIED, UNDECIDED = range(4)
 
 
 class Method(StrEnum):
-    """The usual names of what decided a sample. Any other string will do: a verdict never depends on the name."""
+    """The usual names of what decided a sample. Any string will do: no verdict depends on the name."""
 
     NONE = ""
     CLEAN = "clean"

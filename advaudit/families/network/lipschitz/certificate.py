@@ -106,8 +106,9 @@ def _margin_rates(model: Classifier, threat: Threat, lipschitz: LipschitzAnalysi
     """(classes, rivals): the most that each margin row can fall for each unit of ε, whatever the box."""
     function, raised = model.function, 1 + sum_error(threat.dim, torch.float64)
     rates = lipschitz.rows * (threat.stretch * raised) if threat.stretch else torch.zeros_like(lipschitz.rows)
-    linear = isinstance(function, Network) and len(function.layers) == 1
-    if linear and rates.numel() * max(threat.dim, function.out_size) <= _MOST_ROW_ENTRIES:
+    if not isinstance(function, Network) or len(function.layers) > 1:
+        return rates
+    if rates.numel() * max(threat.dim, function.out_size) <= _MOST_ROW_ENTRIES:  # the exact dual norm
         origin = torch.zeros(1, threat.dim, dtype=torch.float64)
         slopes = function.linearise(origin)[1](model.rule.rows(torch.arange(len(rates))).flatten(0, 1))
         dual = threat.dual_norm(slopes)
