@@ -133,14 +133,14 @@ def test_clip_names_the_row_of_the_file(load, y):
 
 def test_clip_covers_rounded_data(load):
     data = load((np.array([[0, 0.05, 0.1, 0.1]], "float32"), [0]))[1]
-    assert make_threat(data, "2", 0.1, (0, 0.1), None).clip == (0, float(np.float32(0.1)))
-    assert make_threat(data, "2", 0.1, (0, 1), None).clip == (0, 1)
+    assert make_threat(data, "2", 0.1, (0, 0.1), None)._clip == (0, float(np.float32(0.1)))
+    assert make_threat(data, "2", 0.1, (0, 1), None)._clip == (0, 1)
 
 
 @pytest.mark.parametrize(("word", "measure"), [("std", np.std), ("range", np.ptp)])
 def test_feature_scale_from_the_data(load, x, y, word, measure):
     x[:, 0], x[:, 1] = 0.1, x[:, 1] + 1e9
-    scale = make_threat(load((x, y), scale=2)[1], "inf", 0.1, None, word).scale
+    scale = make_threat(load((x, y), scale=2)[1], "inf", 0.1, None, word).reach
     assert scale[0] == 0
     assert np.allclose(scale, measure(x / 2, axis=0))
 
@@ -161,13 +161,13 @@ def test_feature_scale_from_the_data(load, x, y, word, measure):
 )
 def test_feature_scale_files_go_by_name_or_by_the_data(load, text_file, x, y, name, contents):
     data = load((pd.DataFrame(x, columns=list("dcba")), y), names=tuple("abcd"))[1]
-    assert make_threat(data, "2", 0.1, None, text_file(contents, name)).scale.tolist() == [1, 2.5, 0, 4]
+    assert make_threat(data, "2", 0.1, None, text_file(contents, name)).reach.tolist() == [1, 2.5, 0, 4]
 
 
 def test_feature_scale_is_transposed_with_the_images(load, tmp_path, y):
     data = load((HWC, y), (3, 5, 6))[1]
     np.save(tmp_path / "scale.npy", HWC[0])
-    assert np.array_equal(make_threat(data, "2", 0.1, None, tmp_path / "scale.npy").scale, CHW[0].ravel())
+    assert np.array_equal(make_threat(data, "2", 0.1, None, tmp_path / "scale.npy").reach, CHW[0].ravel())
     with pytest.raises(InputError, match="shape"):
         make_threat(data, "2", 0.1, None, CHW[0])
 
@@ -242,7 +242,7 @@ def test_a_module_that_flattens_takes_only_its_own_layout_unasked(y):
 def test_feature_scale_is_measured_on_the_whole_file(load, x, y, word, measure):
     drawn = load((x, y), limit=4, scale=2)[1]
     for data in (drawn, drawn.select(np.array([1]))):
-        scale = make_threat(data, "inf", 0.1, feature_scale=word).scale
+        scale = make_threat(data, "inf", 0.1, feature_scale=word).reach
         np.testing.assert_allclose(scale, measure(x / 2, axis=0))
 
 
