@@ -63,7 +63,7 @@ def test_a_worker_whose_clock_is_ahead_ends_the_run(case, monkeypatch):
 
 
 def test_the_documented_commands_listen_on_loopback_only():
-    lines = (Path(__file__).parents[2] / "docs/scaling.md").read_text(encoding="utf-8").splitlines()
+    lines = (Path(__file__).parents[3] / "docs/scaling.md").read_text(encoding="utf-8").splitlines()
     commands = [line for line in lines if line.startswith("dask ")]
     assert commands
     for command in commands:
