@@ -104,6 +104,3 @@ def _is_permutation(op: Linear) -> bool:
 
 def _is_pooling(conv: Conv) -> bool:
     return conv.groups == len(conv.weight) and bool((conv.weight == conv.weight[..., :1, :1]).all())
-
-
-Stage, stages = Block, blocks  # TEMP
