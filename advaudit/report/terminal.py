@@ -49,6 +49,7 @@ def inspection_view(found: Inspection) -> RenderableType:
         ("Model", f"{model.path} ({inputs.model_summary(model)})"),
         ("Format", model.format),
         ("Classes", listed),
+        *((name, str(value)) for name, value in found.facts.items()),
         ("SHA-256", model.sha256 or ""),
     ]
     return spaced(

@@ -80,6 +80,8 @@ class Inspection:
     """The audited model."""
     lipschitz: LipschitzBounds
     """The ℓ2 Lipschitz constant L_m of the margin."""
+    facts: dict[str, int | float | str]
+    """Figures that are particular to this kind of model, by name. Only the terminal shows them."""
 
     def to_dict(self) -> dict[str, Any]:
         return document(model=self.model, lipschitz=self.lipschitz)

@@ -15,4 +15,4 @@ def run_inspection(
     """`announce` is called with the name of each stage after the model has been read."""
     family = family_of(read_model(model, trust_pickle=trust_pickle, sample_shape=input_shape))
     announce("lipschitz")
-    return Inspection(describe_model(family), describe_lipschitz(family))
+    return Inspection(describe_model(family), describe_lipschitz(family), family.facts())

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 import torch
+from rich.console import Console
 
 from advaudit.core.classifier import Classifier
 from advaudit.core.dataset import Dataset
@@ -17,7 +18,10 @@ from advaudit.engine.family import Family
 from advaudit.engine.radii import bracket
 from advaudit.engine.stage import Stage
 from advaudit.errors import InputError, SoundnessError
+from advaudit.families.registry import FAMILIES
+from advaudit.report.terminal import inspection_view
 from advaudit.threats.threat import Threat
+from advaudit.workflows import inspect
 
 X = np.array([[-3.0, 1], [-0.25, 2], [0.5, 3], [2.0, 4], [1.0, 5]])
 Y = torch.tensor([0, 0, 1, 1, 0])
@@ -126,3 +130,15 @@ def test_the_defaults_claim_nothing():
     assert family.lipschitz is None and family.gradients is None
     with pytest.raises(InputError, match="--mean and --std"):
         family.normalised(torch.zeros(2), torch.ones(2))
+
+
+def test_inspect_shows_the_familys_facts(monkeypatch):
+    class Described(StumpFamily):
+        def facts(self):
+            return {"Thresholds": 17}
+
+    monkeypatch.setitem(FAMILIES, Stump, lambda model: Described())
+    monkeypatch.setattr(inspect, "read_model", lambda model, **_: model)
+    console = Console(record=True)
+    console.print(inspection_view(inspect.run_inspection(Described().model, None, False, print)))
+    assert "Thresholds 17" in " ".join(console.export_text().split())
