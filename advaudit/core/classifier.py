@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
+from advaudit.core.columns import InputColumn
 from advaudit.core.function import ScoreFunction
 from advaudit.core.rules import Rule
 
@@ -31,6 +32,7 @@ class Classifier:
     path: str | None = None
     sha256: str | None = None
     feature_names: tuple[str, ...] | None = None
+    columns: tuple[InputColumn, ...] | None = None  # None: every input is a number, and none may be missing
     # Training rows that the model stores: a map from inputs to their space, and the rows in that space.
     support_vectors: tuple[ScoreFunction, Tensor] | None = None
     notes: tuple[str, ...] = ()  # sentences on what was folded or stripped
