@@ -1,0 +1,1 @@
+"""Forests and boosted trees, which are decided exactly."""
