@@ -1,0 +1,149 @@
+"""Per-column preprocessing, whatever library it comes from: each feature is a chain of steps on one column.
+
+Inputs are rows as `Dataset.take` gives them: float64, with NaN for a missing cell and a category's position.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from advaudit.core.columns import InputColumn
+from advaudit.core.steps import Arithmetic, Bins, Cast, Impute, Lookup, Range, Step, Vector
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Feature:
+    """One output. Features that are equal up to some step share the work of computing that far."""
+
+    column: int
+    steps: tuple[Step, ...] = ()
+
+    def then(self, *steps: Step) -> Feature:
+        return Feature(self.column, self.steps + steps)
+
+    def forward(self, cells: Vector) -> Vector:
+        """The library's values for a float64 vector of this column's cells, as float64."""
+        with np.errstate(all="ignore"):
+            for step in self.steps:
+                cells = step(cells)
+        return cells.astype(np.float64, copy=False)
+
+    @property
+    def direction(self) -> int:
+        """1 if it never falls as the cell rises, −1 if it never rises, else 0. A constant may give either."""
+        return math.prod(step.direction for step in self.steps)
+
+    @property
+    def slope(self) -> float | None:
+        """Its slope if it is affine in a cell that is not missing, and otherwise None."""
+        slope = 1.0
+        for step in self.steps:
+            if isinstance(step, Arithmetic):
+                slope *= step.slope
+            elif isinstance(step, Lookup) and not len(step.keys):
+                return 0.0
+            elif not (isinstance(step, Cast | Impute) and step.direction):
+                return None
+        return slope
+
+    def at_bins(self) -> tuple[Feature, Vector] | None:
+        """If it passes through bins: the feature that numbers them, and this one's value in each bin."""
+        for at, step in enumerate(self.steps, 1):
+            if isinstance(step, Bins):
+                numbering = Feature(self.column, self.steps[:at])
+                numbers = np.arange(len(step.edges) + 1, dtype=numbering.dtype)
+                return numbering, Feature(self.column, self.steps[at:]).forward(numbers)
+        return None
+
+    @property
+    def dtype(self) -> type[np.floating[Any]]:
+        """The type in which the library holds it."""
+        return next((step.dtype for step in reversed(self.steps) if isinstance(step, Cast)), np.float64)
+
+
+def step_range(step: Step, low: Vector, high: Vector) -> Range:
+    """Bounds on the library's results for inputs between the ends, in the type in which it holds them."""
+    least, most = step.span(low, high)
+    if step.reproducible:
+        return least, most
+    size, eps = np.maximum(np.abs(low), np.abs(high)).astype(float), float(np.finfo(low.dtype).eps)
+    below, above = (2 * step.error(size, np.abs(end).astype(float), eps) for end in (least, most))
+    return (least - below).astype(least.dtype), (most + above).astype(most.dtype)
+
+
+@dataclass(frozen=True, eq=False)
+class Preprocessing:
+    columns: tuple[InputColumn, ...]
+    features: tuple[Feature, ...]
+
+    @staticmethod
+    def identity(size: int) -> Preprocessing:
+        return Preprocessing((InputColumn(),) * size, tuple(map(Feature, range(size))))
+
+    @cached_property
+    def sources(self) -> Tensor:
+        """The column that each feature reads."""
+        return torch.tensor([feature.column for feature in self.features], dtype=torch.long)
+
+    def for_input(self, dtype: np.dtype[Any]) -> Preprocessing:
+        """As it runs in a library that keeps float32 input in float32."""
+        if dtype != np.float32:
+            return self
+        narrow = Cast(np.float32)
+        features = [
+            Feature(one.column, (narrow, *one.steps)) if self.columns[one.column].movable else one
+            for one in self.features
+        ]
+        return replace(self, features=tuple(features))
+
+    def propagate(self, start: Callable[[int], T], apply: Callable[[Step, T], T]) -> list[T]:
+        """Pass a value from `start(column)` through the steps of each feature, each shared step once."""
+        known: dict[tuple[int, tuple[Step, ...]], T] = {}
+
+        def value(column: int, steps: tuple[Step, ...]) -> T:
+            if (column, steps) not in known:
+                known[column, steps] = apply(steps[-1], value(column, steps[:-1])) if steps else start(column)
+            return known[column, steps]
+
+        with np.errstate(all="ignore"):
+            return [value(feature.column, feature.steps) for feature in self.features]
+
+    def forward(self, x: Tensor) -> Tensor:
+        """(samples, features) in float64 on the CPU. It is not finite where a step has no result."""
+        cells = by_column(x)
+        return by_row(self.propagate(cells.__getitem__, lambda step, values: step(values)))
+
+    def enclose(self, low: Tensor, high: Tensor) -> tuple[Tensor, Tensor]:
+        """Bounds on the library's features, rounding included, for all rows between the ends.
+
+        They are NaN where a step may have no result, as the logarithm has none below zero.
+        """
+        lows, highs = by_column(low), by_column(high)
+
+        def apply(step: Step, given: tuple[Vector, Vector, Vector]) -> tuple[Vector, Vector, Vector]:
+            least, most = step_range(step, *given[:2])
+            return least, most, given[2] | (~np.isnan(given[0]) & ~(np.isfinite(least) & np.isfinite(most)))
+
+        ranges = self.propagate(lambda at: (lows[at], highs[at], np.zeros(len(low), bool)), apply)
+        least, most, failed = (by_row(list(part)) for part in zip(*ranges, strict=True))
+        return least.masked_fill_(failed > 0, math.nan), most.masked_fill_(failed > 0, math.nan)
+
+
+def by_column(x: Tensor) -> Vector:
+    """(columns, samples) in float64, so that each column is contiguous."""
+    return np.ascontiguousarray(x.detach().cpu().numpy().T, np.float64)
+
+
+def by_row(vectors: list[Vector]) -> Tensor:
+    """(samples, vectors) in float64."""
+    return torch.from_numpy(np.array(vectors, np.float64).T)
