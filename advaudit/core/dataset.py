@@ -12,6 +12,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from advaudit.core.columns import InputColumn
+from advaudit.results.counts import Label
+
 BATCH_NUMBERS = 2**20
 
 
@@ -28,15 +31,14 @@ class Dataset:
     feature_names: tuple[str, ...] | None = None  # in the model's order
     notes: tuple[str, ...] = ()  # sentences on how the file was read, and why it is not held out
     whole: Dataset | None = None  # all the rows of the file, if these are only some of them
+    subsampled: bool = False  # the rows are a random draw from the file's
     # (n,) if the file consists of copies: equal rows share a number. None if each row is a draw of its own.
     originals: NDArray[np.int64] | None = None
+    # In the model's order. Each has the model's categories, and after them those that only the data has.
+    columns: tuple[InputColumn, ...] | None = None
 
     def __len__(self) -> int:
         return len(self.stored)
-
-    @property
-    def subsampled(self) -> bool:
-        return self.whole is not None
 
     @property
     def independent(self) -> int:
@@ -62,7 +64,32 @@ class Dataset:
         """Samples as flat float64 vectors, in the model's feature order and the units of ε."""
         x = self.stored[index if isinstance(index, slice) else index.numpy()].reshape(-1, self.dim)
         x = (x if self.order is None else x[:, self.order]).astype(np.float64, order="C")
-        return torch.from_numpy(x if self.scale == 1 else np.divide(x, self.scale, out=x))
+        if self.scale != 1:
+            np.divide(x, self.scale, out=x, where=self.numbers if self.columns else True)
+        return torch.from_numpy(x)
+
+    @property
+    def numbers(self) -> NDArray[np.bool_]:
+        """Which features are quantities, and neither categories nor unused, in the model's order."""
+        return (
+            np.array([column.movable for column in self.columns]) if self.columns else np.ones(self.dim, bool)
+        )
+
+    @property
+    def stored_numbers(self) -> NDArray[np.bool_]:
+        """As `numbers`, in the data's order."""
+        return self.restore(self.numbers[None]).reshape(-1)
+
+    def records(self, x: NDArray[Any]) -> list[list[Label | None]]:
+        """Flat vectors in the model's order, as cells in the data's: text for a code, and None for a gap."""
+        cells = x.astype(object)
+        for at, column in enumerate(self.columns or ()):
+            if column.categories and column.role != "code":
+                codes = np.nan_to_num(x[:, at]).astype(np.int64)
+                cells[:, at] = np.array(column.categories, object)[codes]
+        cells[np.isnan(x)] = None
+        records: list[list[Label | None]] = self.restore(cells).reshape(len(x), self.dim).tolist()
+        return records
 
     def batches(self, width: int = 0) -> Iterator[slice]:
         """Slices small enough that `width` numbers a sample (at least its features) stay in the cache."""

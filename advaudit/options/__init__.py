@@ -76,6 +76,9 @@ class DataOptions:
     drop: tuple[str, ...] = option(
         (), kinds.Repeated(), "A column that is no feature. Repeatable.", "COLUMN", "data"
     )
+    features: tuple[str, ...] | None = option(
+        None, kinds.Names(), "The data's columns, in the model's order.", "A,B,...", "data"
+    )
     classes: tuple[str, ...] | None = option(
         None, kinds.Names(), "The label of each model output, in order.", "A,B,...", "data"
     )
@@ -96,6 +99,7 @@ class DataOptions:
         "N",
         "data",
     )
+    self_label: bool = option(False, kinds.Flag(), "Take the model's clean predictions as the labels.")
     training_data: bool = option(False, kinds.Flag(), "The model saw this data, so make no held-out claim.")
 
 

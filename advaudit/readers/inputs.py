@@ -15,9 +15,10 @@ from advaudit.core.classifier import Classifier
 from advaudit.core.dataset import Dataset
 from advaudit.errors import InputError
 from advaudit.options import DataOptions
-from advaudit.readers.data.columns import sample_shape, split_table
+from advaudit.readers.data.columns import sample_shape
 from advaudit.readers.data.copies import mark_copies
 from advaudit.readers.data.feature_scale import feature_scales
+from advaudit.readers.data.features import read_array, read_table
 from advaudit.readers.data.label_file import read_labels
 from advaudit.readers.data.labels import find_classes, match_labels, one_label_per_row, with_classes
 from advaudit.readers.data.layout import Alignment, align_columns, align_shape
@@ -39,6 +40,7 @@ def load(
     """Read the model, with --classes, --mean and --std built in, and the samples to audit it on.
 
     `model` is a path, a fitted estimator or an `nn.Module`. `data` is a path, a pair (x, y) or a DataFrame.
+    With --self-label the data needs no labels, and every row gets class 0 until the caller labels it.
     """
     source, labels = open_data(data, options, for_training=False)
     if isinstance(source, Table):
@@ -50,11 +52,10 @@ def load(
     read = read.given(samples.x.dtype)
     alignment = _align(samples, read, options)
     classifier = normalised(read, alignment, options.mean, options.std)
-    whole = _dataset(
-        data, samples, alignment, match_labels(y, classifier.rule.classes, origin), options, classifier
-    )
+    labelling = _no_labels(samples) if y is None else match_labels(y, classifier.rule.classes, origin)
+    whole = _dataset(data, samples, alignment, labelling, options, classifier)
     whole = mark_copies(detect_training_data(classifier, whole))
-    return classifier, _subsample(whole, options)
+    return classifier, subsample(whole, options)
 
 
 def load_training(
@@ -65,11 +66,22 @@ def load_training(
     With a `model` to fine-tune, the samples are aligned with its inputs and its classes.
     """
     model = model and with_classes(model, options.classes)
+    if options.self_label:
+        raise InputError("--self-label is for audits. Training needs the true labels.")
     samples, y, origin = _labelled(*open_data(data, options, for_training=True), options, model)
+    assert y is not None
     classes = model.rule.classes if model else find_classes(y, options.classes, origin)
-    alignment = _align(samples, model, options) if model else Alignment(samples.sample_shape)
+    alignment = _align(samples, model, options)
     whole = _dataset(data, samples, alignment, match_labels(y, classes, origin), options, model)
-    return _subsample(replace(whole, held_out=False), options), classes
+    return subsample(replace(whole, held_out=False), options), classes
+
+
+def load_features(data: Any, options: DataOptions) -> Dataset:
+    """Read samples without a model. Text becomes categories, cells may be missing, and every class is 0."""
+    options = replace(options, self_label=True)
+    source, labels = open_data(data, options, for_training=False)
+    samples = checked(_features(source, labels, options, None, any_cells=True), options.scale or 1.0)
+    return _dataset(data, samples, _align(samples, None, options), _no_labels(samples), options, None)
 
 
 def make_threat(
@@ -85,26 +97,47 @@ def make_threat(
     )
 
 
+def _features(
+    source: Samples | Table,
+    labels: Any,
+    options: DataOptions,
+    model: Classifier | None,
+    any_cells: bool = False,
+) -> Samples:
+    with reading(source.name):
+        if isinstance(source, Table):
+            return read_table(source, options, model, labels is not None, any_cells)
+        return read_array(source, model, any_cells)
+
+
+def _no_labels(samples: Samples) -> tuple[NDArray[np.int64], tuple[str, ...]]:
+    return np.zeros(len(samples.x), np.int64), ()
+
+
 def _labelled(
     source: Samples | Table, labels: Any, options: DataOptions, model: Classifier | None
-) -> tuple[Samples, NDArray[Any], str]:
-    """Return checked features, one label for each row, and the name of the labels' source."""
+) -> tuple[Samples, NDArray[Any] | None, str]:
+    """Return checked features, one label for each row unless none are needed, and the labels' source."""
     table = source if isinstance(source, Table) else None
-    if isinstance(source, Table):
-        with reading(source.name):
-            source = split_table(source, options, model, labels is not None)
-    samples = checked(source, options.scale)
+    samples = checked(_features(source, labels, options, model), options.scale)
+    if options.self_label:
+        return samples, None, samples.name
     origin = samples.name
     if labels is not None:
         samples, origin = read_labels(labels, options, samples, table)
     if samples.y is None:
-        raise InputError(f"{samples.name}: holds features and no labels. Give those with --labels FILE.")
+        raise InputError(
+            f"{samples.name}: holds features and no labels. Give those with --labels FILE, "
+            "or audit against the model's own answers with --self-label."
+        )
     return samples, one_label_per_row(samples.y, len(samples.x), origin), origin
 
 
-def _align(samples: Samples, model: Classifier, options: DataOptions) -> Alignment:
-    if model.feature_names and samples.columns:
-        return align_columns(model.feature_names, samples.columns, samples.name)
+def _align(samples: Samples, model: Classifier | None, options: DataOptions) -> Alignment:
+    if samples.order is not None:
+        return align_columns(samples.order)
+    if model is None:
+        return Alignment(samples.sample_shape)
     return align_shape(samples.sample_shape, model, options.layout, samples.name)
 
 
@@ -118,9 +151,10 @@ def _dataset(
 ) -> Dataset:
     path = Path(data) if isinstance(data, str | PathLike) else None
     y, notes = labels
-    names = samples.columns
-    if names and alignment.order is not None:
-        names = tuple(names[at] for at in alignment.order)
+    names, specs = samples.columns, samples.specs
+    if alignment.order is not None:
+        names = names and tuple(names[at] for at in alignment.order)
+        specs = specs and tuple(specs[at] for at in alignment.order)
     if isinstance(options.labels, str | PathLike):
         notes += (f"The labels are from {options.labels} (SHA-256 {sha256(Path(options.labels))[:16]}…).",)
     if options.training_data:
@@ -138,12 +172,14 @@ def _dataset(
         sha256=None if path is None else sha256(path),
         feature_names=names or (model.feature_names if model else None),
         notes=(*samples.notes, *alignment.notes, *notes),
+        columns=specs,
     )
 
 
-def _subsample(data: Dataset, options: DataOptions) -> Dataset:
+def subsample(data: Dataset, options: DataOptions) -> Dataset:
+    """Draw the rows of --limit."""
     if options.limit is None or options.limit >= len(data):
         return data
     rows = np.sort(np.random.default_rng(options.seed).choice(len(data), options.limit, replace=False))
     note = f"Used {len(rows):,} of the {len(data):,} rows, drawn at random with seed {options.seed}."
-    return replace(data.select(rows), notes=(*data.notes, note))
+    return replace(data.select(rows), subsampled=True, notes=(*data.notes, note))

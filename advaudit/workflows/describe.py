@@ -15,6 +15,7 @@ from advaudit.bounds.bound import AuditInputs
 from advaudit.core.verdicts import Control, Outcome, Radii
 from advaudit.engine.family import Family
 from advaudit.options import Options
+from advaudit.readers.data.hashing import identifying_parts
 from advaudit.results.counts import Label
 from advaudit.results.data import DataInfo
 from advaudit.results.model import LipschitzBounds, ModelInfo
@@ -98,7 +99,7 @@ def _describe_data(inputs: AuditInputs) -> DataInfo:
         layout=inputs.options.data.layout,
         subsampled=data.subsampled,
         rows_sha256=_digest([data.rows]),
-        features_sha256=_digest(data.stored[part] for part in data.batches()),
+        features_sha256=_digest(identifying_parts(data)),
         labels_sha256=_labels_digest(data.y.numpy(), inputs.family.model.rule.classes),
         notes=data.notes,
     )

@@ -105,7 +105,7 @@ def _choose(keys: list[str], path: Path, options: DataOptions, for_training: boo
     if x_key is None:
         preferred = ("train", "", "val", "test") if for_training else ("test", "val", "", "train")
         x_key = find(FEATURE_KEYS, (_split(y_key),) if y_key else preferred, y_key, "--x-key", "features")
-    if options.labels is not None:
+    if options.labels is not None or options.self_label:
         return x_key, None
     return x_key, y_key or find(LABEL_KEYS, (_split(x_key),), x_key, "--y-key", "labels")
 

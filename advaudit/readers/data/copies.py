@@ -60,7 +60,8 @@ def _is_discrete(rows: NDArray[Any], distinct: int) -> bool:
     bits, spare = 0.0, SPARE_BITS_WHOLE
     for feature in rows.T:
         levels, counts = np.unique(feature.astype(np.float64), return_counts=True)
-        if len(levels) == 1:
+        levels = levels[~np.isnan(levels)]  # a gap adds to the entropy, and has no place on a grid
+        if len(levels) <= 1:
             continue
         whole = np.array_equal(levels, np.rint(levels))
         if not _has_few_levels(levels, whole, len(rows)):

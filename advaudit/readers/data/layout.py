@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -31,17 +32,30 @@ class Alignment:
     notes: tuple[str, ...] = ()
 
 
-def find_columns(wanted: Sequence[str], columns: Sequence[str], name: str) -> list[int]:
-    """Return the position of each wanted name. An exact match beats one in another letter case."""
-    exact: dict[str, list[int]] = {}
-    loose: dict[str, list[int]] = {}
-    for at, column in enumerate(columns):
-        exact.setdefault(column, []).append(at)
-        loose.setdefault(fold(column), []).append(at)
-    found = [exact.get(feature) or loose.get(fold(feature), []) for feature in wanted]
+def _sanitised(name: str) -> str:
+    """A name without its punctuation, which LightGBM and the ONNX converters turn into underscores."""
+    return re.sub(r"[\W_]+", " ", fold(name)).strip() or name
+
+
+def has_column(wanted: str, columns: Sequence[str]) -> bool:
+    return _sanitised(wanted) in map(_sanitised, columns)
+
+
+def find_columns(
+    wanted: Sequence[str], columns: Sequence[str], name: str, remedy: str = "Add or rename them."
+) -> list[int]:
+    """Return the position of each wanted name. An exact match beats one in another case or punctuation."""
+    found: list[list[int]] = [[] for _ in wanted]
+    for reading in (str, fold, _sanitised):
+        index: dict[str, list[int]] = {}
+        for at, column in enumerate(columns):
+            index.setdefault(reading(column), []).append(at)
+        found = [
+            places or index.get(reading(feature), []) for feature, places in zip(wanted, found, strict=True)
+        ]
     if missing := [feature for feature, places in zip(wanted, found, strict=True) if not places]:
         raise InputError(
-            f"{name}: lacks the features {listing(missing)}. It has {listing(columns)}. Add or rename them."
+            f"{name}: lacks the features {listing(missing)}. It has {listing(columns)}. {remedy}"
         )
     taken: set[int] = set()
     for feature, places in zip(wanted, found, strict=True):
@@ -51,12 +65,13 @@ def find_columns(wanted: Sequence[str], columns: Sequence[str], name: str) -> li
     return [places[0] for places in found]
 
 
-def align_columns(wanted: Sequence[str], columns: Sequence[str], name: str) -> Alignment:
-    order = find_columns(wanted, columns, name)
-    if order == sorted(order):
+def align_columns(order: NDArray[np.int64]) -> Alignment:
+    """Align a table whose columns were matched to the model's inputs."""
+    if (np.diff(order) > 0).all():
         return Alignment((len(order),))
-    note = "The columns were put in the model's order by name."
-    return Alignment((len(order),), order=np.array(order, np.int64), notes=(note,))
+    return Alignment(
+        (len(order),), order=order, notes=("The columns were put in the model's order by name.",)
+    )
 
 
 def align_shape(stored: Shape, classifier: Classifier, layout: str | None, name: str) -> Alignment:

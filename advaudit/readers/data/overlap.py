@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import torch
@@ -9,6 +10,8 @@ from torch import Tensor
 
 from advaudit.core.classifier import Classifier
 from advaudit.core.dataset import Dataset
+from advaudit.core.linear_maps import identity
+from advaudit.families.network.builder import Builder
 from advaudit.families.network.model import Network
 from advaudit.readers.data.hashing import rows_digest
 from advaudit.readers.data.values import rounding
@@ -24,8 +27,14 @@ def detect_training_data(model: Classifier, data: Dataset) -> Dataset:
     if model.support_vectors is None or not data.held_out:
         return data
     front, vectors = model.support_vectors
-    assert isinstance(front, Network)  # readers fold the steps before an SVM into one affine layer
-    if not (found := _count_found(front, vectors, data)):
+    if isinstance(front, Network) and len(front.layers) == 1 and data.columns is None:
+        found = _count_found(front, vectors, data.take, data)
+    else:  # the steps before the SVM are not one affine map, so the rows are compared after them
+        size = vectors.shape[1]
+        builder = Builder(size)
+        same = builder.finish(builder.linear(builder.input, identity(size)))
+        found = _count_found(same, vectors, lambda part: front.forward(data.take(part)), data)
+    if not found:
         return data
     held_out = 2 * found < len(vectors)
     verdict = "; so few may be chance duplicates" if held_out else ", so it is training data and not held out"
@@ -33,7 +42,7 @@ def detect_training_data(model: Classifier, data: Dataset) -> Dataset:
     return replace(data, held_out=held_out, notes=(*data.notes, note))
 
 
-def _count_found(front: Network, vectors: Tensor, data: Dataset) -> int:
+def _count_found(front: Network, vectors: Tensor, take: Callable[[slice], Tensor], data: Dataset) -> int:
     """Count the `vectors` that equal front(x) for some sample x, up to rounding.
 
     Both are projected on one direction, and only pairs whose projections agree are compared in full.
@@ -49,7 +58,7 @@ def _count_found(front: Network, vectors: Tensor, data: Dataset) -> int:
     floor = layer.bias.abs() + vectors.abs().mean(0)  # entries that should be 0 still carry rounding
     found = torch.zeros(len(vectors), dtype=torch.bool)
     for part in data.batches(front.width):
-        x = data.take(part)
+        x = take(part)
         key, slack = x @ along, error * (x.abs() @ along_magnitude + floor @ direction)
         at, end = torch.searchsorted(keys, key - slack), torch.searchsorted(keys, key + slack, right=True)
         while (near := at < end).any():

@@ -9,8 +9,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
+from advaudit.core.columns import InputColumn
 from advaudit.errors import InputError
 from advaudit.readers.files import in_units
 
@@ -27,6 +29,8 @@ class Samples:
     columns: tuple[str, ...] | None = None  # the features' names, in the order of `x`
     training: bool = False  # stored under a key such as x_train
     notes: tuple[str, ...] = ()
+    specs: tuple[InputColumn, ...] | None = None  # how the model takes each column, in the order of `x`
+    order: NDArray[np.int64] | None = None  # as in Dataset, if the columns were matched by name
 
     @property
     def sample_shape(self) -> tuple[int, ...]:

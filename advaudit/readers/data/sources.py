@@ -103,7 +103,7 @@ def open_data(data: Any, options: DataOptions, for_training: bool) -> tuple[Samp
         if isinstance(data, tuple | list) and len(data) == 2:
             data, paired = data
             labels = paired if labels is None else labels  # as --labels replaces a file's own
-        elif not hasattr(data, "columns") and labels is None:
+        elif not hasattr(data, "columns") and labels is None and not options.self_label:
             raise InputError(
                 f"The data is a {type(data).__name__}. Give a path, a pair (x, y) or a DataFrame."
             )
@@ -133,6 +133,11 @@ def _refuse_unused_options(source: Samples | Table, options: DataOptions, labels
     if isinstance(source, Table):
         if options.x_key or (options.y_key and labels is None):
             raise InputError(f"{source.name}: a table has no keys. Use --label and --drop for its columns.")
+    elif options.features:
+        raise InputError(
+            f"{source.name}: --features names the columns of a table, and this is an array. "
+            "Save its columns in the model's order."
+        )
     elif options.drop or (options.label is not None and labels is None):
         raise InputError(
             f"{source.name}: --label and --drop name the columns of a table, and this is an array. "

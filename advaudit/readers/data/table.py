@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from advaudit.readers.data.notation import Notation, is_number
 from advaudit.readers.data.samples import CHUNK_NUMBERS, check_size
 
 Column = NDArray[Any]  # numbers, or objects such as text
+CellReader = Callable[[Column, int], NDArray[Any]]  # numbers for a block of cells that starts at this row
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +35,12 @@ class Table:
     has_numbers: bool = True
     notation: Notation = field(default_factory=Notation)
     notes: tuple[str, ...] = ()
+    is_written: bool = False  # the cells were written as text, so 1, "1" and a gap have no types of their own
+    text_blocks: Callable[[Collection[int], Sequence[int]], Iterator[list[Column]]] | None = None
+
+    def keeping_text(self, columns: Collection[int]) -> Table:
+        """The same table, with the cells of these columns left as they were written: '007' is not 7."""
+        return self if self.text_blocks is None else replace(self, blocks=partial(self.text_blocks, columns))
 
     def title(self, column: int) -> str:
         """Return what messages call a column."""
@@ -49,8 +57,18 @@ class Table:
         blocks = [[_compact_copy(column) for column in block] for block in self._nonempty_blocks(columns)]
         return [np.concatenate(parts) for parts in zip(*blocks, strict=True)]
 
-    def read(self, features: Sequence[int], label: int | None = None) -> tuple[NDArray[Any], Column | None]:
-        """Read the features as a matrix, and the label column."""
+    def read(
+        self,
+        features: Sequence[int],
+        label: int | None = None,
+        readers: Mapping[int, CellReader] | None = None,
+        remedy: str = "Correct it.",
+    ) -> tuple[NDArray[Any], Column | None]:
+        """Read the features as a matrix, and the label column.
+
+        A column without one of the `readers` holds numbers, and `remedy` is the advice if it does not.
+        """
+        read = {column: partial(self._numbers, column, remedy) for column in features} | dict(readers or {})
         check_size(self.name, self.capacity * len(features) * 4)
         matrix: NDArray[Any] = np.empty((self.capacity, len(features)), np.uint8)  # untouched rows are free
         labels: list[Column] = []
@@ -61,8 +79,8 @@ class Table:
             for block in self._nonempty_blocks([*group, *extra]):
                 if extra:
                     labels.append(_compact_copy(block.pop()))
-                values = np.stack([self._numbers(*pair, top) for pair in zip(block, group, strict=True)])
-                if (dtype := _narrowest(values, matrix.dtype)) != matrix.dtype:
+                values = np.stack([read[at](cells, top) for cells, at in zip(block, group, strict=True)])
+                if (dtype := narrowest(values, matrix.dtype)) != matrix.dtype:
                     narrow, matrix = matrix, np.empty(matrix.shape, dtype)
                     matrix[:rows, :right] = narrow[:rows, :right]
                     del narrow
@@ -94,23 +112,38 @@ class Table:
         if empty:
             raise InputError(f"{self.name}: the table has no rows of data. Save one sample a row.")
 
-    def _numbers(self, cells: Column, column: int, top: int) -> NDArray[Any]:
+    def _numbers(self, column: int, remedy: str, cells: Column, top: int) -> NDArray[Any]:
         if cells.dtype.kind in "biuf":
             return cells
-        items = cells.tolist() if cells.dtype.kind in "OU" else [str(cell) for cell in cells]
-        known = {cell: self.number(cell) for cell in dict.fromkeys(items)}
-        for cell, value in known.items():
-            if value is None:
-                remedy = (
-                    f"Write every number with the decimal mark {self.notation.mark!r} and no digit groups."
-                    if is_number(str(cell))
-                    else "Correct it, encode the column as in training, or leave it out with --drop."
-                )
-                raise InputError(
-                    f"{self.name}: row {top + items.index(cell)}, column {self.title(column)}, holds "
-                    f"{str(cell)[:40]!r}, which cannot be read as a number (rows count from 0). {remedy}"
-                )
-        return np.fromiter(map(known.__getitem__, items), np.float64, len(items))
+
+        def value(cell: object) -> float:
+            if (number := self.number(cell)) is not None:
+                return number
+            notation = f"Write every number with the decimal mark {self.notation.mark!r} and no digit groups."
+            raise InputError(
+                f"{self.name}: row {top + _items(cells).index(cell)}, column {self.title(column)}, holds "
+                f"{str(cell)[:40]!r}, which cannot be read as a number (rows count from 0). "
+                f"{notation if is_number(str(cell)) else remedy}"
+            )
+
+        return map_cells(cells, value)
+
+
+def map_cells(cells: Column, value: Callable[[object], float]) -> NDArray[np.float64]:
+    """Return a number for each cell. `value` is called once for each distinct one."""
+    if cells.dtype.kind in "biuf":
+        distinct, codes = np.unique(cells, return_inverse=True)
+        return np.array([value(cell) for cell in distinct.tolist()], np.float64)[codes]
+    items = _items(cells)
+    known = {
+        cell: value(cell.item() if isinstance(cell, np.generic) else cell) for cell in dict.fromkeys(items)
+    }
+    return np.fromiter(map(known.__getitem__, items), np.float64, len(items))
+
+
+def _items(cells: Column) -> list[object]:
+    items: list[object] = (cells if cells.dtype.kind in "OU" else cells.astype(str)).tolist()
+    return items
 
 
 def from_columns(name: str, header: Sequence[str], columns: Sequence[Column]) -> Table:
@@ -132,12 +165,12 @@ def _compact_copy(column: Column) -> Column:
     return np.fromiter((seen.setdefault(cell, cell) for cell in column), object, len(column))
 
 
-def _narrowest(values: NDArray[Any], least: np.dtype[Any]) -> np.dtype[Any]:
+def narrowest(values: NDArray[Any], least: np.dtype[Any]) -> np.dtype[Any]:
     """Return the narrowest exact type. uint8 marks pixels, so it is kept only for uint8 values."""
     if values.dtype == least:
         return least
     with np.errstate(invalid="ignore", over="ignore"):
         for dtype in (np.dtype(np.int16), np.dtype(np.float32)):
-            if dtype.itemsize >= least.itemsize and np.array_equal(values.astype(dtype), values):
+            if dtype.itemsize >= least.itemsize and np.array_equal(values.astype(dtype), values, True):
                 return dtype
     return np.dtype(np.float64)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import csv
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -31,13 +32,14 @@ def read_text(path: Path) -> Table:
     dialect = find_dialect(head, str(path))
     size = min(max(BLOCK_CHARACTERS, LEAST_BLOCK_ROWS * len(head[-1])), MAX_LINE)
 
-    def blocks(columns: Sequence[int]) -> Iterator[list[Column]]:
+    def blocks(as_text: Collection[int], columns: Sequence[int]) -> Iterator[list[Column]]:
+        typed = replace(dialect, plain=dialect.plain - {dialect.used[column] for column in as_text})
         fields = [dialect.used[column] for column in columns]
         with _open(path) as stream:
             line = sum(1 for _ in islice(stream, dialect.skip))
             while text := _block(stream, size, path):
                 lines = text.count("\n")
-                parsed = _parse_with_arrow(text, lines, dialect, fields)
+                parsed = _parse_with_arrow(text, lines, typed, fields)
                 yield parsed or _parse_by_line(text, line, dialect, fields, path)
                 line += lines
 
@@ -48,10 +50,12 @@ def read_text(path: Path) -> Table:
         dialect.header,
         len(dialect.used),
         capacity,
-        blocks,
+        partial(blocks, ()),
         has_numbers=dialect.has_numbers,
         notation=dialect.notation,
         notes=dialect.notes,
+        is_written=True,
+        text_blocks=blocks,
     )
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,7 +12,8 @@ from numpy.typing import NDArray
 
 from advaudit.core.dataset import Dataset
 from advaudit.errors import InputError
-from advaudit.readers.data.samples import Samples, chunks
+from advaudit.readers.data.samples import Samples, chunks, listing
+from advaudit.results.counts import Label
 
 
 def checked(samples: Samples, scale: float | None) -> Samples:
@@ -19,24 +21,53 @@ def checked(samples: Samples, scale: float | None) -> Samples:
     samples = replace(samples, x=as_numbers(samples.x, samples.name))
     x, name = samples.x, samples.name
     low, high = math.inf, -math.inf
+    specs = samples.specs or ()
     for start, part in chunks(x):
         least, most = float(part.min()), float(part.max())
         if not (math.isfinite(least) and math.isfinite(most)):
-            row, at = np.argwhere(~np.isfinite(part))[0]
-            where = f"column {samples.columns[at]!r}" if samples.columns else f"feature {at}"
-            raise InputError(
-                f"{name}: row {start + row}, {where}, is "
-                f"{'NaN or missing' if np.isnan(part[row, at]) else 'infinite'} (rows count from 0). "
-                "Fill in the value as in training, or remove the row."
-            )
+            _check_gaps(samples, part, start)
         low, high = min(low, least), max(high, most)
-    if scale is None and (x.dtype == np.uint8 or ((low, high) == (0, 255) and _is_whole(x))):
+    for at, spec in enumerate(specs):
+        if spec.role == "code" and spec.categories and not spec.accepts_unknown:
+            _check_codes(samples, at, spec.categories)
+    pixels = x.dtype == np.uint8 or ((low, high) == (0, 255) and _is_whole(x))
+    if scale is None and pixels and all(spec.movable for spec in specs):
         raise InputError(
             f"{name}: this looks like pixel data (whole numbers from {low:g} to {high:g}), and the units "
             "of ε depend on its scale. Give --scale 255 if the model takes pixels from 0 to 1, or --scale 1 "
             "if it takes them as they are."
         )
     return samples
+
+
+def _cell(samples: Samples, row: int, at: int) -> str:
+    where = f"column {samples.columns[at]!r}" if samples.columns else f"feature {at}"
+    return f"{samples.name}: row {row}, {where},"
+
+
+def _check_gaps(samples: Samples, part: NDArray[Any], start: int) -> None:
+    """Refuse an infinite value, and a missing one in a column where the model cannot take it."""
+    allowed = np.array(
+        [spec.accepts_missing or spec.role == "unused" for spec in samples.specs or ()] or False
+    )
+    if (wrong := np.isinf(part) | (np.isnan(part) & ~allowed)).any():
+        row, at = np.argwhere(wrong)[0]
+        cause = "NaN or missing, which the model cannot take" if np.isnan(part[row, at]) else "infinite"
+        raise InputError(
+            f"{_cell(samples, start + row, at)} is {cause} (rows count from 0). "
+            "Fill in the value as in training, or remove the row."
+        )
+
+
+def _check_codes(samples: Samples, at: int, categories: Sequence[Label]) -> None:
+    cells = samples.x[:, at].astype(np.float64)
+    known = np.array([code for code in categories if not isinstance(code, str)], np.float64)
+    if (wrong := ~(np.isin(cells, known) | np.isnan(cells))).any():
+        row = int(wrong.argmax())
+        raise InputError(
+            f"{_cell(samples, row, at)} holds {cells[row]:.15g}, a category that the model rejects (rows "
+            f"count from 0). It knows {listing(categories)}. Correct the cell or remove the row."
+        )
 
 
 def as_numbers(x: NDArray[Any], name: str) -> NDArray[Any]:
@@ -68,10 +99,12 @@ def covering_clip(data: Dataset, low: float, high: float) -> tuple[float, float]
     floor = low - rounding(data.stored.dtype) * abs(low) - math.ulp(size) * 4
     ceiling = high + rounding(data.stored.dtype) * abs(high) + math.ulp(size) * 4
     covered = low, high
+    numbers = data.stored_numbers
     for start, part in chunks(data.stored):
-        least, most = float(part.min()) / data.scale, float(part.max()) / data.scale
+        part = part if numbers.all() else np.where(numbers, part, np.nan)  # the range says nothing of codes
+        least, most = (float(end.reduce(part, None)) / data.scale for end in (np.fmin, np.fmax))
         if least < floor or most > ceiling:
-            value, at = (least, part.argmin()) if least < floor else (most, part.argmax())
+            value, at = (least, np.nanargmin(part)) if least < floor else (most, np.nanargmax(part))
             raise InputError(
                 f"{data.path or 'The data'}: row {data.rows[start + at // data.dim]} holds {value:.9g}"
                 f"{' after --scale' * (data.scale != 1)}, outside --clip {low:g} {high:g}. "
