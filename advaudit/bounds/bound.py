@@ -16,6 +16,8 @@ from advaudit.results.report import Report
 from advaudit.results.section import Section
 
 if TYPE_CHECKING:
+    from torch import Tensor
+
     from advaudit.core.dataset import Dataset
     from advaudit.core.verdicts import CleanPass, Outcome
     from advaudit.engine.family import Family
@@ -31,6 +33,9 @@ class AuditInputs:
     data: Dataset
     threat: Threat
     clean: CleanPass
+    excluded: frozenset[int] = frozenset()  # the numbers of the classes that --source and --target leave out
+    # The labels and predictions of the rows that would be audited without those options, if any is left out.
+    unfiltered: tuple[Tensor, Tensor] | None = None
 
 
 class Bound(ABC):

@@ -52,6 +52,7 @@ REPORT_SECONDS = 0.1
 @params.group("threat")
 @params.declared("radius")
 @params.group("data")
+@params.group("rows")
 @params.declared("training_data")
 @params.declared("delta")
 @params.declared("gamma")

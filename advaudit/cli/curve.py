@@ -35,6 +35,7 @@ VIEW_SECONDS, PLOT_SECONDS = 0.1, 1.0  # to set aside under --timeout
 )
 @params.group("threat")
 @params.group("data")
+@params.group("rows")
 @params.declared("training_data")
 @params.declared("delta")
 @params.group("work")

@@ -46,6 +46,11 @@ class Family(ABC):
         """
 
     @property
+    def why_no_proofs(self) -> str | None:
+        """A sentence on what keeps every proof away from this model, or None if it has proofs."""
+        return None if self.has_proofs else "No proof covers this kind of model."
+
+    @property
     def gradients(self) -> GradientFactory | None:
         """How to build the model for gradient attacks, if there is one."""
         return None

@@ -30,7 +30,7 @@ class Declaration(NamedTuple):
     kind: kinds.OptionKind
     help: str
     metavar: str | None
-    group: str | None  # "threat", "data", "work" or "gates"; without one, a command names the option itself
+    group: str | None  # "threat", "data", "rows", "work" or "gates"; without one, a command names the option
 
 
 def option(
@@ -99,7 +99,12 @@ class DataOptions:
         "N",
         "data",
     )
-    self_label: bool = option(False, kinds.Flag(), "Take the model's clean predictions as the labels.")
+    self_label: bool = option(
+        False,
+        kinds.Flag(),
+        "Take the model's clean predictions as the labels. The risk is then that of a changed answer.",
+        group="rows",
+    )
     training_data: bool = option(False, kinds.Flag(), "The model saw this data, so make no held-out claim.")
 
 
@@ -120,6 +125,9 @@ class Options:
     )
     feature_scale: Any = option(
         None, kinds.File(), "Multiplies E for each feature; 0 freezes a feature.", "FILE|std|range", "threat"
+    )
+    source: tuple[str, ...] | None = option(
+        None, kinds.Names(), "Audit only the rows of these true classes.", "CLASS[,...]", "rows"
     )
     radius: float | None = option(
         None, kinds.POSITIVE, "A known bound on the l2 norm of inputs, for Theorem 1.", "R"
@@ -150,6 +158,16 @@ class Options:
     )
     max_risk: float | None = option(
         None, kinds.SHARE, "Fail unless the risk's upper limit is at most R.", "R", "gates"
+    )
+    max_class_risk: float | None = option(
+        None, kinds.SHARE, "Fail unless every class's own upper limit is at most R.", "R", "gates"
+    )
+    max_attack_risk: float | None = option(
+        None,
+        kinds.SHARE,
+        "Fail unless the upper limit on what the full attack finds is at most R. This is no proof.",
+        "R",
+        "gates",
     )
     max_bound: float | None = option(
         None,

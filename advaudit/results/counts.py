@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Annotated, NamedTuple
 
+from advaudit.results.holdout import Interval
 from advaudit.results.schema import Schema
 
 Label = int | float | str | bool
@@ -19,6 +20,15 @@ class Counts(NamedTuple):
     attacked: Attacked
     certified: Certified
     undecided: Undecided
+
+    @property
+    def errors(self) -> int:
+        """The samples with a known error."""
+        return self.misclassified + self.attacked
+
+    def all_decided(self, verdict: str) -> Counts:
+        """Return the counts if every undecided sample got this verdict."""
+        return self._replace(undecided=0, **{verdict: getattr(self, verdict) + self.undecided})
 
 
 @dataclass(frozen=True)
@@ -41,6 +51,16 @@ class ClassCounts:
     attacked: Attacked
     certified: Certified
     undecided: Undecided
+    risk: Interval | None
+    """This class's own Clopper-Pearson limits, each class at 1 − δ; null unless the data is held out."""
+    distinct_samples: Counts | None
+    """The four counts with each distinct row counted once; null unless some of its rows are copies."""
+    excluded: bool
+    """Whether `--source` or `--target` left its rows out."""
+
+    @property
+    def counts(self) -> Counts:
+        return Counts(self.misclassified, self.attacked, self.certified, self.undecided)
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Annotated
 
 from advaudit.options import CHOICES
+from advaudit.results.counts import Label
 from advaudit.results.schema import Schema
 
 
@@ -42,3 +43,9 @@ class DataInfo:
     """The hash of those rows' labels, as the model's classes name them."""
     notes: tuple[str, ...]
     """How the file was read."""
+    source: tuple[Label, ...] | None = None
+    """The true classes that `--source` chose."""
+    self_labelled: bool = False
+    """Whether the labels are the model's own answers on the unchanged samples."""
+    fixed_columns: tuple[str, ...] = ()
+    """The columns of a table that the adversary cannot move."""

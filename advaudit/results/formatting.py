@@ -2,6 +2,7 @@
 
 import math
 import unicodedata
+from collections.abc import Sequence
 from decimal import ROUND_CEILING, ROUND_FLOOR, ROUND_HALF_EVEN, Context, Decimal
 from typing import Literal
 
@@ -48,6 +49,14 @@ def confidence(delta: float) -> str:
 
 def count(n: int, noun: str = "sample") -> str:
     return f"{number(n)} {noun}{'' if n == 1 else 's'}"
+
+
+def listed(names: Sequence[object], last: str = "and", most: int = 12) -> str:
+    """Such as "a, b and c". A long list ends with the number of names that it leaves out."""
+    words = list(map(str, names[:most]))
+    if len(names) > most:
+        words.append(f"{number(len(names) - most)} more")
+    return f"{', '.join(words[:-1])} {last} {words[-1]}" if len(words) > 1 else "".join(words)
 
 
 def bracket(lower: float | None, upper: float | None) -> str:

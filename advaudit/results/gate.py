@@ -7,13 +7,14 @@ from typing import Annotated
 
 from advaudit.results.schema import Schema
 
-FAILURES = ("refuted", "unproven", "too little data", "missing", "interrupted")  # `compare` adds "regressed"
+# `compare` adds "regressed".
+FAILURES = ("refuted", "unproven", "too little data", "missing", "interrupted", "uninformative")
 
 
 @dataclass(frozen=True)
 class Check:
     name: str
-    """max-risk, max-bound, or the condition given to `--require`."""
+    """The option, such as max-risk, or the condition given to `--require`."""
     path: str
     """Where the number is in this report."""
     relation: Annotated[str, Schema(enum=("<=", ">="))]

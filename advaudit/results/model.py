@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Annotated
 
 from advaudit.results.counts import (
     Label,
 )
-from advaudit.results.schema import Unbounded
+from advaudit.results.schema import Schema, Unbounded
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,12 @@ class ModelInfo:
     """Merged affine layers, without their biases. Empty if lipschitz.reason is set."""
     notes: tuple[str, ...]
     """What was folded or stripped."""
+    threshold: float | None = None
+    """The decision threshold of a two-class model; null for more classes, or if it only compares scores."""
+    threshold_on: Annotated[str, Schema(enum=("probability", "score"))] | None = None
+    """What is compared with the threshold."""
+    why_no_proofs: str | None = None
+    """What keeps every proof away from this model; null if it has proofs."""
 
 
 @dataclass(frozen=True)

@@ -54,6 +54,9 @@ class Report:
     """The counts by true class, in the order of model.classes."""
     adversarial_risk: Interval | None
     """Clopper-Pearson limits; null unless the data is held out."""
+    attack_risk: Interval | None
+    """Clopper-Pearson limits on the errors that were found, which are evidence and no proof; null unless the
+    data is held out and the full attack ran on every undecided sample."""
     shift_risk: ShiftRisk | None
     """The risk when inputs move by ε on average; null unless the data is held out."""
     gate: Gate | None

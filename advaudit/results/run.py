@@ -48,3 +48,5 @@ class Run:
     """True after Ctrl-C or SIGTERM."""
     skipped: tuple[str, ...]
     """Work that was left out, and why."""
+    next_effort: str | None = None
+    """The effort that would try more on the undecided samples; null if none would."""

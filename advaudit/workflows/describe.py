@@ -55,6 +55,7 @@ def describe_model(
         std=std,
         layers=() if family.lipschitz is None else family.lipschitz.layers,
         notes=model.notes,
+        why_no_proofs=family.why_no_proofs,
     )
 
 

@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 
 from advaudit.bounds.bound import AuditInputs
+from advaudit.bounds.holdout.classes import ClassTally
 from advaudit.bounds.holdout.draws import distinct_counts
 from advaudit.core.verdicts import UNDECIDED, VERDICTS, Obstacle, Outcome, Radii
-from advaudit.results.counts import ClassCounts, MethodCount, Obstacles
+from advaudit.results.counts import MethodCount, Obstacles
 
 
 def tally(inputs: AuditInputs, outcome: Outcome) -> dict[str, Any]:
@@ -20,8 +21,13 @@ def tally(inputs: AuditInputs, outcome: Outcome) -> dict[str, Any]:
         "open_by": obstacles(outcome),
         "searched": outcome.searched,
         "methods": _by_method(outcome),
-        "per_class": _by_class(inputs, outcome),
+        "per_class": class_tally(inputs)(outcome.verdict),
     }
+
+
+def class_tally(inputs: AuditInputs) -> ClassTally:
+    delta = inputs.options.delta if inputs.data.held_out else None
+    return ClassTally(inputs.data, inputs.family.model.rule.classes, inputs.excluded, delta)
 
 
 def obstacles(result: Outcome | Radii) -> Obstacles:
@@ -35,10 +41,3 @@ def _by_method(outcome: Outcome) -> tuple[MethodCount, ...]:
         for method, decided in enumerate(np.bincount(outcome.method[outcome.verdict == verdict]).tolist())
         if decided
     )
-
-
-def _by_class(inputs: AuditInputs, outcome: Outcome) -> tuple[ClassCounts, ...]:
-    labels, kinds = inputs.family.model.rule.classes, len(VERDICTS)
-    table = np.bincount(inputs.data.y.numpy() * kinds + outcome.verdict, minlength=len(labels) * kinds)
-    rows = table.reshape(-1, kinds).tolist()
-    return tuple(ClassCounts(label, sum(row), *row) for label, row in zip(labels, rows, strict=True))

@@ -18,7 +18,7 @@ class HoldoutBound(Bound):
 
     name = "holdout"
     title = "Risk and samples"
-    fields = ("adversarial_risk", "shift_risk")
+    fields = ("adversarial_risk", "attack_risk", "shift_risk")
     needs_verdicts = True
     gates: ClassVar[Mapping[str, str]] = {"max-risk": "adversarial_risk.upper"}
     compared: ClassVar[Mapping[str, str]] = {
@@ -30,7 +30,7 @@ class HoldoutBound(Bound):
     def evaluate(
         self, inputs: AuditInputs, known: Mapping[str, Any], outcome: Outcome | None
     ) -> dict[str, Any]:
-        from advaudit.bounds.holdout.confidence import interval, shift_risk
+        from advaudit.bounds.holdout.confidence import attack_interval, interval, shift_risk
         from advaudit.bounds.holdout.draws import distinct_rows
 
         assert outcome is not None
@@ -38,8 +38,10 @@ class HoldoutBound(Bound):
         if not data.held_out:
             return dict.fromkeys(self.fields)
         shift = shift_risk(outcome.radius, inputs.threat.eps, delta, distinct_rows(data))
+        counts, distinct = outcome.counts, known["distinct_samples"]
         return {
-            "adversarial_risk": interval(outcome.counts, delta, known["distinct_samples"]),
+            "adversarial_risk": interval(counts, delta, distinct),
+            "attack_risk": attack_interval(counts, delta, distinct) if not outcome.counts.undecided else None,
             "shift_risk": ShiftRisk(shift),
         }
 

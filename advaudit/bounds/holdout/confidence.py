@@ -28,10 +28,17 @@ def interval(counts: Counts, delta: float, distinct: Counts | None = None) -> In
     """
     draws = distinct or counts
     views, n = (counts, draws), sum(draws)
+    if not n:
+        return Interval(0.0, 1.0)
     fewest = min((view.misclassified + view.attacked) * n / sum(view) for view in views)
     most = max((sum(view) - view.certified) * n / sum(view) for view in views)
     lower = float(betaincinv(fewest, n - fewest + 1, delta / 2)) if fewest else 0.0
     return Interval(lower * (1 - QUANTILE_ERROR), _upper_limit(most, n, delta))
+
+
+def attack_interval(counts: Counts, delta: float, distinct: Counts | None = None) -> Interval:
+    """Limits on the share of inputs on which this audit's search finds an error. They prove no robustness."""
+    return interval(counts.all_decided("certified"), delta, distinct and distinct.all_decided("certified"))
 
 
 def interval_range(counts: Counts, delta: float, independent: int) -> tuple[Interval, Interval]:
