@@ -85,7 +85,7 @@ class LayerBounds:
         known, self.neurons, self.relaxations = self.neurons, [], {}
         ranges = [(self.region.low, self.region.high)]
         for index, layer in enumerate(self.graph.layers):
-            bounds = self._interval_step(index, ranges)
+            bounds = self.interval_step(index, ranges)
             if known:
                 torch.fmax(bounds.lower, known[index].lower, out=bounds.lower)
                 torch.fmin(bounds.upper, known[index].upper, out=bounds.upper)
@@ -101,7 +101,7 @@ class LayerBounds:
         """Interval bound propagation. The function returned gives lower bounds on rows·scores."""
         self.neurons, ranges = [], [(self.region.low, self.region.high)]
         for index, layer in enumerate(self.graph.layers):
-            self.neurons.append(self._interval_step(index, ranges))
+            self.neurons.append(self.interval_step(index, ranges))
             ranges.append(output_range(layer.nonlinearity, self.neurons[-1]))
 
         def lowest(rows: Tensor) -> Tensor:
@@ -116,7 +116,7 @@ class LayerBounds:
         offset = dot(rows, bounds.centre) - dot(rows.abs(), bounds.rounding_error)
         return self.graph.layers[-1].pass_back(rows, {}), offset
 
-    def _interval_step(self, index: int, ranges: list[tuple[Tensor, Tensor]]) -> NeuronBounds:
+    def interval_step(self, index: int, ranges: list[tuple[Tensor, Tensor]]) -> NeuronBounds:
         """IBP through a layer's affine map, given the range of the change of each source."""
         layer, centre, dtype = self.graph.layers[index], self.centres[index], self.graph.dtype
         # The last term stands for whatever underflows.

@@ -57,7 +57,7 @@ class TangentRelaxation(Relaxation):
             torch.addcmul(curve.least_above, curve.range_above, above),
         )
         side = 2 * is_lower - 1
-        intercept, pivot = _touching(self.function, slope, side, curve.centre, curve.lower, curve.upper)
+        intercept, pivot = touching(self.function, slope, side, curve.centre, curve.lower, curve.upper)
         return ChosenLines(slope, intercept.addcmul_(side, curve.pad, value=-1), is_lower, pivot)
 
     def slope_gradient(self, rows: Tensor, change: Tensor, chosen: ChosenLines, out: Tensor) -> None:
@@ -75,7 +75,7 @@ def turning_points(function: Activation, slope: Tensor, lower: Tensor, upper: Te
     return [clamp(point, lower, upper) for point in points]
 
 
-def _touching(
+def touching(
     function: Activation, slope: Tensor, side: Tensor, centre: Tensor, lower: Tensor, upper: Tensor
 ) -> tuple[Tensor, Tensor]:
     """The intercept that keeps a line below (side 1) or above (side −1) the curve, and its inner contact."""
@@ -120,7 +120,7 @@ def relax_by_tangents(function: Activation, bounds: NeuronBounds) -> TangentRela
     least, most = _useful_slopes(function, lower, upper)
     middle, side = (lower + upper) / 2, centre.new_tensor([1, -1]).view(2, 1, 1, 1)
     slopes = torch.stack([clamp(function.derivative(middle), least, most), least, most])
-    intercepts, _ = _touching(function, slopes, side, centre, lower, upper)
+    intercepts, _ = touching(function, slopes, side, centre, lower, upper)
     merits = torch.addcmul(intercepts, slopes, middle - centre).mul_(side)
     slope, intercept, merit = slopes[0], intercepts[0], merits[0]
     for other in (1, 2):
