@@ -29,6 +29,17 @@ class SplitConstraints(NamedTuple):
     unit: Tensor  # the size of a useful multiplier
 
 
+def splits_by_layer(constraints: SplitConstraints | None) -> dict[int, tuple[Tensor, Tensor]]:
+    """For each layer with splits: their neurons, and their sides with 0 for other layers' splits."""
+    found = {}
+    if constraints is not None:
+        for index in constraints.layer[constraints.side != 0].unique().tolist():
+            elsewhere = constraints.layer != index
+            neuron = constraints.neuron.masked_fill(elsewhere, 0)
+            found[index] = neuron, constraints.side.masked_fill(elsewhere, 0)
+    return found
+
+
 class Optimised(NamedTuple):
     """The best bound of each problem, and the last iterate. Going on from the best one instead can stall."""
 
@@ -129,17 +140,7 @@ class _Optimiser:
         self.slope_count = sum(relaxed.slope_counts)
         self.sizes = [*relaxed.slope_counts, point.shape[-1] - self.slope_count]
         self.first_moment, self.second_moment = torch.zeros_like(point), torch.zeros_like(point)
-        self.splits = self._splits_by_layer()
-
-    def _splits_by_layer(self) -> dict[int, tuple[Tensor, Tensor]]:
-        """For each layer with splits: their neurons, and their sides with 0 for other layers' splits."""
-        found = {}
-        if (constraints := self.constraints) is not None:
-            for index in constraints.layer[constraints.side != 0].unique().tolist():
-                elsewhere = constraints.layer != index
-                neuron = constraints.neuron.masked_fill(elsewhere, 0)
-                found[index] = neuron, constraints.side.masked_fill(elsewhere, 0)
-        return found
+        self.splits = splits_by_layer(self.constraints)
 
     def keep(self, index: Tensor) -> None:
         """Go on with these problems only."""
@@ -148,7 +149,7 @@ class _Optimiser:
         self.first_moment, self.second_moment = self.first_moment[index], self.second_moment[index]
         if self.constraints is not None:
             self.constraints = SplitConstraints(*(part[index] for part in self.constraints))
-        self.splits = self._splits_by_layer()
+        self.splits = splits_by_layer(self.constraints)
 
     def backward(self) -> _BackwardPass:
         """CROWN's pass on the Lagrangian, form + Σ β · (level − side · change), at the current point."""
