@@ -33,6 +33,10 @@ class GradientModel:
         """Return the same scores with a surrogate gradient for where the true one vanishes, as in BPDA."""
         return self
 
+    def accelerated(self) -> GradientModel:
+        """Return a copy that works in bfloat16 inside, with float32 in and out, or `self` if it cannot."""
+        return self
+
     def starts(self, x: Tensor, rows: Tensor) -> Tensor | None:
         """Return perturbations (samples, 1, features) likely to make rows·scores negative, or None."""
         return None

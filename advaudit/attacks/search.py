@@ -14,7 +14,6 @@ from advaudit.attacks.pgd import descend
 from advaudit.threats.region import Region
 
 _FIRST_STEP_SIZE, _RESUMED_STEP_SIZE = 1.5, 0.5  # in units of ε
-_PASSES_PER_RIVAL = 12  # a small budget goes to fewer rivals
 _SMALLEST_START = 0.01  # as a share of ε
 
 
@@ -35,6 +34,8 @@ _ROUNDS = (
     _Round(1, 8, 50, 0.15),
 )
 PASSES = sum(round_.rivals * max(1, round_.restarts) * round_.steps for round_ in _ROUNDS)
+BRIEF_RIVALS, BRIEF_STEPS = 3, 8
+BRIEF_PASSES = BRIEF_RIVALS * BRIEF_STEPS
 
 
 def search(
@@ -52,7 +53,7 @@ def search(
     It spends at most `passes` gradients on a sample, and makes `batch` runs at once.
     """
     margins = model.margins(model.gradients.scores(x), y)
-    nearest = min(margins.shape[1], _ROUNDS[0].rivals, max(1, passes // _PASSES_PER_RIVAL))
+    nearest = min(margins.shape[1], _ROUNDS[0].rivals)
     # For each sample and each of its nearest rivals: the lowest margin so far, and the point that gave it.
     margins, rows = margins.topk(nearest, largest=False)
     best, clean = x.new_zeros(*rows.shape, x.shape[1]), margins[:, 0].clone()

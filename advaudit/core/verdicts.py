@@ -110,6 +110,7 @@ class Outcome:
     stopped: str | None = None  # "timeout", "interrupted" or "settled" if work was cut short
     skipped: tuple[str, ...] = ()  # sentences
     seconds: dict[str, float] = field(default_factory=dict)  # by stage
+    fully_attacked: bool = False  # the full attack, or an exact method, ran uncut on every undecided sample
 
     @property
     def counts(self) -> Counts:

@@ -5,10 +5,11 @@ from torch import Tensor
 
 from advaudit.attacks.near_misses import jittered, linear_attacks
 from advaudit.attacks.pgd import descend
-from advaudit.attacks.search import search
+from advaudit.attacks.search import BRIEF_RIVALS, BRIEF_STEPS, PASSES, search
 from advaudit.core.verdicts import Method
 from advaudit.core.work import batch_size
 from advaudit.engine.batch import Batch
+from advaudit.engine.gradient_free_stages import QUERIES, attack_masked
 
 _NEAR = 0.1  # a near miss leaves at most this share of the clean margin
 _REFINING_STEPS, _REFINING_STEP_SIZE = 8, 0.25  # of the descent from a near miss
@@ -36,8 +37,21 @@ def follow(
         batch.offer(samples[part][found.promising], found.perturbation[found.promising], method)
 
 
+def brief_attack(batch: Batch) -> None:
+    """Run a few steps of PGD against each of the nearest rivals in turn."""
+    model = batch.context.attack_model
+    for samples in _parts(batch, batch.open):
+        margins = model.margins(model.gradients.scores(batch.x[samples].to(model.dtype)), batch.y[samples])
+        for which in margins.topk(min(BRIEF_RIVALS, margins.shape[1]), largest=False).indices.T:
+            left = batch.still_open(samples)
+            follow(batch, samples[left], None, which[left], BRIEF_STEPS, Method.FULL_ATTACK)
+
+
 def full_attack(batch: Batch, passes: int) -> None:
-    """Run targeted PGD with restarts, within `passes` gradients a sample, and refine the near misses."""
+    """Run targeted PGD with restarts, within `passes` gradients a sample, and refine the near misses.
+
+    Where the gradients look masked, a search without them follows.
+    """
     model, samples = batch.context.attack_model, batch.open
     x, y, region = batch.x[samples].to(model.dtype), batch.y[samples], batch.region(samples, model.dtype)
 
@@ -51,6 +65,8 @@ def full_attack(batch: Batch, passes: int) -> None:
         is_near = reached <= _NEAR * clean.abs() + model.rule.head.gap
         near = part[is_near | batch.obstructed[samples[part]]]
         _refine_near_misses(batch, samples[near], best[near], Method.FULL_ATTACK)
+    left = batch.still_open(samples)
+    attack_masked(batch, samples[left], best[left], QUERIES * passes // PASSES)
 
 
 def linear_edges(batch: Batch) -> None:

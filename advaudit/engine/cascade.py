@@ -9,22 +9,20 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from functools import partial
 
-from advaudit.attacks.search import PASSES
+from advaudit.attacks.search import BRIEF_PASSES, PASSES
 from advaudit.engine import attack_stages
+from advaudit.engine.gradient_free_stages import QUERIES, SHORT_QUERIES, gradient_free_attack
 from advaudit.engine.stage import Stage, StagePlan
 
 MOST_RELAXATION_WORK = 10**12  # for one sample
 SMALLEST_SUBPROBLEM = 2 * 10**6  # a subproblem or a box costs this much however small the model
 
-_MOST_ATTACK_WORK = 2 * 10**11  # for one sample
+_SHORT_STEPS = 10  # the most that the short attack takes
+_LARGE_MODEL = 10**8  # work of one pass, from which the full attack takes seconds for each sample
+_REPEATS = 2  # of the attacks, at thorough effort without proofs
 _SHARED_BRANCHING = 4 * 10**10  # divided among the open samples, on top of their own subproblems
 _SUBPROBLEMS = 96  # for each sample, at standard effort
 _LEVELS = 9  # of thorough effort, each with four times the work of the last
-
-
-def affordable_gradients(plan: StagePlan) -> int:
-    """The most gradients that an attack may spend on one sample."""
-    return max(4, _MOST_ATTACK_WORK // (2 * plan.context.work))
 
 
 def short_attack_stage(plan: StagePlan, steps: int) -> Stage:
@@ -35,9 +33,51 @@ def short_attack_stage(plan: StagePlan, steps: int) -> Stage:
 
 
 def full_attack_stage(plan: StagePlan) -> Stage:
-    passes = min(affordable_gradients(plan), PASSES // plan.attack_divisor)
-    size = plan.task_size(passes * plan.context.work)
-    return Stage("full attack", partial(attack_stages.full_attack, passes=passes), size, proves=False)
+    """Its budget is the same for every model. Most samples take a small part of it."""
+    passes = PASSES // plan.attack_divisor
+    size = plan.task_size(passes // 4 * plan.context.work)
+    run = partial(attack_stages.full_attack, passes=passes)
+    return Stage("full attack", run, size, proves=False, completes_attack=True)
+
+
+def full_attack_stages(plan: StagePlan) -> Iterator[Stage]:
+    """The full attack. On a large model a brief one comes first, so that a timeout loses few witnesses."""
+    if plan.context.work >= _LARGE_MODEL:
+        size = plan.task_size(3 * BRIEF_PASSES * plan.context.work)
+        yield Stage("targeted attack", attack_stages.brief_attack, size, proves=False)
+    yield full_attack_stage(plan)
+
+
+def gradient_free_stage(plan: StagePlan, queries: int) -> Stage:
+    # Each step is one call to the runtime, so a task needs many samples unless the model is slow.
+    size = plan.task_size(min(queries, 4 * SHORT_QUERIES) * plan.context.work)
+    run, is_short = partial(gradient_free_attack, queries=queries), queries <= SHORT_QUERIES
+    name = "short gradient-free attack" if is_short else "gradient-free attack"
+    return Stage(name, run, size, proves=False, bisects=is_short, completes_attack=not is_short)
+
+
+def attacks_only(plan: StagePlan) -> Iterator[Stage]:
+    """The attacks of the plan's effort, for a model that nothing is proven of. It may have no gradients."""
+    if plan.effort == "theory":
+        return
+    has_gradients = plan.context.gradients is not None
+    yield (
+        short_attack_stage(plan, _SHORT_STEPS) if has_gradients else gradient_free_stage(plan, SHORT_QUERIES)
+    )
+    if plan.effort == "fast":
+        return
+    without_gradients = gradient_free_stage(plan, QUERIES // plan.attack_divisor)
+    yield from full_attack_stages(plan) if has_gradients else [without_gradients]
+    if plan.effort == "thorough":
+        yield from _further_attacks(plan)
+
+
+def _further_attacks(plan: StagePlan) -> Iterator[Stage]:
+    """What `thorough` adds where no proof is in reach: other random starts, with gradients and without."""
+    for _ in range(_REPEATS):
+        if plan.context.gradients is not None:
+            yield full_attack_stage(plan)
+        yield gradient_free_stage(plan, QUERIES // plan.attack_divisor)
 
 
 class Cascade(ABC):
@@ -70,9 +110,7 @@ class Cascade(ABC):
         if plan.effort == "theory" or not plan.open_samples():
             return
         provable = self.relaxation_work <= MOST_RELAXATION_WORK
-        steps = max(
-            2, min(affordable_gradients(plan) // 4, 10, 3 + self.relaxation_work // (100 * self.work))
-        )
+        steps = min(_SHORT_STEPS, 3 + self.relaxation_work // (100 * self.work))
         if provable:
             yield from self.first_proofs()
         yield short_attack_stage(plan, steps)
@@ -86,8 +124,10 @@ class Cascade(ABC):
         if plan.effort == "fast":
             return
 
-        yield full_attack_stage(plan)
+        yield from full_attack_stages(plan)
         if not provable:
+            if plan.effort == "thorough":
+                yield from _further_attacks(plan)
             return
         allowance = _SUBPROBLEMS * self.subproblem_work + _SHARED_BRANCHING // max(8, plan.open_samples())
         yield from self.branching(allowance, 0)

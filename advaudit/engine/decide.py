@@ -33,7 +33,10 @@ def decide(
     with scheduling(family, data, threat, clean, control) as scheduler:
         stopped = _run(scheduler, tally)
 
-    verdict = tally.verdict
+    verdict, skipped = tally.verdict, list(scheduler.skipped)
+    fully_attacked = tally.fully_attacked or not len(tally.open)
+    if stopped and not fully_attacked and control.effort not in ("theory", "fast"):
+        skipped.append("The full attack was cut short, so more of the undecided samples may be breakable.")
     none = (
         np.empty(0, np.int64),
         np.empty((0, data.dim), threat.example_dtype(family.model.dtype)),
@@ -52,8 +55,9 @@ def decide(
         np.where(verdict == UNDECIDED, scheduler.obstacle, Obstacle.NONE).astype(np.int8),
         tally.searched or not len(tally.open),
         stopped,
-        tuple(scheduler.skipped),
+        tuple(skipped),
         dict(scheduler.seconds),
+        fully_attacked,
     )
 
 
@@ -67,7 +71,7 @@ class _Tally:
         numbers = [self.methods.number(name) for name in (Method.CLEAN, method)]
         self.verdict = np.select([wrong, proven], [MISCLASSIFIED, CERTIFIED], UNDECIDED).astype(np.int8)
         self.method = np.select([wrong, proven], numbers).astype(np.int8)
-        self.searched = False
+        self.searched = self.fully_attacked = False
         self._counts = np.bincount(self.verdict, minlength=4)
         self.witnesses: list[tuple[Samples, NDArray[Any], NDArray[np.int64]]] = []
 
@@ -118,4 +122,5 @@ def _run(scheduler: Scheduler, tally: _Tally) -> str | None:
         if scheduler.stopped and len(tally.open):
             return scheduler.stopped
         tally.searched |= stage.exhaustive or not stage.proves
+        tally.fully_attacked |= stage.exhaustive or stage.completes_attack
     return "interrupted" if control.interrupted else None

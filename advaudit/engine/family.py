@@ -14,6 +14,7 @@ from advaudit.core.classifier import Classifier, NormalisedRuntime
 from advaudit.core.function import ScoreFunction
 from advaudit.core.lipschitz import Lipschitz
 from advaudit.core.verdicts import Control, Method
+from advaudit.engine.cascade import attacks_only
 from advaudit.engine.context import GradientFactory, StageContext
 from advaudit.engine.stage import Stage, StagePlan
 from advaudit.errors import InputError
@@ -37,18 +38,23 @@ class Family(ABC):
 
     def __init__(self, model: Classifier) -> None:
         self.model = model
+        self.full_norms = True  # if not, a large model may settle for cheap upper bounds in `lipschitz`
 
     @abstractmethod
     def stages(self, plan: StagePlan) -> Iterator[Stage]:
         """The stages for the plan's threat and effort, cheapest first.
 
-        Every effort begins with all stages of the one below, so that it loses no verdict.
+        From `fast` on, every effort begins with all stages of the one below, so that it loses no verdict.
         """
 
     @property
     def why_no_proofs(self) -> str | None:
         """A sentence on what keeps every proof away from this model, or None if it has proofs."""
         return None if self.has_proofs else "No proof covers this kind of model."
+
+    def attacks(self, plan: StagePlan) -> Iterator[Stage]:
+        """The stages of `--effort attack`, which prove nothing."""
+        return attacks_only(plan)
 
     @property
     def gradients(self) -> GradientFactory | None:

@@ -23,6 +23,7 @@ class Stage(NamedTuple):
     bisects: bool = False  # on a curve it is cheap enough to try at any ε, not only at the easiest
     last_resort: bool = False  # a sample that is stuck here is tried in float64, then left
     exhaustive: bool = False  # a proof that also tries the worst case, so it stands for an attack
+    completes_attack: bool = False  # what is open after it has been through the whole full attack
 
     def size_for(self, samples: int) -> int:
         """An expensive stage is cut into several tasks if it has the samples, so that all cores get work."""

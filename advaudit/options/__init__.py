@@ -19,7 +19,7 @@ __all__ = ["CHOICES", "DECLARATIONS", "FEATURE_STATISTICS", "DataOptions", "Opti
 
 CHOICES = {
     "norm": ("2", "inf", "1"),
-    "effort": ("theory", "fast", "standard", "thorough"),
+    "effort": ("theory", "attack", "fast", "standard", "thorough"),
     "layout": ("chw", "hwc"),
 }
 FEATURE_STATISTICS = ("std", "range")  # the values of `feature_scale` that are not files
@@ -142,7 +142,7 @@ class Options:
     effort: str = option(
         "standard",
         kinds.OneOf(CHOICES["effort"]),
-        "More effort leaves fewer samples undecided.",
+        "More effort leaves fewer samples undecided. attack runs the full attack and no proofs.",
         group="work",
     )
     timeout: float | None = option(

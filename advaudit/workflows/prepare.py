@@ -4,6 +4,7 @@ from typing import Any
 
 from advaudit.bounds.bound import AuditInputs
 from advaudit.core.verdicts import Control
+from advaudit.engine.attacks_only import AttacksOnly
 from advaudit.engine.clean import evaluate_clean
 from advaudit.engine.probing import probe
 from advaudit.families.registry import family_of
@@ -19,6 +20,9 @@ def prepare(model: Any, data: Any, options: Options, control: Control, stopwatch
         threat = make_threat(samples, options.norm, options.eps, options.clip, options.feature_scale)
     control.held_out = samples.held_out and samples.originals is None  # counts of copies bound nothing
     family = family_of(classifier)
+    family.full_norms = control.effort == "theory"
+    if control.effort == "attack":
+        family = AttacksOnly(family)
     with stopwatch.stage("lipschitz"):
         _ = family.lipschitz  # the family keeps it
     if family.needs_warm_up:

@@ -1,0 +1,29 @@
+"""Any family at `--effort attack`."""
+
+from collections.abc import Iterator
+
+from advaudit.engine.context import GradientFactory
+from advaudit.engine.family import Family
+from advaudit.engine.stage import Stage, StagePlan
+
+
+class AttacksOnly(Family):
+    """A family's attacks, without its norms and its proofs."""
+
+    why_no_lipschitz = "--effort attack computes no norms and no proofs."
+    has_proofs = False
+
+    def __init__(self, family: Family) -> None:
+        super().__init__(family.model)
+        self.family = family
+
+    def stages(self, plan: StagePlan) -> Iterator[Stage]:
+        return self.family.attacks(plan)
+
+    @property
+    def gradients(self) -> GradientFactory | None:
+        return self.family.gradients
+
+    @property
+    def prefers_processes(self) -> bool:
+        return self.family.prefers_processes
