@@ -15,6 +15,7 @@ from advaudit.threats.threat import Threat
 # Shares of a perturbation to try. The first leaves room for anybody else's rounding of the distance.
 _LONGEST = 1 - 2**-40
 _SHARES = (1 - 2**-15, _LONGEST, 1 - 2**-10, 1 - 2**-5)
+_ROUND_UP_FROM = (0.5, 0.01, 0.25, 0.99)  # with each share, the fraction that takes a whole number a step on
 
 
 class Confirmed(NamedTuple):
@@ -41,9 +42,10 @@ def confirm(
     """
     found, unprovable = torch.zeros(2, len(x), dtype=torch.bool)
     examples, predictions, left = x.clone(), y.clone(), torch.arange(len(x))
-    for share in _SHARES:
+    for share, round_up_from in zip(_SHARES, _ROUND_UP_FROM, strict=True):
         start, labels, budgets = x[left], y[left], eps[left]
-        points = threat.nearest_allowed(start, perturbations[left].double(), budgets, model.dtype, share)
+        proposed = perturbations[left].double()
+        points = threat.nearest_allowed(start, proposed, budgets, model.dtype, share, round_up_from)
         allowed = threat.allows(start, points, budgets)
         predicted = _predict(model, threat, points, labels, allowed)
         is_error = threat.is_error(predicted, labels)

@@ -18,6 +18,8 @@ class Rule(ABC):
 
     classes: tuple[Label, ...]
     head: Head = field(default=Head(), kw_only=True)  # what the runtime does to the scores before it decides
+    # If given, proofs and attacks are about these classes alone, and y is any class that is not among them.
+    targets: tuple[int, ...] | None = field(default=None, kw_only=True)
 
     @abstractmethod
     def predict(self, scores: Tensor) -> Tensor:

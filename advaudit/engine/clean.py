@@ -20,7 +20,10 @@ def evaluate_clean(family: Family, data: Dataset, threat: Threat) -> CleanPass:
     low, high = torch.inf, -torch.inf
     for part in data.batches(model.function.width):
         x, y = data.take(part), data.y[part]
-        scores, radius[part] = evaluate(x, y)
+        defended = y
+        if threat.targets is not None:
+            defended = threat.defended(rule.predict(model.function.forward(x)), y)
+        scores, radius[part] = evaluate(x, defended)
         if not scores.isfinite().all():
             row = data.rows[part][int(scores.isfinite().all(1).int().argmin())]
             raise InputError(f"The model's scores overflow on row {row} of the data. Check its scale.")

@@ -31,16 +31,28 @@ def probe(model: Classifier, data: Dataset, threat: Threat) -> None:
     ):
         with np.errstate(over="ignore"):
             points = torch.from_numpy(points.numpy().astype(model.dtype)).double()
+        points = _as_the_model_takes(points, x, model, threat)
         size = batch_size(model.function.width, "cpu")
         for part in (points[start : start + size] for start in range(0, len(points), size)):
             scores = model.function.forward(part)
-            finite = part.isfinite().all(1) & scores.isfinite().all(1)
+            finite = ~part.isinf().any(1) & scores.isfinite().all(1)
             try:
                 model.runtime.predict(part[finite].numpy(), scores[finite].numpy())
             except Overflow:  # the limit of the runtime's arithmetic, and no sign of a misreading
                 continue
             except InputError as error:
                 raise InputError(f"{error} This was found on {where}, not on the data itself.") from error
+
+
+def _as_the_model_takes(points: Tensor, x: Tensor, model: Classifier, threat: Threat) -> Tensor:
+    """Give points, two for each sample, their sample's categories and missing cells, and whole numbers."""
+    x = x.repeat_interleave(2, 0)
+    if threat.has_whole_numbers:
+        points = threat.representable(x, points, model.dtype).where(threat.whole, points)
+    fixed = x.isnan()
+    if model.columns is not None:
+        fixed |= torch.tensor([not column.movable for column in model.columns])
+    return x.where(fixed, points)
 
 
 def _allowed_points(x: Tensor, threat: Threat, random: np.random.Generator) -> Tensor:
@@ -53,11 +65,12 @@ def _allowed_points(x: Tensor, threat: Threat, random: np.random.Generator) -> T
 
 def _dense_points(x: Tensor, threat: Threat, random: np.random.Generator) -> Tensor:
     """Return points in a box around the samples, and corners of it. Every feature varies, blank or not."""
-    low, high = x.amin(0), x.amax(0)
+    low, high = x.nan_to_num(torch.inf).amin(0), x.nan_to_num(-torch.inf).amax(0)
+    low, high = low.nan_to_num(0, 0, 0), high.nan_to_num(0, 0, 0)  # of a column without a value
     widths = high - low
     usual = float(widths[widths > 0].median()) if widths.any() else 1.0
     room = widths.where(widths > 0, usual) / 2 + threat.eps * threat.reach
     low, high = threat.clamp(low - room), threat.clamp(high + room)
     shares = torch.from_numpy(random.random((2, *x.shape)))
     shares[1].round_()
-    return (low + shares * (high - low)).flatten(0, 1)
+    return (low + shares * (high - low)).transpose(0, 1).flatten(0, 1)

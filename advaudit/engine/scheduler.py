@@ -41,13 +41,17 @@ class Scheduler:
         self.seconds: defaultdict[str, float] = defaultdict(float)
         self._precision = np.full(len(data), _FLOAT32, np.int8)
         # Where rounding decides the class of the sample itself, it is the obstacle too.
-        by_rounding = (~clean.agreed | (clean.prediction != data.y)).numpy()
+        by_rounding = (~clean.agreed | context.threat.is_error(clean.prediction, data.y)).numpy()
         self.obstacle = np.where(by_rounding, Obstacle.ROUNDING, Obstacle.NONE).astype(np.int8)
         self._unprovable_from = np.full(len(data), np.inf)  # no proof exists at this ε or above
         self._forecast = np.zeros(len(data), np.float32)
         self._rounds, self._cores = 0, torch.get_num_threads()
         # No bound can be positive on a sample that is correct only by the rule for ties.
-        self._tied = (clean.margin <= 0).numpy() & (not isinstance(context.model.rule, Votes))
+        needs_every_margin = context.threat.targets is None and not isinstance(context.model.rule, Votes)
+        self._tied = (clean.margin <= 0).numpy() & needs_every_margin
+        self._defended = data.y
+        if context.threat.targets is not None:
+            self._defended = context.threat.defended(clean.prediction, data.y)
 
     def stages(self, is_open: Callable[[], NDArray[np.bool_]], attack_divisor: int = 1) -> Iterator[Stage]:
         """The family's stages. `is_open` says which samples are undecided at the moment."""
@@ -85,7 +89,7 @@ class Scheduler:
             key = self.context.control.seed % 2**64, self._rounds, number
             seed = int(np.random.SeedSequence(key).generate_state(1)[0])
             precise = bool(self._precision[part[0]] == _FLOAT64)
-            x, y, budgets = self.data.take(index), self.data.y[index], torch.from_numpy(eps(part))
+            x, y, budgets = self.data.take(index), self._defended[index], torch.from_numpy(eps(part))
             obstructed = torch.from_numpy(self.obstacle[part] != Obstacle.NONE)
             return Task(x, y, budgets, seed, precise, obstructed, self._family.has_proofs)
 

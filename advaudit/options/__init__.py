@@ -126,8 +126,18 @@ class Options:
     feature_scale: Any = option(
         None, kinds.File(), "Multiplies E for each feature; 0 freezes a feature.", "FILE|std|range", "threat"
     )
+    threat: Any = option(
+        None,
+        kinds.File(),
+        "Each feature's budget, range, direction and steps. `advaudit threat` writes a first one.",
+        "FILE.toml",
+        "threat",
+    )
     source: tuple[str, ...] | None = option(
         None, kinds.Names(), "Audit only the rows of these true classes.", "CLASS[,...]", "rows"
+    )
+    target: tuple[str, ...] | None = option(
+        None, kinds.Names(), "Only a prediction of one of these classes is an error.", "CLASS[,...]", "rows"
     )
     radius: float | None = option(
         None, kinds.POSITIVE, "A known bound on the l2 norm of inputs, for Theorem 1.", "R"

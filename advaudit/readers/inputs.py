@@ -17,7 +17,6 @@ from advaudit.errors import InputError
 from advaudit.options import DataOptions
 from advaudit.readers.data.columns import sample_shape
 from advaudit.readers.data.copies import mark_copies
-from advaudit.readers.data.feature_scale import feature_scales
 from advaudit.readers.data.features import read_array, read_table
 from advaudit.readers.data.label_file import read_labels
 from advaudit.readers.data.labels import find_classes, match_labels, one_label_per_row, with_classes
@@ -27,11 +26,10 @@ from advaudit.readers.data.overlap import detect_training_data
 from advaudit.readers.data.samples import Samples
 from advaudit.readers.data.sources import open_data, reading
 from advaudit.readers.data.table import Table
-from advaudit.readers.data.values import checked, covering_clip
+from advaudit.readers.data.values import checked
 from advaudit.readers.files import sha256
 from advaudit.readers.models import read_model
 from advaudit.results.counts import Label
-from advaudit.threats.threat import Threat
 
 
 def load(
@@ -82,19 +80,6 @@ def load_features(data: Any, options: DataOptions) -> Dataset:
     source, labels = open_data(data, options, for_training=False)
     samples = checked(_features(source, labels, options, None, any_cells=True), options.scale or 1.0)
     return _dataset(data, samples, _align(samples, None, options), _no_labels(samples), options, None)
-
-
-def make_threat(
-    data: Dataset, norm: str, eps: float, clip: tuple[float, float] | None = None, feature_scale: Any = None
-) -> Threat:
-    """`feature_scale` is "std", "range", a path, the factors themselves, or a mapping from feature names."""
-    return Threat(
-        norm,
-        eps,
-        data.dim,
-        None if clip is None else covering_clip(data, *clip),
-        None if feature_scale is None else feature_scales(data, feature_scale),
-    )
 
 
 def _features(

@@ -25,6 +25,8 @@ class Region(ABC):
     low: Tensor
     high: Tensor
     eps: Tensor
+    # (features,) float64: where above 0, only its multiples are allowed. Bounds ignore it, and splits use it.
+    steps: Tensor | None = None
 
     def __len__(self) -> int:
         return len(self.eps)

@@ -6,45 +6,53 @@ A *perturbation* is measured in units of each feature's budget, and `input_map` 
 
 from __future__ import annotations
 
-import hashlib
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
-from advaudit.core.dataset import Dataset
+from advaudit.core.classifier import Classifier
 from advaudit.core.floats import sum_error
 from advaudit.core.rules import Rule
+from advaudit.results.counts import Label
 from advaudit.results.formatting import number
 from advaudit.results.threat import ThreatInfo
+from advaudit.threats import exact
 from advaudit.threats.input_map import InputMap
 from advaudit.threats.l1 import L1Region
 from advaudit.threats.l2 import L2Region
+from advaudit.threats.limits import FeatureLimits
 from advaudit.threats.linf import LinfRegion
 from advaudit.threats.region import Region
+from advaudit.threats.rounding import rounded_towards, whole_steps
 
 _REGIONS: dict[str, type[Region]] = {"inf": LinfRegion, "2": L2Region, "1": L1Region}
+_READING = 1 + 2.0**-50  # a product of ε and budgets as people wrote them is below so many times the floats'
 
 
 class FeatureBox(NamedTuple):
     """The allowed set in the input's own units, for solvers that work on thresholds.
 
     Every allowed point lies between the ends, and its distance is ‖costs·(point − x)‖ in the norm `order`.
+    Both ends of a missing cell are NaN.
     """
 
     lower: Tensor  # (samples, features), rounded outwards
     upper: Tensor
     costs: Tensor  # (features,); infinite for a frozen feature, whose two ends are equal
     order: float  # 1, 2 or ∞
+    whole: Tensor  # (features,) bool: it takes only the values k / steps_per_unit, as both its ends do
+    steps_per_unit: float  # 1 unless the data was divided by --scale
 
 
 @dataclass(frozen=True, eq=False)
 class Threat:
-    """x may move by u·scale with ‖u‖ ≤ eps, and stays inside the valid range. Any wrong class is an error.
+    """x may move by u·scale with ‖u‖ ≤ eps, within each feature's limits. A missing cell (NaN) never moves.
 
     Methods take float64 samples x of shape (samples, dim), and one ε for each, since a curve varies it.
     """
@@ -54,21 +62,48 @@ class Threat:
     dim: int
     _clip: tuple[float, float] | None = None  # the valid range of every feature
     _scale: Tensor | None = None  # (dim,) float64, in the model's feature order; 0 freezes a feature
+    _limits: FeatureLimits | None = None  # if given, its ranges already include `_clip`
+    targets: tuple[int, ...] | None = None  # the class numbers that count as errors; None is all wrong ones
+    _stated: dict[str, Any] = field(default_factory=dict)  # fields of ThreatInfo that say where it came from
 
     # The adversary's goal
 
+    def targeting(self, targets: tuple[int, ...], classes: Sequence[Label]) -> Threat:
+        """Return the threat in which only a prediction of these class numbers is an error."""
+        named = tuple(classes[number] for number in targets)
+        return replace(self, targets=targets, _stated=self._stated | {"target": named})
+
     def is_error(self, prediction: Tensor, y: Tensor) -> Tensor:
         """Return where predicting these classes for the labels y is a success for the adversary."""
-        return prediction != y
+        if self.targets is None:
+            return prediction != y
+        return (prediction != y) & torch.isin(prediction, prediction.new_tensor(self.targets))
 
     def is_certain_error(self, rule: Rule, lower: Tensor, upper: Tensor, y: Tensor) -> Tensor:
         """Return where the prediction is an error for all scores between the bounds."""
-        return rule.loses(lower, upper, y)
+        certain = rule.loses(lower, upper, y)
+        if self.targets is not None:
+            for harmless in set(range(len(rule.classes))).difference(self.targets):
+                certain &= rule.loses(lower, upper, torch.full_like(y, harmless))
+        return certain
 
     def rivals(self, rule: Rule, y: Tensor) -> Tensor:
         """Return which of the rule's margin rows, (samples, rivals), are against a class that is an error."""
         rows = torch.arange(len(rule.classes) - 1, device=y.device)
         return self.is_error(rule.rival(y[:, None], rows), y[:, None])
+
+    def defended(self, prediction: Tensor, y: Tensor) -> Tensor:
+        """Return the class that proofs and attacks start from: the clean prediction, unless it is an error.
+
+        It differs from the label only with targets, where any class that is no target will do.
+        """
+        return y.where(self.is_error(prediction, y), prediction)
+
+    def aimed(self, model: Classifier) -> Classifier:
+        """Return the model with a rule whose proofs and attacks are about the targets alone."""
+        if self.targets is None:
+            return model
+        return replace(model, rule=replace(model.rule, targets=self.targets))
 
     # Outer approximations of the allowed set, for proofs
 
@@ -82,29 +117,90 @@ class Threat:
         outwards = 1 + 2 * torch.finfo(dtype).eps
         x, eps = x[:, None], eps.view(-1, 1, 1)
         down = up = eps
-        if self._clip is not None:
+        steps = None
+        if self._clip is not None or self._limits is not None:
+            lower, upper = self._ends(x, eps)
+            if self._limits is not None and self.has_whole_numbers:
+                steps, eps = self._steps(self._limits, x, eps)
             to_perturbation = self.input_map.to(x.dtype, x.device).inverse
-            down = torch.minimum(to_perturbation((x - self._clip[0]).clamp_(min=0)), eps)
-            up = torch.minimum(to_perturbation((self._clip[1] - x).clamp_(min=0)), eps)
-        if self._scale is not None:
-            movable = self._scale.to(x.device) > 0
-            down, up = down.where(movable, 0), up.where(movable, 0)
+            down = torch.minimum(to_perturbation((x - lower).clamp_(min=0)), eps)
+            up = torch.minimum(to_perturbation((upper - x).clamp_(min=0)), eps)
+        if (frozen := self._frozen(x)) is not None:
+            down, up = down.where(~frozen, 0), up.where(~frozen, 0)
         low, high = (down * -outwards).to(dtype), (up * outwards).to(dtype)
-        return _REGIONS[self._norm](low.expand_as(x), high.expand_as(x), (eps * outwards).to(dtype))
+        return _REGIONS[self._norm](low.expand_as(x), high.expand_as(x), (eps * outwards).to(dtype), steps)
+
+    def _steps(self, limits: FeatureLimits, x: Tensor, eps: Tensor) -> tuple[Tensor | None, Tensor]:
+        """Return `Region.steps`, and an ε that also covers the rounding of whole numbers over --scale."""
+        steps = self.step_costs.to(x.device)
+        if limits.steps_per_unit == 1:
+            return steps, eps
+        counts = limits.count(x).nan_to_num_(0).abs_().where(steps > 0, 0)
+        error = _REGIONS[self._norm].norm(counts * steps).add_(eps) * 2.0**-50
+        return steps if bool((counts < 2**20).all()) else None, eps + error
 
     def feature_box(self, x: Tensor, eps: Tensor) -> FeatureBox:
         """Return the range that each feature of each sample can reach, and what moving it costs."""
-        reach = self.reach.to(x.device)
-        moves = (eps[:, None] * reach).nextafter(x.new_tensor(math.inf))
-        lower = self.clamp((x - moves).nextafter(x.new_tensor(-math.inf)))
-        upper = self.clamp((x + moves).nextafter(x.new_tensor(math.inf)))
-        movable = (reach > 0) & (eps[:, None] > 0)
-        return FeatureBox(lower.where(movable, x), upper.where(movable, x), 1 / reach, float(self._norm))
+        reach, eps = self.reach.to(x.device), eps[:, None]
+        moves = eps * reach * _READING
+        lowest, highest = self._ends(x, eps)
+        lower = (x - moves).nextafter(x.new_tensor(-math.inf)).clamp_(min=lowest)
+        upper = (x + moves).nextafter(x.new_tensor(math.inf)).clamp_(max=highest)
+        whole = self.whole.to(x.device)
+        if self.has_whole_numbers:
+            lower, upper = lowest.where(whole, lower), highest.where(whole, upper)
+        movable, per_unit = (reach > 0) & (eps > 0), self._limits.steps_per_unit if self._limits else 1.0
+        return FeatureBox(
+            lower.where(movable, x), upper.where(movable, x), 1 / reach, float(self._norm), whole, per_unit
+        )
+
+    def _ends(self, x: Tensor, eps: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """Return the ends that ranges and directions set. Given ε, those of whole numbers are in reach."""
+        lower, upper = (end.to(x.device) for end in self._range)
+        if (limits := self._limits) is None:
+            return lower, upper
+        lower, upper = (
+            lower.where(limits.can_fall.to(x.device), x),
+            upper.where(limits.can_rise.to(x.device), x),
+        )
+        if self.has_whole_numbers:
+            first, last = -limits.count_at_most(-lower), limits.count_at_most(upper)
+            if eps is not None:
+                most = (eps * self.reach.to(x.device) * (limits.steps_per_unit * _READING)).floor_()
+                here = limits.count(x)
+                first, last = first.maximum(here - most), last.minimum(here + most)
+            whole = self.whole.to(x.device)
+            lower, upper = limits.value(first).where(whole, lower), limits.value(last).where(whole, upper)
+        return lower, upper
+
+    def _frozen(self, x: Tensor) -> Tensor | None:
+        """Return which cells never move, in a shape that broadcasts to x, or None if all may."""
+        frozen = None if self._scale is None else self._scale.to(x.device) == 0
+        if x.sum().isnan():
+            return x.isnan() if frozen is None else frozen | x.isnan()
+        return frozen
+
+    @cached_property
+    def whole(self) -> Tensor:
+        """Which features move, and only by whole numbers."""
+        if self._limits is None:
+            return torch.zeros(self.dim, dtype=torch.bool)
+        return self._limits.whole & (self.reach > 0)
+
+    @cached_property
+    def has_whole_numbers(self) -> bool:
+        return bool(self.whole.any())
+
+    @cached_property
+    def step_costs(self) -> Tensor:
+        """The ε that one step of each whole-number feature takes. It is 0 for the other features."""
+        per_unit = self._limits.steps_per_unit if self._limits else 1.0
+        return (1 / (self.reach * per_unit)).where(self.whole, 0)
 
     @property
     def is_uniform(self) -> bool:
         """Whether all samples have the same symmetric set of perturbations, so that `dual_norm` is exact."""
-        return self._clip is None
+        return self._clip is None and self._limits is None
 
     def dual_norm(self, rows: Tensor) -> Tensor:
         """Bound |row·change| from above for each unit of ε, for float64 rows (rows, dim) and any sample."""
@@ -133,82 +229,144 @@ class Threat:
 
     # The valid inputs
 
+    @cached_property
+    def _range(self) -> tuple[Tensor, Tensor]:
+        if self._limits is not None:
+            return self._limits.lower, self._limits.upper
+        lower, upper = torch.tensor(self._clip or (-math.inf, math.inf), dtype=torch.float64)
+        return lower, upper
+
     def clamp(self, points: Tensor) -> Tensor:
         """Return the nearest points inside the valid range."""
-        return points if self._clip is None else points.clamp(*self._clip)
+        return points if self.is_uniform else points.clamp(*(end.to(points) for end in self._range))
 
     def has_room(self, points: Tensor, direction: Tensor) -> Tensor:
         """Return which features can move in `direction` without leaving the valid range."""
-        low, high = self._clip or (-math.inf, math.inf)
+        low, high = (end.to(points) for end in self._range)
         return torch.where(direction < 0, points > low, points < high)
 
     @property
     def longest_input(self) -> float:
         """The ℓ2 length of the valid range's farthest corner, which is infinite without a range."""
+        if self._limits is not None:
+            return math.hypot(*torch.maximum(-self._limits.lower, self._limits.upper).tolist())
         return math.inf if self._clip is None else math.sqrt(self.dim) * max(map(abs, self._clip))
 
     # The allowed set itself, for witnesses. These work on the CPU.
 
     def distance(self, x: Tensor, points: Tensor) -> Tensor:
         """Return the ε that each point needs, up to rounding. It is infinite if a frozen feature moved."""
-        return _REGIONS[self._norm].norm(self.input_map.inverse(points - x))[..., 0]
+        return _REGIONS[self._norm].norm(self.input_map.inverse(self._moves(x, points)) / self._divisors)[
+            ..., 0
+        ]
+
+    def _moves(self, x: Tensor, points: Tensor) -> Tensor:
+        """Return each feature's change, in steps where it holds whole numbers."""
+        moves = points - x
+        if self._limits is not None and self._limits.steps_per_unit != 1:
+            moves = (self._limits.count(points) - self._limits.count(x)).where(self.whole, moves)
+        if moves.sum().isnan():
+            moves = moves.nan_to_num_(math.inf, math.inf, -math.inf).masked_fill_(
+                x.isnan() & points.isnan(), 0
+            )
+        return moves
+
+    @cached_property
+    def _divisors(self) -> Tensor:
+        """What turns `_moves` into the units of ε."""
+        ones = torch.ones(self.dim, dtype=torch.float64)
+        return ones.masked_fill_(self.whole, self._limits.steps_per_unit) if self._limits else ones
 
     def allows(self, x: Tensor, points: Tensor, eps: Tensor) -> Tensor:
-        """Return which points are certainly allowed, whatever the rounding of their distance."""
-        close = self.distance(x, points) * (1 + sum_error(self.dim, torch.float64)) <= eps
-        return close if self._clip is None else close & (points == self.clamp(points)).all(-1)
+        """Return which points are certainly allowed. A point at a distance of exactly ε is."""
+        distance, slack = self.distance(x, points), 1 + sum_error(self.dim, torch.float64)
+        allowed = (distance * slack <= eps) & distance.isfinite()
+        close = (~allowed & (distance <= eps * slack) & distance.isfinite()).nonzero()[:, 0]
+        if len(close):
+            allowed[close] = self._exactly_within(x.expand_as(points)[close], points[close], eps[close])
+        if not self.is_uniform:
+            lower, upper = self._ends(x)
+            allowed &= ~((points < lower) | (points > upper)).any(-1)
+        if self._limits is not None and self.has_whole_numbers:
+            numbers = points[..., self.whole]
+            allowed &= ((self._limits.value(self._limits.count(numbers)) == numbers) | numbers.isnan()).all(
+                -1
+            )
+        return allowed
+
+    def _exactly_within(self, x: Tensor, points: Tensor, eps: Tensor) -> Tensor:
+        moves = self._moves(x, points)
+        is_exact = (moves == 0) | self.whole | exact.subtracts_exactly(points, x)
+        moves = moves.abs_().where(is_exact, moves.nextafter(moves.new_tensor(math.inf)))
+        within = torch.zeros(len(x), dtype=torch.bool)
+        rows = ((moves != 0).sum(1) <= exact.MOST_MOVED) | (self._norm == "inf") | self.has_whole_numbers
+        within[rows] = exact.within(moves[rows], self.reach, self._divisors, eps[rows], float(self._norm))
+        return within
 
     def nearest_allowed(
-        self, x: Tensor, perturbations: Tensor, eps: Tensor, dtype: np.dtype[Any], share: float = 1.0
+        self,
+        x: Tensor,
+        perturbations: Tensor,
+        eps: Tensor,
+        dtype: np.dtype[Any],
+        share: float = 1.0,
+        round_up_from: float = 0.5,
     ) -> Tensor:
         """Shorten each perturbation to ε, apply this share of it, and make the point `representable`.
 
+        Whole numbers take no share. They move one step further from this fraction of a step on, if ε allows.
         The result still has to pass `allows`, since the allowed set may hold no point of the dtype.
         """
-        shortening = (eps[:, None] / _REGIONS[self._norm].norm(perturbations)).nan_to_num_(1).clamp_(max=1)
-        return self.representable(x, x + share * self.input_map.forward(perturbations * shortening), dtype)
+        perturbations, start = self._shortened(perturbations, eps[:, None]), x
+        if (limits := self._limits) is not None and self.has_whole_numbers:
+            order, costs, (lower, upper) = float(self._norm), self.step_costs, self._ends(x, eps[:, None])
+            here = limits.count(x)
+            wanted = (perturbations / costs).clamp_(limits.count(lower) - here, limits.count(upper) - here)
+            steps = whole_steps(wanted.where(self.whole, 0).nan_to_num_(0), costs, eps, order, round_up_from)
+            start, left = limits.value(here + steps).where(self.whole, x), eps[:, None]
+            if self._norm != "inf":  # the other features share what the steps leave of ε
+                left = (left**order - _REGIONS[self._norm].norm(steps * costs) ** order).clamp_(min=0)
+                left = left ** (1 / order)
+            perturbations = self._shortened(perturbations.where(~self.whole, 0), left)
+        return self.representable(x, start + share * self.input_map.forward(perturbations), dtype)
+
+    def _shortened(self, perturbations: Tensor, eps: Tensor) -> Tensor:
+        return perturbations * (eps / _REGIONS[self._norm].norm(perturbations)).nan_to_num_(1).clamp_(max=1)
 
     def representable(self, x: Tensor, points: Tensor, dtype: np.dtype[Any]) -> Tensor:
-        """Round points towards x to numbers of `dtype` in the valid range. Frozen features keep x's value."""
-        if dtype != np.float64:
-            points = torch.from_numpy(_rounded_towards(points.numpy(), x.numpy(), dtype))
-        if self._clip is not None:
-            ends = np.array(self._clip, np.float64)
-            points = points.clamp(*_rounded_towards(ends, ends[::-1], dtype).tolist())
-        return points if self._scale is None else points.where(self._scale > 0, x)
+        """Round points towards x to numbers of `dtype` within the limits, or to the nearest whole numbers.
+
+        Frozen features and missing cells keep x's value.
+        """
+        rounded = rounded_towards(points, x, dtype)
+        if not self.is_uniform:
+            lower, upper = (end.reshape(-1) for end in self._range)
+            rounded = rounded.clamp(
+                rounded_towards(lower, upper, dtype), rounded_towards(upper, lower, dtype)
+            )
+        if (limits := self._limits) is not None:
+            if self.has_whole_numbers:
+                rounded = limits.value(limits.count(points)).where(self.whole, rounded)
+            rounded = rounded.clamp(*self._ends(x)).where(points != x, x)
+        frozen = self._frozen(x)
+        return rounded if frozen is None else rounded.where(~frozen, x)
 
     def example_dtype(self, dtype: np.dtype[Any]) -> np.dtype[Any]:
         """Return the narrowest type that holds every `representable` point of `dtype` exactly."""
-        return dtype if self.reach.all() else np.dtype(np.float64)
+        return dtype if self.reach.all() and self._limits is None else np.dtype(np.float64)
 
     # For reports
 
-    def describe(self, data: Dataset, scale_source: str | None) -> ThreatInfo:
-        """Return the threat as reports state it, with the fingerprint by which `compare` tells threats apart.
-
-        `scale_source` says where the features' budgets came from, if there are any.
-        """
-        if self._scale is None:
-            return ThreatInfo(self._norm, self.eps, self.eps_b, self._clip, None, None, None)
-        factors = data.restore(self._scale.numpy()[None]).astype("<f8").ravel()
-        digest = hashlib.sha256(factors.tobytes()).hexdigest()
-        return ThreatInfo(
-            self._norm, self.eps, self.eps_b, self._clip, scale_source, digest, tuple(factors.tolist())
-        )
+    def describe(self) -> ThreatInfo:
+        """Return the threat as reports state it, with the fingerprints by which `compare` tells it apart."""
+        return ThreatInfo(self._norm, self.eps, self.eps_b, self._clip, **self._stated)
 
     def in_words(self, eps: str) -> tuple[str, str]:
         """Return phrases for a feature's budget and for how far it may go. `eps` is such as "ε = 0.1"."""
-        budget = eps if self._scale is None else f"{eps} times each one's --feature-scale"
+        stated = self.describe()
+        budget = eps if stated.feature_scale is None else f"{eps} times each one's --feature-scale"
+        if stated.file is not None:
+            return f"{budget} times its budget in {stated.file}", f"within the limits of {stated.file}"
         if self._clip is None:
             return budget, "beyond that range (no --clip)"
         return budget, f"within {number(self._clip[0])} to {number(self._clip[1])}"
-
-
-def _rounded_towards(values: NDArray[Any], goal: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[np.float64]:
-    """Round each value to its neighbour in `dtype` on the side of `goal`."""
-    with np.errstate(over="ignore", invalid="ignore"):
-        nearest = values.astype(dtype)
-        wanted = goal - values
-        away = (nearest - values) * wanted < 0
-        nearest[away] = np.nextafter(nearest[away], np.copysign(np.inf, wanted[away]).astype(dtype))
-    return nearest.astype(np.float64)

@@ -12,8 +12,9 @@ from advaudit.readers.data.hashing import rows_digest
 from advaudit.readers.data.labels import with_classes
 from advaudit.readers.data.layout import align_shape, squeeze
 from advaudit.readers.data.normalisation import normalised
-from advaudit.readers.inputs import load_training, make_threat
+from advaudit.readers.inputs import load_training
 from advaudit.readers.models import read_model
+from advaudit.readers.threat import threat_from
 from advaudit.threats.threat import Threat
 from advaudit.train import descent
 from advaudit.train.export import to_onnx
@@ -98,7 +99,7 @@ def prepare(path: str, settings: TrainingSettings) -> tuple[Dataset, Threat, Fea
     options, reading = settings.options, settings.options.data
     model = None if settings.init is None else read_model(settings.init, trust_pickle=options.trust_pickle)
     data, classes = load_training(path, reading, model)
-    threat = make_threat(data, options.norm, options.eps, options.clip, options.feature_scale)
+    threat = threat_from(options, data, classes)
     features, shape = measure_features(data, threat), data.stored.shape[1:]
     if model is not None:
         alignment = align_shape(shape, model, reading.layout, path)

@@ -26,6 +26,7 @@ def audit_command(settings: TrainingSettings, training: TrainingResult, output: 
         ("--norm", options.norm),
         ("--clip", options.clip),
         ("--feature-scale", options.feature_scale),
+        ("--threat", options.threat),
         ("--scale", reading.scale),
         # The written model has any normalisation built in, so a configuration file's must not apply again.
         ("--mean", reading.mean and 0),

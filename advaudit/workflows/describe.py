@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 import sys
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
@@ -20,7 +19,6 @@ from advaudit.results.counts import Label
 from advaudit.results.data import DataInfo
 from advaudit.results.model import LipschitzBounds, ModelInfo
 from advaudit.results.run import Run
-from advaudit.results.threat import ThreatInfo
 from advaudit.version import __version__
 from advaudit.workflows.timing import Stopwatch
 
@@ -33,7 +31,7 @@ def describe_inputs(inputs: AuditInputs) -> dict[str, Any]:
     return {
         "model": describe_model(inputs.family, options.data.mean, options.data.std),
         "data": _describe_data(inputs),
-        "threat": _describe_threat(inputs),
+        "threat": inputs.threat.describe(),
         "delta": options.delta,
         "lipschitz": describe_lipschitz(inputs.family),
     }
@@ -104,12 +102,6 @@ def _describe_data(inputs: AuditInputs) -> DataInfo:
         labels_sha256=_labels_digest(data.y.numpy(), inputs.family.model.rule.classes),
         notes=data.notes,
     )
-
-
-def _describe_threat(inputs: AuditInputs) -> ThreatInfo:
-    given = inputs.options.feature_scale
-    source = os.fspath(given) if isinstance(given, str | os.PathLike) else "array"
-    return inputs.threat.describe(inputs.data, source)
 
 
 def _digest(arrays: Iterable[NDArray[Any]]) -> str:

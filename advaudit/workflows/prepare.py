@@ -9,7 +9,8 @@ from advaudit.engine.clean import evaluate_clean
 from advaudit.engine.probing import probe
 from advaudit.families.registry import family_of
 from advaudit.options import Options
-from advaudit.readers.inputs import load, make_threat
+from advaudit.readers.inputs import load
+from advaudit.readers.threat import threat_from
 from advaudit.workflows.timing import Stopwatch
 
 
@@ -17,7 +18,8 @@ def prepare(model: Any, data: Any, options: Options, control: Control, stopwatch
     """Read the model and the data, bound the model's Lipschitz constant, and evaluate every sample."""
     with stopwatch.stage("load"):
         classifier, samples = load(model, data, options.data, options.trust_pickle)
-        threat = make_threat(samples, options.norm, options.eps, options.clip, options.feature_scale)
+        threat = threat_from(options, samples, classifier.rule.classes)
+        classifier = threat.aimed(classifier)
     control.held_out = samples.held_out and samples.originals is None  # counts of copies bound nothing
     family = family_of(classifier)
     family.full_norms = control.effort == "theory"

@@ -13,6 +13,7 @@ from advaudit.options import DataOptions
 from advaudit.readers import inputs
 from advaudit.readers.data.hashing import identifying_parts
 from advaudit.readers.data.statistics import feature_statistics
+from advaudit.readers.threat import make_threat
 
 from .conftest import linear_model
 
@@ -130,9 +131,9 @@ def test_scale_clip_and_statistics_leave_codes_and_gaps_alone(table, frame):
     measured = feature_statistics(data)
     np.testing.assert_allclose(measured.std[:2], np.nanstd(rows(data), 0)[:2])
     np.testing.assert_allclose(measured.mean[:2], np.nanmean(rows(data), 0)[:2])
-    inputs.make_threat(data, "inf", 0.1, clip=(3, 5))
+    make_threat(data, "inf", 0.1, clip=(3, 5))
     with pytest.raises(InputError, match="row 1 holds 5"):
-        inputs.make_threat(data, "inf", 0.1, clip=(3, 4))
+        make_threat(data, "inf", 0.1, clip=(3, 4))
 
 
 def test_the_digest_does_not_depend_on_the_models_codes(table, frame):

@@ -16,7 +16,7 @@ from advaudit.errors import InputError
 from advaudit.families.network.builder import Builder
 from advaudit.options import DataOptions
 from advaudit.readers import inputs
-from advaudit.readers.inputs import make_threat
+from advaudit.readers.threat import make_threat
 
 HWC = np.random.default_rng(2).random((12, 5, 6, 3))
 CHW = HWC.transpose(0, 3, 1, 2)
