@@ -11,6 +11,8 @@ from torch import Tensor
 from advaudit.core.head import Head
 from advaudit.results.counts import Label
 
+_MOST_TARGET_ROWS = 256  # for each sample, in proofs that a third class beats a target
+
 
 @dataclass(frozen=True)
 class Rule(ABC):
@@ -51,13 +53,18 @@ class Rule(ABC):
         raise NotImplementedError
 
     def gaps(self, lowest: Callable[[Tensor], Tensor], y: Tensor) -> Tensor:
-        """(samples, rivals), float64: the runtime answers y if each of its margins is above its gap.
+        """(samples, rivals), float64: the runtime makes no error if each of its margins is above its gap.
 
-        `lowest(rows)` gives lower bounds on rows·scores, and is called only if the rule saturates. A gap can
-        then be ∞, where no margin is enough, or −∞, where that rival cannot win whatever the margin.
+        `lowest(rows)` gives lower bounds on rows·scores, and is called only if the rule saturates or has
+        targets. A gap can then be ∞, where no margin is enough, or −∞, where that rival cannot cause an error
+        whatever the margin.
         """
         shape = (len(y), len(self.classes) - 1)
         return torch.full(shape, self.head.gap, dtype=torch.float64, device=y.device)
+
+    def contested(self, y: Tensor) -> Tensor:
+        """(samples, rivals): the margin rows that together keep the prediction from being an error."""
+        return torch.ones(len(y), len(self.classes) - 1, dtype=torch.bool, device=y.device)
 
     def leads(self, scores: Tensor, y: Tensor) -> Tensor:
         """(samples, rivals): about how far the scores are from losing to each rival, head included."""
@@ -75,7 +82,7 @@ class Rule(ABC):
         return self.row(y[:, None], self._numbers(y))
 
     def proves(self, lowest: Callable[[Tensor, Tensor], Tensor], margins: Tensor, y: Tensor) -> Tensor:
-        """Whether lower bounds on the margins keep the prediction at y.
+        """Whether lower bounds on the margins keep the prediction at y, or from every target.
 
         `lowest(samples, rows)` gives lower bounds on further rows, should the rule need them.
         """
@@ -130,25 +137,78 @@ class ArgMax(Rule):
         rivals = self.rival(y[:, None], self._numbers(y))
         return torch.cat([_unit(y[:, None], len(self.classes)), -_unit(rivals, len(self.classes))], 1)
 
+    def contested(self, y: Tensor) -> Tensor:
+        if self.targets is None:
+            return super().contested(y)
+        return torch.isin(self.rival(y[:, None], self._numbers(y)), y.new_tensor(self.targets))
+
     def gaps(self, lowest: Callable[[Tensor], Tensor], y: Tensor) -> Tensor:
+        gaps = self._own_gaps(lowest, y)
+        return gaps if self.targets is None else gaps.masked_fill(self._outscored(lowest, y), -torch.inf)
+
+    def _own_gaps(self, lowest: Callable[[Tensor], Tensor], y: Tensor) -> Tensor:
+        if self.saturates:
+            bounds, wins_ties = lowest(self.score_rows(y)), self._wins_ties(y[:, None], self._numbers(y))
+            gaps = self.head.gaps(bounds[:, :1], -bounds[:, 1:], wins_ties)
+        else:
+            gaps = super().gaps(lowest, y)
+        return gaps if self.targets is None else gaps.masked_fill(~self.contested(y), -torch.inf)
+
+    def _outscored(self, lowest: Callable[[Tensor], Tensor], y: Tensor) -> Tensor:
+        """(samples, rivals): the targets that any one class is sure to beat, be it y or not."""
+        targets, size = y.new_tensor(self.targets), len(self.classes)
+        beaten = torch.zeros(len(y), size, dtype=torch.bool, device=y.device)
+        if len(targets) * size <= _MOST_TARGET_ROWS:
+            leads = lowest(-self.rows(targets).flatten(0, 1).expand(len(y), -1, -1))
+            gaps = self.target_gaps(lowest, y)
+            beaten[:, targets] = (leads.view(gaps.shape) > gaps).any(2)
+        return beaten.gather(1, self.rival(y[:, None], self._numbers(y)))
+
+    def target_gaps(self, lowest: Callable[[Tensor], Tensor], y: Tensor) -> Tensor:
+        """(samples, targets, rivals): the lead with which each of a target's rivals is sure to beat it."""
+        targets, size = y.new_tensor(self.targets)[:, None], len(self.classes)
         if not self.saturates:
-            return super().gaps(lowest, y)
-        bounds = lowest(self.score_rows(y))
-        return self.head.gaps(bounds[:, :1], -bounds[:, 1:], self._wins_ties(y[:, None], self._numbers(y)))
+            shape = (len(y), len(targets), size - 1)
+            return torch.full(shape, self.head.gap, dtype=torch.float64, device=y.device)
+        scores = _unit(torch.arange(size, device=y.device), size)
+        lower, negated_upper = lowest(torch.cat([scores, -scores]).expand(len(y), -1, -1)).chunk(2, 1)
+        others = self.rival(targets, self._numbers(y))
+        wins_ties = self._wins_ties(others, targets - (targets > others).long())
+        return self.head.gaps(lower[:, others], -negated_upper[:, targets], wins_ties)
 
     def proves(self, lowest: Callable[[Tensor, Tensor], Tensor], margins: Tensor, y: Tensor) -> Tensor:
         samples = torch.arange(len(y), device=y.device)
-        return (margins > self.gaps(lambda rows: lowest(samples, rows), y)).all(1)
+        safe = margins > self._own_gaps(lambda rows: lowest(samples, rows), y)
+        if self.targets is not None and len(left := samples[~safe.all(1)]):
+            safe[left] |= self._outscored(lambda rows: lowest(left, rows), y[left])
+        return safe.all(1)
 
     def leads(self, scores: Tensor, y: Tensor) -> Tensor:
-        return self._goals(scores, y, self._numbers(y))[0] if self.saturates else self.margins(scores, y)
+        if self.targets is None and not self.saturates:
+            return self.margins(scores, y)
+        y, which = self._strongest_defence(scores, y, self._numbers(y))
+        if self.saturates:
+            return self._goals(scores, y, which)[0]
+        return self.margins(scores, y).gather(1, which)
 
     def pressure(self, scores: Tensor, y: Tensor, which: Tensor) -> Tensor:
+        y, which = self._strongest_defence(scores, y, which[:, None])
         if not self.saturates:
-            return self.row(y, which)
-        _, lower_own, raise_rival = self._goals(scores, y, which[:, None])
+            return self.row(y, which[:, 0])
+        _, lower_own, raise_rival = self._goals(scores, y, which)
         size = len(self.classes)
-        return lower_own * _unit(y, size) - raise_rival * _unit(self.rival(y, which), size)
+        return lower_own * _unit(y, size) - raise_rival * _unit(self.rival(y, which[:, 0]), size)
+
+    def _strongest_defence(self, scores: Tensor, y: Tensor, which: Tensor) -> tuple[Tensor, Tensor]:
+        """The class that a rival has to overtake, and its margin rows against y's rivals number `which`.
+
+        It is y, or with targets the highest-scoring class that is not among them.
+        """
+        if self.targets is None:
+            return y, which
+        leader = scores.index_fill(1, y.new_tensor(self.targets), -torch.inf).argmax(1)
+        rival = self.rival(y[:, None], which)
+        return leader, (rival - (rival > leader[:, None]).long()).clamp_(max=len(self.classes) - 2)
 
     def _goals(self, scores: Tensor, y: Tensor, which: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The distance to the nearest way of losing, whether it lowers y, and whether it raises the rival."""
@@ -228,6 +288,12 @@ class Votes(Rule):
         sure, possible = self.tally(first, second), self.tally(~second, ~first)
         return possible.scatter_(1, y[:, None], sure.gather(1, y[:, None])).argmax(-1) == y
 
+    def is_safe(self, lower: Tensor, upper: Tensor, y: Tensor) -> Tensor:
+        """Whether y is elected, or no target is, for all scores between the bounds."""
+        if self.targets is None:
+            return self.wins(lower, upper, y)
+        return torch.stack([self.loses(lower, upper, torch.full_like(y, one)) for one in self.targets]).all(0)
+
     def loses(self, lower: Tensor, upper: Tensor, y: Tensor) -> Tensor:
         first, second = lower > 0, upper < 0
         sure, possible = self.tally(first, second), self.tally(~second, ~first)
@@ -236,15 +302,31 @@ class Votes(Rule):
     def proves(self, lowest: Callable[[Tensor, Tensor], Tensor], margins: Tensor, y: Tensor) -> Tensor:
         # A lost duel is not yet an error, though with under half of its duels y is below the average.
         proven = (margins > 0).all(1)
-        samples = (~proven & (2 * (margins > 0).sum(1) >= margins.shape[1])).nonzero()[:, 0]
+        hopeful = (2 * (margins > 0).sum(1) >= margins.shape[1]) | (self.targets is not None)
+        samples = (~proven & hopeful).nonzero()[:, 0]
         if len(samples):
             duels = torch.eye(self._pairs.shape[1], dtype=torch.float64, device=y.device)
             rows = torch.cat([duels, -duels]).expand(len(samples), -1, -1)
             lower, upper = lowest(samples, rows).chunk(2, 1)
-            proven[samples] = self.wins(lower, -upper, y[samples])
+            proven[samples] = self.is_safe(lower, -upper, y[samples])
         return proven
 
+    def leads(self, scores: Tensor, y: Tensor) -> Tensor:
+        if self.targets is None:
+            return self.margins(scores, y)
+        # A target is as far from winning as the sum of the duels that it loses.
+        shortfalls = scores.new_full((len(y), len(self.classes)), torch.inf)
+        for target in self.targets:
+            duels = self.margins(scores, torch.full_like(y, target))
+            shortfalls[:, target] = -duels.clamp(max=0).sum(1) - duels.amin(1).clamp(min=0)
+        return shortfalls.gather(1, self.rival(y[:, None], self._numbers(y)))
+
     def pressure(self, scores: Tensor, y: Tensor, which: Tensor) -> Tensor:
+        if self.targets is not None:
+            target = self.rival(y, which)
+            duels = self.margins(scores, target)
+            lost = duels <= duels.amin(1, keepdim=True).clamp(min=0)
+            return -(self.rows(target) * lost[..., None]).sum(1)
         # First the rival's duel with y. Once that is won, the closest duel that closes the gap.
         rival, own = self.rival(y, which), self.margins(scores, y)
         lost = -self.margins(scores, rival)

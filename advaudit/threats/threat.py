@@ -101,7 +101,7 @@ class Threat:
 
     def aimed(self, model: Classifier) -> Classifier:
         """Return the model with a rule whose proofs and attacks are about the targets alone."""
-        if self.targets is None:
+        if self.targets is None or len(model.rule.classes) == 2:
             return model
         return replace(model, rule=replace(model.rule, targets=self.targets))
 

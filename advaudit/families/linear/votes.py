@@ -21,7 +21,7 @@ def branch_on_votes(
 ) -> VoteResult:
     """Go through the ways in which the open duels of one sample can end, `budget` linear programs at most.
 
-    A case is closed when y wins it or no perturbation leads to it. The search ends once `is_witness` holds.
+    A case is closed if it is no error or cannot be reached. The search ends once `is_witness` holds.
     """
     duels = torch.eye(layer_bounds.graph.working.out_size, dtype=torch.float64, device=y.device)
     count, region = len(duels), layer_bounds.region
@@ -38,7 +38,7 @@ def branch_on_votes(
         won = certain.clone()
         won[assumed] = True
         first, second = won.view(2, 1, count)
-        if rule.wins(first.double(), -second.double(), y):
+        if rule.is_safe(first.double(), -second.double(), y):
             continue
         if perturbation is None:
             if (budget := budget - 1) < 0:
@@ -53,10 +53,17 @@ def branch_on_votes(
                 return VoteResult(False, False)
 
         # The open duels that matter are y's and those of the rival that could get the most votes.
-        strongest = rule.tally(~second, ~first).scatter_(1, y[:, None], -1).argmax(1)
+        possible = rule.tally(~second, ~first).scatter_(1, y[:, None], -1)
+        if rule.targets is not None:
+            targets = y.new_tensor(rule.targets)
+            strongest = targets[possible[:, targets].argmax(1)]
+        else:
+            strongest = possible.argmax(1)
         for_y = rule.row(y, rivals).sum(0) - rule.row(strongest, rivals).sum(0)
         values = slopes @ perturbation.flatten() + heights
         weight = for_y.abs() * (1 + (for_y * values[:count] > 0)) * ~(first | second)[0]
+        if rule.targets is not None:  # any class may be the one that outvotes a target
+            weight += ~(first | second)[0] / 2
         if not weight.any():
             return VoteResult(False, True)
         duel = int(weight.argmax())

@@ -49,7 +49,7 @@ def bound_margins(
     rule, x, y = batch.context.model.rule, batch.x[samples], batch.y[samples]
     margins, slopes = minimise(x, region, rule.rows(y))
     proven = rule.proves(lambda at, rows: minimise(x[at], region[at], rows)[0], margins, y)
-    bound, weakest = margins.min(1)
+    bound, weakest = margins.where(rule.contested(y), torch.inf).min(1)
     return BoxBounds(proven, bound, slopes[torch.arange(len(x)), weakest, None]), weakest
 
 

@@ -40,6 +40,8 @@ class RadiusProver:
         fixed, per_length = self._lipschitz.rounding_error
         own_error = fixed + per_length * values[0].norm(dim=1, keepdim=True)
         margins = self._model.rule.margins(values[-1], y) - own_error
+        if self._model.rule.targets is not None:
+            margins = margins.where(self._model.rule.contested(y) | ~margins.isfinite(), torch.inf)
         limit = self._quotient(margins, y)
 
         def within(at: Tensor, limit: Tensor, allowance: Allowance) -> Tensor:
