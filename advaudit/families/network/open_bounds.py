@@ -91,7 +91,7 @@ class OpenBounds:
         """The samples whose relative gap is below this."""
         return self[(self.relative_gap < relative_gap).nonzero()[:, 0]]
 
-    def _specifications(self) -> tuple[Specifications, Tensor]:
+    def specifications(self) -> tuple[Specifications, Tensor]:
         """The rows that are still unproven, less their gaps where those are finite, and their numbers."""
         sample, which = (self.margins <= 0).nonzero().T
         rows = self.batch.context.model.rule.row(self.batch.y[self.samples[sample]], which)
@@ -177,7 +177,7 @@ class OpenBounds:
         if not len(self):
             return self
         self._lower_required_gaps(AdamSchedule(steps))
-        specifications, which = self._specifications()
+        specifications, which = self.specifications()
         if len(which):
             at = specifications.sample, which
             excess = self._optimised(specifications, AdamSchedule(steps)).bound
@@ -213,7 +213,7 @@ class OpenBounds:
             left._branch(budget)
 
     def _branch(self, budget: float) -> None:
-        specifications, _ = self._specifications()
+        specifications, _ = self.specifications()
         root = self._optimised(specifications, AdamSchedule(steps=12))
         if not (unproven := root.bound <= 0).all():
             rows_left = specifications.sample[unproven].bincount(minlength=len(self))

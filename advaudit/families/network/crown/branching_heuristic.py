@@ -14,7 +14,7 @@ from torch import Tensor
 from advaudit.core.floats import clamp
 from advaudit.families.network.crown.backward import RelaxedNetwork
 from advaudit.families.network.crown.optimise import Optimised
-from advaudit.families.network.model import MaxPool
+from advaudit.families.network.model import Layer, MaxPool
 from advaudit.families.network.relaxation import NeuronBounds, branching_point, looseness
 
 
@@ -46,9 +46,17 @@ def score_splits(
         loss, unit = (loss_at_worst + 2 * loss_at_point).clamp_(min=0), rows.abs()
         if isinstance(layer.nonlinearity, MaxPool):  # share both out among each window's entries
             loss, unit = (relaxation.backward_along(each, lines)[0] for each in (loss, unit))
-        unit = unit + unit.mean(-1, keepdim=True) / 4 + 1e-12
-        # Only a neuron that is loose beyond rounding may be split, and each of those scores above 0.
-        loose = (looseness(layer.nonlinearity, bounds) - 4 * bounds.rounding_error).clamp_(min=0)
-        score = loss.mul_(loose.sign()).addcmul_(loose, unit, value=1e-3).nan_to_num_(0)
-        found.append(SplitScores(score, point, unit))
-    return SplitScores(*(torch.cat(parts, -1) for parts in zip(*found, strict=True)))
+        found.append(scored(layer, bounds, loss, point, unit))
+    return side_by_side(found)
+
+
+def scored(layer: Layer, bounds: NeuronBounds, loss: Tensor, point: Tensor, unit: Tensor) -> SplitScores:
+    """One layer's scores, from what each neuron loses and the size of its coefficient."""
+    unit = unit + unit.mean(-1, keepdim=True) / 4 + 1e-12
+    # Only a neuron that is loose beyond rounding may be split, and each of those scores above 0.
+    loose = (looseness(layer.nonlinearity, bounds) - 4 * bounds.rounding_error).clamp_(min=0)
+    return SplitScores(loss.mul_(loose.sign()).addcmul_(loose, unit, value=1e-3).nan_to_num_(0), point, unit)
+
+
+def side_by_side(layers: Sequence[SplitScores]) -> SplitScores:
+    return SplitScores(*(torch.cat(parts, -1) for parts in zip(*layers, strict=True)))

@@ -130,6 +130,13 @@ def optimise_until_positive(
     return Optimised(best, slopes, multipliers, perturbation, mean[..., :outputs], mean[..., outputs:])
 
 
+def adam_move(first: Tensor, second: Tensor, gradient: Tensor, iteration: int, momentum: float) -> Tensor:
+    """Update Adam's two moments, and return its step for a rate of 1. This overwrites `gradient`."""
+    first.lerp_(gradient, max(1 / iteration, 1 - momentum))
+    second.lerp_(gradient.square_(), 1 / iteration)
+    return second.add(1e-30).rsqrt_().mul_(first).nan_to_num_(0, 0, 0)
+
+
 class _Optimiser:
     """Adam on `point`, which holds every layer's α and then β."""
 
@@ -191,9 +198,7 @@ class _Optimiser:
 
     def adam_step(self, gradient: Tensor, schedule: AdamSchedule, iteration: int) -> None:
         """Ascend, and project onto 0 ≤ α ≤ 1 and β ≥ 0. This overwrites `gradient`."""
-        self.first_moment.lerp_(gradient, max(1 / iteration, 1 - _MOMENTUM))
-        self.second_moment.lerp_(gradient.square_(), 1 / iteration)
-        move = self.second_moment.add(1e-30).rsqrt_().mul_(self.first_moment).nan_to_num_(0, 0, 0)
+        move = adam_move(self.first_moment, self.second_moment, gradient, iteration, _MOMENTUM)
         slopes, multipliers = self.point.tensor_split([self.slope_count], -1)
         slope_move, multiplier_move = move.tensor_split([self.slope_count], -1)
         multiplier_move[..., :-1] *= _OLD_SPLIT_RATE
