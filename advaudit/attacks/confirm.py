@@ -88,6 +88,24 @@ def surely_wrong(model: Classifier, threat: Threat, x: Tensor, scores: Tensor, y
     return wrong
 
 
+def judge(model: Classifier, threat: Threat, points: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+    """Return where the model as it runs certainly errs, and where it certainly does not.
+
+    Without a runtime, a point whose class depends on the library's rounding is neither.
+    """
+    if model.runtime is not None:
+        is_error = threat.is_error(torch.from_numpy(model.runtime.predict(points.numpy(), None)), y)
+        return is_error, ~is_error
+    scores = model.function.forward(points)
+    error = model.function.score_error(points) + scores.abs() * 2.0**-50
+
+    def lowest(at: Tensor | slice, rows: Tensor) -> Tensor:
+        return (rows @ scores[at, :, None] - rows.abs() @ error[at, :, None])[..., 0]
+
+    is_safe = model.rule.proves(lowest, lowest(slice(None), model.rule.rows(y)), y)
+    return surely_wrong(model, threat, points, scores, y), is_safe
+
+
 def _predict(model: Classifier, threat: Threat, points: Tensor, y: Tensor, allowed: Tensor) -> Tensor:
     """Return the class that the model gives as it runs, or y where a point or its error is in doubt."""
     predicted = y.clone()

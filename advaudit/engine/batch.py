@@ -159,6 +159,9 @@ class Batch:
         target = self.context.attack_model
         if len(samples):
             perturbations = self.region(samples, perturbations.dtype).project(perturbations)
+            if (threat := self.context.threat).has_whole_numbers:
+                x, eps = self.x[samples].cpu(), self.eps[samples].cpu()
+                perturbations = threat.on_grid(x, perturbations[:, 0].cpu(), eps)[:, None].to(samples.device)
             hits = target.is_error(
                 self.x[samples].to(target.dtype), self.y[samples], perturbations.to(target.dtype)
             ).nonzero()[:, 0]

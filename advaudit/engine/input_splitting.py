@@ -1,4 +1,7 @@
-"""Branch and bound on the input. It suits few features, and any model that can bound its margins."""
+"""Branch and bound on the input. It suits few features, and any model that can bound its margins.
+
+Where a feature holds whole numbers, a split leaves out the gap between two of them.
+"""
 
 from __future__ import annotations
 
@@ -14,6 +17,7 @@ from advaudit.engine.branch_budget import BranchBudget
 from advaudit.threats.region import Region
 
 _MEMORY = 2**24  # numbers in waiting boxes, past which the search goes depth first
+_FRACTIONAL = 16  # the preference for a whole-number feature whose worst value lies between two steps
 
 
 class BoxBounds(NamedTuple):
@@ -25,22 +29,26 @@ class BoxBounds(NamedTuple):
 
 
 class _Boxes(NamedTuple):
-    """Unproven boxes, each with the feature along which to halve it."""
+    """Unproven boxes, each with the feature along which to split it, and where."""
 
     sample: Tensor
     bound: Tensor
     low: Tensor
     high: Tensor
     feature: Tensor
+    cut: Tensor
 
     def pick(self, index: Tensor) -> _Boxes:
         return _Boxes(*(part[index] for part in self))
 
     def halves(self, region: Region) -> Region:
         """All the lower halves, then all the upper ones. `region` is that of the samples."""
-        middle = ((self.low + self.high) / 2).gather(-1, self.feature)
-        low = torch.cat([self.low, self.low.scatter(-1, self.feature, middle)])
-        high = torch.cat([self.high.scatter(-1, self.feature, middle), self.high])
+        below = above = self.cut
+        if region.steps is not None:
+            step = region.steps[self.feature]
+            below, above = (end.where(step > 0, self.cut) for end in _steps_around(self.cut, step))
+        low = torch.cat([self.low, self.low.scatter(-1, self.feature, above)])
+        high = torch.cat([self.high.scatter(-1, self.feature, below), self.high])
         return replace(region, low=low, high=high, eps=region.eps[self.sample.repeat(2)])
 
 
@@ -64,10 +72,16 @@ def split_inputs(
         unproven = (bound <= 0).nonzero()[:, 0]
         sample, boxes = sample[unproven], boxes[unproven]
         coefficients = coefficients[unproven].nan_to_num(0, 0, 0)
-        budget.probe(sample, boxes.minimise(coefficients)[1])
-        score, feature = _split_scores(boxes, coefficients, influence).max(-1, keepdim=True)
+        worst = boxes.minimise(coefficients)[1]
+        budget.probe(sample, worst)
+        scores, cuts = _split_scores(boxes, coefficients, influence), (boxes.low + boxes.high) / 2
+        if boxes.steps is not None:
+            scores, cuts = _on_grid(boxes, boxes.steps, worst, scores, cuts)
+        score, feature = scores.max(-1, keepdim=True)
         budget.stuck(sample[score.flatten() <= 0])
-        queue.append(_Boxes(sample, bound[unproven], boxes.low, boxes.high, feature))
+        queue.append(
+            _Boxes(sample, bound[unproven], boxes.low, boxes.high, feature, cuts.gather(-1, feature))
+        )
         return bound
 
     samples = torch.arange(len(region), device=region.eps.device)
@@ -87,6 +101,25 @@ def _split_scores(boxes: Region, coefficients: Tensor, influence: Tensor) -> Ten
     width = boxes.high - boxes.low
     too_narrow = width <= 16 * torch.finfo(width.dtype).eps * boxes.eps
     return weight * width.masked_fill_(too_narrow, 0)
+
+
+def _on_grid(
+    boxes: Region, steps: Tensor, worst: Tensor, scores: Tensor, cuts: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Cut whole-number features between two steps: those around the worst point, or else the middle ones."""
+    whole, position = steps > 0, worst / steps
+    first, last = (boxes.low / steps).round(), (boxes.high / steps).round()
+    fractional = whole & ((position - position.round()).abs() > 0.01) & (first < position) & (position < last)
+    between = (position.where(fractional, (first + last) / 2).floor() + 0.5) * steps
+    scores = scores.where(~fractional, scores * _FRACTIONAL).masked_fill_(whole & (first >= last), 0)
+    return scores, between.to(cuts.dtype).where(whole, cuts)
+
+
+def _steps_around(cut: Tensor, step: Tensor) -> tuple[Tensor, Tensor]:
+    """The multiples of `step` just below and just above the cut, each rounded towards the other."""
+    count = (cut / step).floor()
+    pad = step * (2.0**-30 + 4 * torch.finfo(cut.dtype).eps * (count.abs() + 1))
+    return (count * step + pad).to(cut.dtype), ((count + 1) * step - pad).to(cut.dtype)
 
 
 def _dequeue(queue: deque[_Boxes], active: Tensor, size: int) -> _Boxes:

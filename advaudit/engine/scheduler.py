@@ -17,6 +17,7 @@ from advaudit.core.rules import Votes
 from advaudit.core.verdicts import CleanPass, Control, Obstacle
 from advaudit.engine.batch import Findings, Task
 from advaudit.engine.context import StageContext
+from advaudit.engine.enumeration import with_enumeration
 from advaudit.engine.executors.cluster import cluster_workers
 from advaudit.engine.executors.forks import can_fork, forked_workers
 from advaudit.engine.executors.workers import Workers, thread_workers
@@ -59,7 +60,8 @@ class Scheduler:
         def open_samples() -> int:
             return int((is_open() & (self._precision < _GIVEN_UP)).sum())
 
-        return self._family.stages(StagePlan(self.context, open_samples, attack_divisor, self.skipped))
+        plan = StagePlan(self.context, open_samples, attack_divisor, self.skipped)
+        return with_enumeration(self._family.stages(plan), plan)
 
     @cached_property
     def workers(self) -> Workers:

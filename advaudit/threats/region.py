@@ -36,7 +36,7 @@ class Region(ABC):
 
     def cropped(self, crop: Callable[[Tensor], Tensor], samples: Tensor) -> Self:
         """Restrict the region to a window of the features of each of `samples`."""
-        return replace(self, low=crop(self.low), high=crop(self.high), eps=self.eps[samples])
+        return replace(self, low=crop(self.low), high=crop(self.high), eps=self.eps[samples], steps=None)
 
     @property
     def _nearest(self) -> Tensor:

@@ -330,6 +330,11 @@ class Threat:
             perturbations = self._shortened(perturbations.where(~self.whole, 0), left)
         return self.representable(x, start + share * self.input_map.forward(perturbations), dtype)
 
+    def on_grid(self, x: Tensor, perturbations: Tensor, eps: Tensor) -> Tensor:
+        """Return nearby perturbations (samples, features) that move whole numbers by whole steps."""
+        points = self.nearest_allowed(x, perturbations.double(), eps, np.dtype(np.float64))
+        return self.input_map.inverse((points - x).nan_to_num_(0)).to(perturbations.dtype)
+
     def _shortened(self, perturbations: Tensor, eps: Tensor) -> Tensor:
         return perturbations * (eps / _REGIONS[self._norm].norm(perturbations)).nan_to_num_(1).clamp_(max=1)
 
