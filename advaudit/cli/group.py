@@ -14,6 +14,7 @@ from advaudit.cli.compare import compare
 from advaudit.cli.curve import curve
 from advaudit.cli.inspect import inspect
 from advaudit.cli.output import ERROR, INTERRUPTED
+from advaudit.cli.threat import threat
 from advaudit.cli.train import train
 from advaudit.errors import AuditError
 from advaudit.results.formatting import plain
@@ -103,5 +104,5 @@ def cli() -> None:
     """
 
 
-for command in (bound, inspect, curve, compare, train):
+for command in (bound, inspect, curve, compare, threat, train):
     cli.add_command(command)

@@ -17,6 +17,7 @@ from advaudit.core.dataset import Dataset
 from advaudit.errors import InputError
 from advaudit.options import Options, suggestion
 from advaudit.readers.data.feature_scale import feature_scales
+from advaudit.readers.data.ranges import has_fraction
 from advaudit.readers.data.values import covering_clip, rounding
 from advaudit.readers.selection import class_numbers
 from advaudit.readers.threat_file import read_rules
@@ -24,8 +25,6 @@ from advaudit.results.counts import Label
 from advaudit.results.threat import FeatureRule
 from advaudit.threats.limits import FeatureLimits
 from advaudit.threats.threat import Threat
-
-_LARGEST_WHOLE = 2.0**52  # beyond it, float64 cannot count in steps of 1
 
 
 def threat_from(options: Options, data: Dataset, classes: Sequence[Label]) -> Threat:
@@ -149,9 +148,8 @@ def _limits(
     limits = FeatureLimits(lower.clone(), upper.clone(), can_fall, can_rise, whole, data.scale)
     for part in data.batches():
         x = data.take(part)
-        counts = limits.count(x)
         outside = (x < floor) | (x > ceiling)
-        fraction = whole & ((limits.value(counts) != x) | (counts.abs() > _LARGEST_WHOLE)) & ~x.isnan()
+        fraction = whole & has_fraction(x, data.scale)
         if (outside | fraction).any():
             row, at = (outside | fraction).nonzero()[0].tolist()
             value = float(x[row, at])
