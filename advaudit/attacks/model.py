@@ -16,6 +16,15 @@ from advaudit.core.rules import Rule
 from advaudit.threats.input_map import InputMap
 from advaudit.threats.threat import Threat
 
+_BFLOAT16_RESOLUTION = 2.0**-6
+_AGREEMENT = 0.8  # the least cosine between a gradient in bfloat16 and the one in float32
+
+
+def has_bfloat16() -> bool:
+    """Return whether the processor multiplies bfloat16 itself. Emulating it is slower than float32."""
+    checks = (getattr(torch.cpu, f"_is_{name}_supported", None) for name in ("avx512_bf16", "amx_tile"))
+    return any(check is not None and check() for check in checks)
+
 
 @dataclass(frozen=True, eq=False)
 class AttackModel:
@@ -28,6 +37,7 @@ class AttackModel:
     device: str
     resolution: float  # an error is clear if the margin is below −resolution times the size of the scores
     check: Callable[[], None]  # called between steps; raises to end the work
+    may_accelerate: bool = False  # the model is large enough for bfloat16 to pay
 
     @cached_property
     def input_map(self) -> InputMap:
@@ -42,6 +52,25 @@ class AttackModel:
     def without_early_stop(self) -> AttackModel:
         """A model on which no error is clear, so that a descent makes each one as deep as it can."""
         return replace(self, resolution=math.inf)
+
+    @cached_property
+    def _in_bfloat16(self) -> AttackModel:
+        usable = self.may_accelerate and self.device == "cpu" and has_bfloat16()
+        gradients = self.gradients.accelerated() if usable else self.gradients
+        if gradients is self.gradients:
+            return self
+        return replace(self, gradients=gradients, resolution=max(self.resolution, _BFLOAT16_RESOLUTION))
+
+    def fastest(self, x: Tensor, y: Tensor) -> AttackModel:
+        """Return the model in bfloat16 if that keeps the first sample's gradient, and otherwise itself."""
+        fast, x, y = self._in_bfloat16, x[:1].to(self.dtype), y[:1]
+        if fast is self or not len(x):
+            return self
+        logits, pullback = self.gradients.linearise_logits(x)
+        row = self.rule.row(y, self.margins(logits, y).argmin(1))
+        gradient = self.gradient(pullback, row).double()
+        rough = self.gradient(fast.gradients.linearise_logits(x)[1], row).double()
+        return fast if (gradient * rough).sum() > _AGREEMENT * gradient.norm() * rough.norm() else self
 
     def perturb(self, x: Tensor, perturbations: Tensor) -> Tensor:
         return self.input_map.perturb(x, perturbations[:, 0])

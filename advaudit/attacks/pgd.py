@@ -109,6 +109,44 @@ def descend(
     return BestPoints(points, losses.masked_fill_(is_error, -torch.inf), promising)
 
 
+def descend_in_parts(
+    model: AttackModel,
+    x: Tensor,
+    y: Tensor,
+    region: Region,
+    start: Tensor,
+    steps: int,
+    which: Tensor,
+    step_sizes: Tensor,
+    groups: Tensor,
+    size: int,
+) -> BestPoints:
+    """`descend` with at most `size` runs in memory. Later runs of a group that has an error are left out."""
+    found = BestPoints(start.clone(), x.new_full((len(x),), torch.inf), torch.zeros_like(y, dtype=torch.bool))
+    for at in torch.arange(len(x), device=x.device).split(size):
+        if len(at := at[~torch.isin(groups[at], groups[found.margin == -torch.inf])]):
+            part = descend(
+                model, x[at], y[at], region[at], start[at], steps, which[at], step_sizes[at], groups[at]
+            )
+            found.perturbation[at], found.margin[at], found.promising[at] = part
+    return found
+
+
+def rescored(
+    model: AttackModel, x: Tensor, y: Tensor, which: Tensor, found: BestPoints, size: int
+) -> BestPoints:
+    """Judge in the model's own precision the errors that a coarser copy of it has found."""
+    margin = found.margin.clone()
+    for at in (margin == -torch.inf).nonzero()[:, 0].split(size):
+        if len(at):
+            start = found.perturbation[at]
+            logits = model.gradients.linearise_logits(model.perturb(x[at], start))[0]
+            is_error = model.threat.is_error(model.rule.answer(model.gradients.to_scores(logits)), y[at])
+            lead = model.margins(logits, y[at]).gather(1, which[at, None])[:, 0]
+            margin[at] = lead.nan_to_num(torch.inf).masked_fill(is_error, -torch.inf)
+    return found._replace(margin=margin)
+
+
 def _keep_best(runs: _Runs, loss: Tensor) -> None:
     better = (loss < runs.best_loss).to(loss.dtype)
     runs.best_point.lerp_(runs.point, better[:, None, None])  # a faster `where`, since the weight is 0 or 1

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from advaudit.attacks.model import AttackModel
-from advaudit.attacks.pgd import descend
+from advaudit.attacks.pgd import descend_in_parts, rescored
 from advaudit.threats.region import Region
 
 _FIRST_STEP_SIZE, _RESUMED_STEP_SIZE = 1.5, 0.5  # in units of ε
@@ -23,6 +23,7 @@ class _Round(NamedTuple):
     steps: int
     within: float  # only where the margin has come down to this share of its clean value
     smoothed: bool = False  # follow the surrogate gradient, from the family's own starts if it has any
+    precise: bool = False  # never in bfloat16
 
 
 _ROUNDS = (
@@ -30,7 +31,7 @@ _ROUNDS = (
     _Round(9, 1, 8, 1.0, smoothed=True),
     _Round(3, 0, 20, 1.0),
     _Round(3, 3, 30, 0.7),
-    _Round(1, 0, 60, 0.4),
+    _Round(1, 0, 60, 0.4, precise=True),
     _Round(1, 8, 50, 0.15),
 )
 PASSES = sum(round_.rivals * max(1, round_.restarts) * round_.steps for round_ in _ROUNDS)
@@ -52,7 +53,8 @@ def search(
 
     It spends at most `passes` gradients on a sample, and makes `batch` runs at once.
     """
-    margins = model.margins(model.gradients.scores(x), y)
+    fast = model.fastest(x, y)
+    margins = model.margins(torch.cat([model.gradients.scores(part) for part in x.split(batch)]), y)
     nearest = min(margins.shape[1], _ROUNDS[0].rivals)
     # For each sample and each of its nearest rivals: the lowest margin so far, and the point that gave it.
     margins, rows = margins.topk(nearest, largest=False)
@@ -64,14 +66,20 @@ def search(
         pair_sample, pair_rank = samples.repeat_interleave(ranks.shape[1]), ranks.flatten()
         sample, rank = pair_sample.repeat_interleave(restarts), pair_rank.repeat_interleave(restarts)
         inputs, labels, regions, which = x[sample], y[sample], region[sample], rows[sample, rank]
-        step_size: Tensor | float
         if round_.restarts:
             start, step_size = _restarts(model, inputs, labels, which, regions, round_, generator)
         else:
             start = best[sample, rank, None]
-            step_size = _FIRST_STEP_SIZE if round_ is _ROUNDS[0] else _RESUMED_STEP_SIZE
-        attacked = model.smoothed if round_.smoothed else model
-        found = descend(attacked, inputs, labels, regions, start, round_.steps, which, step_size, sample)
+            step_size = x.new_full(
+                (len(start),), _FIRST_STEP_SIZE if round_ is _ROUNDS[0] else _RESUMED_STEP_SIZE
+            )
+        attacked = model if round_.precise else fast
+        attacked = attacked.smoothed if round_.smoothed else attacked
+        found = descend_in_parts(
+            attacked, inputs, labels, regions, start, round_.steps, which, step_size, sample, batch
+        )
+        if fast is not model and not round_.precise:
+            found = rescored(model, inputs, labels, which, found, batch)
 
         margin, restart = found.margin.view(-1, restarts).min(1)
         pairs = (margin < margins[pair_sample, pair_rank]).nonzero()[:, 0]

@@ -14,6 +14,7 @@ from advaudit.core.linear_maps import Chain, Conv, Dense, Gather, Linear
 from advaudit.core.outward import ULP, normalise
 
 FOURIER_WORK = 2**36  # multiplications for one convolution
+QUICK_GRAM_WORK = 2**34  # multiplications for one matrix, if its norm need not be tight
 CHUNK_ENTRIES = 2**18
 
 
@@ -22,10 +23,13 @@ class Norms(NamedTuple):
     frobenius: float
 
 
-def norms(op: Linear) -> Norms:
-    """Exact up to rounding, except for a chain's norms and a convolution's spectral norm."""
+def norms(op: Linear, tight: bool = True) -> Norms:
+    """Exact up to rounding, except for a chain's norms and a convolution's spectral norm.
+
+    Without `tight`, a convolution gets the norm of its reshaped kernel, and a huge matrix its Frobenius norm.
+    """
     if isinstance(op, Chain):
-        parts = [norms(step) for step in op.steps]
+        parts = [norms(step, tight) for step in op.steps]
         spectral = math.prod(part.spectral for part in parts) * (1 + 2 * len(parts) * ULP)
         if spectral == 0:
             return Norms(0.0, 0.0)
@@ -34,18 +38,33 @@ def norms(op: Linear) -> Norms:
     assert isinstance(op, Dense | Gather | Conv)
     weight, scale = normalise(op.weight)
     op = replace(op, weight=weight)
+    affordable = tight or weight.numel() * min(len(weight), weight[0].numel()) <= QUICK_GRAM_WORK
     if isinstance(op, Dense):
-        spectral, frobenius = spectral_norm(weight), float(weight.norm())
+        spectral, frobenius = spectral_norm(weight) if affordable else math.inf, float(weight.norm())
     elif isinstance(op, Gather):  # its columns are orthogonal
         columns = op.backward(weight)
         repeats = int(op.index.bincount().max())
         spectral = float(weight.abs().max()) if repeats == 1 else _root_up(float(columns.max()), repeats)
         frobenius = float(weight.norm())
     else:
-        spectral = min(_window_bound(op), _fourier_bound(op))
+        spectral = min(
+            _window_bound(op) if affordable else math.inf, _fourier_bound(op) if tight else math.inf
+        )
         frobenius = math.sqrt(float((weight.square().sum((0, 1)) * _uses(op)).sum()))
     frobenius *= 1 + math.sqrt(weight.numel()) * 4 * ULP
     return Norms(scale * min(spectral, frobenius), scale * frobenius)
+
+
+def tight_work(op: Linear) -> int:
+    """About how many multiplications a tight spectral norm takes."""
+    if isinstance(op, Chain):
+        return sum(map(tight_work, op.steps))
+    if isinstance(op, Dense):
+        return op.cost * min(op.weight.shape)
+    if isinstance(op, Conv) and _overlap(op) > 1:  # one factorisation for each frequency
+        channels = min(len(op.weight) // op.groups, op.weight.shape[1] * math.prod(op.stride))
+        return op.groups * channels**3 * math.prod(op.padded) // (2 * math.prod(op.stride))
+    return 0
 
 
 def _root_up(square: float, terms: int) -> float:

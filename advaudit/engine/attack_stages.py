@@ -6,6 +6,7 @@ from torch import Tensor
 from advaudit.attacks.near_misses import jittered, linear_attacks
 from advaudit.attacks.pgd import descend
 from advaudit.attacks.search import BRIEF_RIVALS, BRIEF_STEPS, PASSES, search
+from advaudit.core.function import ScoreFunction
 from advaudit.core.verdicts import Method
 from advaudit.core.work import batch_size
 from advaudit.engine.batch import Batch
@@ -13,6 +14,7 @@ from advaudit.engine.gradient_free_stages import QUERIES, attack_masked
 
 _NEAR = 0.1  # a near miss leaves at most this share of the clean margin
 _REFINING_STEPS, _REFINING_STEP_SIZE = 8, 0.25  # of the descent from a near miss
+_WORTH_ACCELERATING = 16  # gradients, since checking bfloat16 takes two
 _MOST_JITTERS = 40  # random tries around a near miss
 _JITTER_WORK = 2 * 10**8  # multiplications that those of one batch may take
 
@@ -27,6 +29,8 @@ def follow(
 ) -> None:
     """Run PGD on margin rows `which` from `starts`, such as the minimisers of a relaxation."""
     model, size = batch.context.attack_model, _batch_size(batch)
+    if len(samples) * steps >= _WORTH_ACCELERATING:
+        model = model.fastest(batch.x[samples[:1]], batch.y[samples[:1]])
     for first in range(0, len(samples), size):
         part = slice(first, first + size)
         x, y = batch.x[samples[part]].to(model.dtype), batch.y[samples[part]]
@@ -98,8 +102,13 @@ def _refine_near_misses(batch: Batch, samples: Tensor, starts: Tensor, method: s
         batch.offer(samples[left], jittered(best[left], attempt, batch.generator), method)
 
 
+def attack_batch_size(function: ScoreFunction, device: torch.device | str) -> int:
+    """How many runs go at once. A wide model outgrows the cache anyway, and a few runs share its weights."""
+    return max(batch_size(function.width, device), min(16, batch_size(function.width // 16 + 1, device)))
+
+
 def _batch_size(batch: Batch) -> int:
-    return batch_size(batch.context.model.function.width, batch.x.device)
+    return attack_batch_size(batch.context.model.function, batch.x.device)
 
 
 def _parts(batch: Batch, samples: Tensor) -> tuple[Tensor, ...]:

@@ -25,8 +25,14 @@ _SUBPROBLEMS = 96  # for each sample, at standard effort
 _LEVELS = 9  # of thorough effort, each with four times the work of the last
 
 
+def _whole_batches(plan: StagePlan, passes: int) -> int:
+    """The task size of a brief attack, which is no less than one batch."""
+    batch = attack_stages.attack_batch_size(plan.context.model.function, "cpu")
+    return max(plan.task_size(passes * plan.context.work), min(batch, 16))
+
+
 def short_attack_stage(plan: StagePlan, steps: int) -> Stage:
-    size = plan.task_size(3 * steps * plan.context.work)
+    size = _whole_batches(plan, 3 * steps)
     return Stage(
         "short attack", partial(attack_stages.short_attack, steps=steps), size, proves=False, bisects=True
     )
@@ -43,7 +49,7 @@ def full_attack_stage(plan: StagePlan) -> Stage:
 def full_attack_stages(plan: StagePlan) -> Iterator[Stage]:
     """The full attack. On a large model a brief one comes first, so that a timeout loses few witnesses."""
     if plan.context.work >= _LARGE_MODEL:
-        size = plan.task_size(3 * BRIEF_PASSES * plan.context.work)
+        size = _whole_batches(plan, 3 * BRIEF_PASSES)
         yield Stage("targeted attack", attack_stages.brief_attack, size, proves=False)
     yield full_attack_stage(plan)
 

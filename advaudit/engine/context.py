@@ -21,6 +21,7 @@ T = TypeVar("T")
 GradientFactory = Callable[[Classifier, Threat, torch.dtype, str], GradientModel]
 
 _MOST_FLOAT64_WORK = 2**18  # a larger model is attacked in float32, whatever its own type
+_LEAST_BFLOAT16_WORK = 3 * 10**7  # a smaller model gains nothing from bfloat16
 
 
 class Expired(Exception):
@@ -64,4 +65,7 @@ class StageContext:
         dtype = torch.float64 if precise else torch.float32
         resolution = 16 * max(float(np.finfo(model.dtype).eps), torch.finfo(dtype).eps)
         gradients = self.gradients(model, self.threat, dtype, device)
-        return AttackModel(gradients, model.rule, self.threat, dtype, device, resolution, self.check)
+        is_large = self.work >= _LEAST_BFLOAT16_WORK
+        return AttackModel(
+            gradients, model.rule, self.threat, dtype, device, resolution, self.check, is_large
+        )

@@ -52,7 +52,7 @@ def describe_model(
         mean=mean,
         std=std,
         layers=() if family.lipschitz is None else family.lipschitz.layers,
-        notes=model.notes,
+        notes=model.notes + (() if family.lipschitz is None else family.lipschitz.notes),
         why_no_proofs=family.why_no_proofs,
     )
 

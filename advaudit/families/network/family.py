@@ -40,7 +40,7 @@ class NetworkFamily(Family):
     @cached_property
     def lipschitz(self) -> LipschitzAnalysis:
         assert isinstance(self.model.function, Network)
-        return analyse_network(self.model.function, self.model.rule)
+        return analyse_network(self.model.function, self.model.rule, self.full_norms)
 
     @property
     def prefers_processes(self) -> bool:

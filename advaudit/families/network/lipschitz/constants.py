@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 import sys
-from dataclasses import dataclass, field
-from functools import cache
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
 
 import numpy as np
 import torch
@@ -13,7 +13,7 @@ from torch import Tensor
 
 from advaudit.core.linear_maps import Dense, Linear, factors
 from advaudit.core.lipschitz import Lipschitz
-from advaudit.core.norms import Norms, norms
+from advaudit.core.norms import Norms, norms, tight_work
 from advaudit.core.outward import ULP, exp_up, finite, log, log_sum, normalise
 from advaudit.core.rules import ArgMax, Rule
 from advaudit.errors import InputError
@@ -26,7 +26,12 @@ from advaudit.results.model import LayerNorms
 
 MATRIX_ENTRIES = 2**23  # the largest map that is written out as a matrix
 LIPSDP_WORK = 3e9  # Σ outputs² · (outputs + inputs) over the layers that LipSDP takes
+TIGHT_WORK = 2**33  # multiplications that an audit spends on tight norms, for all layers together
 LIPSDP_ROWS = 48  # margin rows that steer its multipliers
+QUICK_NORMS = (
+    "The network is large, so its norms and Lipschitz constant are quick upper bounds. "
+    "`advaudit inspect` and --effort theory compute tighter ones."
+)
 
 
 @dataclass(frozen=True)
@@ -38,11 +43,16 @@ class LipschitzAnalysis(Lipschitz):
     sensitivity: RoundingSensitivity = field(repr=False, compare=False)  # to the runtime's rounding
 
 
-def analyse_network(network: Network, rule: Rule) -> LipschitzAnalysis:
-    """The product of spectral norms, or LipSDP where that is smaller. It depends on no data or seed."""
+def analyse_network(network: Network, rule: Rule, full: bool = True) -> LipschitzAnalysis:
+    """The product of spectral norms, or LipSDP where that is smaller. It depends on no data or seed.
+
+    Without `full`, a large network gets quick upper bounds on its norms, and no LipSDP.
+    """
     chain = blocks(network)
+    work = sum(tight_work(op) for block in chain for _, op in block.terms)
+    tight = full or network.is_affine or work <= TIGHT_WORK
     # Blocks and layers share most of their maps.
-    norms_of, folded = cache(norms), cache(lambda op: _folded(rule, op))
+    norms_of, folded = cache(partial(norms, tight=tight)), cache(lambda op: _folded(rule, op, tight))
     term_norms = [[norms_of(op) for _, op in block.terms] for block in chain]
     layers = tuple(map(describe_layer, chain, term_norms))
 
@@ -54,7 +64,7 @@ def analyse_network(network: Network, rule: Rule) -> LipschitzAnalysis:
     branch_rows = [folded(op).log() + growth[source] for source, op in chain[-1].terms]
     log_rows = torch.stack(branch_rows).logsumexp(0)
     method = "exact" if network.is_affine else "product"
-    if (tighter := _lipsdp(rule, chain, layers, growth)) is not None:
+    if tight and (tighter := _lipsdp(rule, chain, layers, growth)) is not None:
         method = "lipsdp" if tighter.max() < log_rows.max() else method
         log_rows = torch.minimum(log_rows, tighter)
     sensitivity = Sensitivity(
@@ -63,9 +73,10 @@ def analyse_network(network: Network, rule: Rule) -> LipschitzAnalysis:
         [[norms_of(op).spectral for _, op in layer.terms] for layer in network.layers],
         [folded(op) for _, op in network.layers[-1].terms],
     )
-    return assemble(
+    found = assemble(
         layers, growth[-1], log_rows, method, float64_error(network, chain, term_norms), sensitivity
     )
+    return found if tight else replace(found, notes=(QUICK_NORMS,))
 
 
 def float64_error(network: Network, chain: list[Block], term_norms: list[list[Norms]]) -> tuple[float, float]:
@@ -147,14 +158,14 @@ def _fits(op: Linear) -> bool:
     return isinstance(op, Dense) or op.in_size * op.out_size <= MATRIX_ENTRIES
 
 
-def _folded(rule: Rule, op: Linear) -> Tensor:
+def _folded(rule: Rule, op: Linear, tight: bool) -> Tensor:
     """The margin rows' lengths behind `op`, folded into as much of it as can be written out."""
     if _fits(op):
         return _lengths(rule, op.matrix())
     *earlier, last = factors(op)
     if _fits(last):
-        return _lengths(rule, last.matrix()) * math.prod(norms(step).spectral for step in earlier)
-    return _lengths(rule, torch.eye(op.out_size, dtype=torch.float64)) * norms(op).spectral
+        return _lengths(rule, last.matrix()) * math.prod(norms(step, tight).spectral for step in earlier)
+    return _lengths(rule, torch.eye(op.out_size, dtype=torch.float64)) * norms(op, tight).spectral
 
 
 def _lipsdp_start(chain: list[Block]) -> int:
