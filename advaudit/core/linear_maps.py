@@ -16,6 +16,8 @@ from advaudit.core.matmul import Multiplier
 
 Entrywise = Callable[[Tensor], Tensor]
 
+_LARGE_KERNEL = 2**19  # weights; its transpose is not kept, which would double a large network's memory
+
 
 def gathered(x: Tensor, index: Tensor) -> Tensor:
     """The same as x[..., index], and several times as fast."""
@@ -200,13 +202,18 @@ class Conv(Linear):
         return out.reshape(*x.shape[:-1], self.out_size)
 
     def backward(self, rows: Tensor) -> Tensor:
-        kernel, padding, order = self._transposed
+        kernel, padding, order = (
+            self._transposed if self.weight.numel() < _LARGE_KERNEL else self._transpose()
+        )
         images = rows.reshape(-1, *self.out_shape)
         out = functional.conv2d(images, kernel, None, 1, padding, 1, self.groups).flatten(1)
         return (out if order is None else out.index_select(1, order)).view(*rows.shape[:-1], self.in_size)
 
     @cached_property
     def _transposed(self) -> tuple[Tensor, tuple[int, int], Tensor | None]:
+        return self._transpose()
+
+    def _transpose(self) -> tuple[Tensor, tuple[int, int], Tensor | None]:
         """The transposed map as a stride-1 convolution, which is several times as fast as conv_transpose2d.
 
         Returns its kernel, with one output channel for each phase of the stride, its padding, and the place

@@ -17,4 +17,4 @@ class Lipschitz:
     method: str  # what gave `upper`: "exact" (an affine model), "product", "lipsdp" or "kernel"
     rows: Tensor = field(repr=False, compare=False)  # (classes, rivals) float64; inf on overflow
     log_upper: float = field(repr=False, compare=False)  # ln L_m, or −inf for 0; it survives overflow
-    notes: tuple[str, ...] = field(default=(), kw_only=True)  # sentences for the report
+    is_quick: bool = field(default=False, kw_only=True)  # the model is large, and tighter bounds were skipped

@@ -22,6 +22,10 @@ from advaudit.results.run import Run
 from advaudit.version import __version__
 from advaudit.workflows.timing import Stopwatch
 
+QUICK_NORMS = (
+    "The network is large, so its norms and Lipschitz constant are quick upper bounds. "
+    "`advaudit inspect` and --effort theory compute tighter ones."
+)
 LIBRARIES = ("torch", "numpy", "scipy", "onnx", "onnxruntime")
 
 
@@ -52,7 +56,7 @@ def describe_model(
         mean=mean,
         std=std,
         layers=() if family.lipschitz is None else family.lipschitz.layers,
-        notes=model.notes + (() if family.lipschitz is None else family.lipschitz.notes),
+        notes=model.notes + ((QUICK_NORMS,) if family.lipschitz and family.lipschitz.is_quick else ()),
         why_no_proofs=family.why_no_proofs,
     )
 

@@ -27,6 +27,7 @@ from advaudit.families.network.tools import bound_graph
 from advaudit.threats.threat import Threat
 
 LARGEST_FORKED_MODEL = 10**8  # work of one pass; a larger model's threads rarely wait, and share its memory
+_DEEP = 12  # layers
 
 
 class NetworkFamily(Family):
@@ -70,6 +71,12 @@ def crown_work(cascade: Cascade) -> int:
     rows = 2 * cascade.rivals * cascade.work
     if rows > MOST_RELAXATION_WORK:
         return rows  # out of reach anyway, so the graph is not built
+    network = cascade.plan.context.model.function
+    assert isinstance(network, Network)
+    # Deep in a network each neuron depends on much of it, and the graph alone would take gigabytes.
+    estimate = network.width * network.work // 16
+    if len(network.layers) > _DEEP and estimate > 10 * MOST_RELAXATION_WORK:
+        return estimate
     return rows + bound_graph(cascade.plan.context, torch.float32).crown_multiplications // 4
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import cached_property
+
 import torch
 from torch import Tensor
 
@@ -24,7 +26,11 @@ class RadiusProver:
     def __init__(self, model: Classifier, threat: Threat, lipschitz: LipschitzAnalysis) -> None:
         self._model, self._threat, self._lipschitz = model, threat, lipschitz
         self._rates = _margin_rates(model, threat, lipschitz)
-        self._reach = lipschitz.sensitivity.reach(threat.reach, threat.stretch)  # for each unit of ε
+
+    @cached_property
+    def _reach(self) -> list[Tensor]:
+        """How far each value moves for each unit of ε."""
+        return self._lipschitz.sensitivity.reach(self._threat.reach, self._threat.stretch)
 
     def evaluate(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
         """The scores and the certified radii."""
@@ -43,6 +49,8 @@ class RadiusProver:
         if self._model.rule.targets is not None:
             margins = margins.where(self._model.rule.contested(y) | ~margins.isfinite(), torch.inf)
         limit = self._quotient(margins, y)
+        if self._lipschitz.is_quick and not (limit > _NEGLIGIBLE * self._threat.eps).any():
+            return torch.zeros_like(limit)  # on so large a network, the allowance costs more than an attack
 
         def within(at: Tensor, limit: Tensor, allowance: Allowance) -> Tensor:
             allowance = Allowance(allowance.margins, allowance.scores + own_error[at])

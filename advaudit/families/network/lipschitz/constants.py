@@ -28,10 +28,6 @@ MATRIX_ENTRIES = 2**23  # the largest map that is written out as a matrix
 LIPSDP_WORK = 3e9  # Σ outputs² · (outputs + inputs) over the layers that LipSDP takes
 TIGHT_WORK = 2**33  # multiplications that an audit spends on tight norms, for all layers together
 LIPSDP_ROWS = 48  # margin rows that steer its multipliers
-QUICK_NORMS = (
-    "The network is large, so its norms and Lipschitz constant are quick upper bounds. "
-    "`advaudit inspect` and --effort theory compute tighter ones."
-)
 
 
 @dataclass(frozen=True)
@@ -76,7 +72,7 @@ def analyse_network(network: Network, rule: Rule, full: bool = True) -> Lipschit
     found = assemble(
         layers, growth[-1], log_rows, method, float64_error(network, chain, term_norms), sensitivity
     )
-    return found if tight else replace(found, notes=(QUICK_NORMS,))
+    return replace(found, is_quick=not tight)
 
 
 def float64_error(network: Network, chain: list[Block], term_norms: list[list[Norms]]) -> tuple[float, float]:
