@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -18,9 +19,42 @@ from advaudit.results.counts import Label
 BATCH_NUMBERS = 2**20
 
 
+class StreamedSamples(ABC):
+    """Pixels that stay in their files. Indexing decodes the samples asked for, and no others."""
+
+    dtype: np.dtype[Any] = np.dtype(np.uint8)
+
+    @property
+    @abstractmethod
+    def shape(self) -> tuple[int, ...]:
+        """The number of samples, and then the shape of one."""
+
+    @property
+    @abstractmethod
+    def settings(self) -> str:
+        """Everything besides the files' bytes that the pixels depend on."""
+
+    @abstractmethod
+    def __getitem__(self, index: slice | NDArray[Any]) -> NDArray[Any]: ...
+
+    @abstractmethod
+    def select(self, index: NDArray[np.int64]) -> Self:
+        """The samples at these positions, still undecoded."""
+
+    @abstractmethod
+    def hashes(self) -> NDArray[np.uint8]:
+        """A row of bytes for each sample that identifies its file's content."""
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+
+Stored = NDArray[Any] | StreamedSamples
+
+
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    stored: NDArray[Any]  # (n, *shape), in the file's own dtype and layout
+    stored: Stored  # (n, *shape), in the file's own dtype and layout
     y: Tensor  # (n,) class numbers, int64
     rows: NDArray[np.int64]  # (n,) each sample's row in the file, from 0
     scale: float = 1.0
@@ -49,7 +83,7 @@ class Dataset:
         """The samples at these positions. They remember the whole file, on which features are measured."""
         return replace(
             self,
-            stored=self.stored[index],
+            stored=self.stored.select(index) if isinstance(self.stored, StreamedSamples) else self.stored[index],
             y=self.y[index],
             rows=self.rows[index],
             whole=self if self.whole is None else self.whole,

@@ -60,8 +60,8 @@ def _keys(archive: zipfile.ZipFile, path: Path) -> list[str]:
     keys = [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
     if not keys:
         raise InputError(
-            f"{path}: this archive holds no NumPy arrays. Save the data with numpy.savez(file, x=x, y=y), "
-            "or a spreadsheet as CSV. The model comes first on the command line, and the data second."
+            f"{path}: this archive holds no NumPy arrays. Save the data with numpy.savez(file, x=x, y=y). "
+            "The model comes first on the command line, and the data second."
         )
     return keys
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from advaudit.core.dataset import Dataset
+from advaudit.core.dataset import Dataset, StreamedSamples
 from advaudit.readers.data.hashing import row_hashes
 from advaudit.readers.data.samples import chunks
 
@@ -24,10 +24,14 @@ SPARE_BITS_WHOLE, SPARE_BITS_FRACTIONS = 32, 2
 
 def mark_copies(data: Dataset) -> Dataset:
     """Mark equal rows as copies if most distinct rows recur and the data is not discrete."""
-    if _many_are_unique(data):
+    stored = data.stored
+    if isinstance(stored, StreamedSamples):
+        hashes = row_hashes([stored.hashes()], np.float32)
+    elif _many_are_unique(data):
         return data
-    exact = np.float32 if np.can_cast(data.stored.dtype, np.float32) else np.float64
-    hashes = row_hashes((part for _, part in chunks(data.stored)), exact)
+    else:
+        exact = np.float32 if np.can_cast(stored.dtype, np.float32) else np.float64
+        hashes = row_hashes((part for _, part in chunks(stored)), exact)
     _, first, originals, counts = np.unique(
         hashes, return_index=True, return_inverse=True, return_counts=True
     )
@@ -35,7 +39,7 @@ def mark_copies(data: Dataset) -> Dataset:
     if 2 * repeated <= len(counts):
         return data
     sampled = first[: max(100, SAMPLED_NUMBERS // data.dim)]  # the order of the hashes is a random one
-    if _is_discrete(data.stored[sampled].reshape(-1, data.dim), len(counts)):
+    if isinstance(stored, np.ndarray) and _is_discrete(stored[sampled].reshape(-1, data.dim), len(counts)):
         return data
     note = (
         f"Of the {len(data):,} rows only {len(counts):,} are distinct, and {repeated:,} of those occur more "

@@ -61,7 +61,7 @@ def read_table(
 def read_array(samples: Samples, model: Classifier | None, any_cells: bool = False) -> Samples:
     """Read an array whose columns may hold categories, as a table without a header."""
     x, specs = samples.x, model.columns if model else None
-    if x.ndim != 2 or not x.size:
+    if not isinstance(x, np.ndarray) or x.ndim != 2 or not x.size:
         return samples
     if specs and len(specs) != x.shape[1]:
         raise InputError(

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from advaudit.core.dataset import Dataset
+from advaudit.core.dataset import Dataset, StreamedSamples
 from advaudit.readers.data.table import narrowest
 
 
@@ -37,6 +37,9 @@ def identifying_parts(data: Dataset) -> Iterator[NDArray[Any]]:
 
     A category's code depends on the model, so it is replaced by its value or by a checksum of its text.
     """
+    if isinstance(data.stored, StreamedSamples):
+        yield from (data.stored.hashes(), np.frombuffer(data.stored.settings.encode(), np.uint8))
+        return
     places = range(data.dim) if data.order is None else data.order.tolist()
     values = {
         place: np.array(

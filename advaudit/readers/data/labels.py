@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from advaudit.core.classifier import Classifier
 from advaudit.errors import InputError
+from advaudit.readers.data.class_file import class_names
 from advaudit.readers.data.samples import chunks, fold, listing
 from advaudit.results.counts import Label
 
@@ -24,6 +25,7 @@ def with_classes(model: Classifier, classes: Sequence[Label] | None) -> Classifi
     """Give the model's outputs the labels of --classes."""
     if classes is None:
         return model
+    classes = class_names(classes)
     if len(classes) != len(model.rule.classes):
         raise InputError(
             f"--classes names {len(classes)} classes, but {model.path or 'the model'} has "
@@ -42,7 +44,7 @@ def match_labels(y: NDArray[Any], classes: Sequence[Label], name: str) -> tuple[
             )
         return hot_columns(y, name), ()
     values, codes = _distinct(y, name)
-    numbers = _by_name(values, classes)
+    numbers = classes_by_name(values, classes)
     if None not in numbers:
         return np.array(numbers, np.int64)[codes], ()
     if (positions := _by_position(values, classes)) is None:
@@ -62,7 +64,7 @@ def match_labels(y: NDArray[Any], classes: Sequence[Label], name: str) -> tuple[
 def find_classes(y: NDArray[Any], given: Sequence[Label] | None, name: str) -> tuple[Label, ...]:
     """Return the classes of a model to be trained: those of --classes, or else the sorted labels."""
     if given is not None:
-        classes = _given(given)
+        classes = _given(class_names(given))
     elif _is_one_hot(y, name):
         classes = tuple(range(y.shape[1]))
     else:
@@ -83,7 +85,7 @@ def find_classes(y: NDArray[Any], given: Sequence[Label] | None, name: str) -> t
 
 def is_class(value: Label, classes: Sequence[Label]) -> bool:
     """Whether the value could stand for one of the classes."""
-    return _by_name([value], classes) != [None] or _by_position([value], classes) is not None
+    return classes_by_name([value], classes) != [None] or _by_position([value], classes) is not None
 
 
 def one_label_per_row(y: NDArray[Any], count: int, name: str) -> NDArray[Any]:
@@ -117,7 +119,7 @@ def canonical_label(label: Label) -> Label:
     return label if isinstance(label, float) and not label.is_integer() else int(label)
 
 
-def _by_name(values: Sequence[Label], classes: Sequence[Label]) -> list[int | None]:
+def classes_by_name(values: Sequence[Label], classes: Sequence[Label]) -> list[int | None]:
     """Return the class that each value names: exactly, or else in canonical form, or else ignoring case."""
     numbers: list[int | None] = [None] * len(values)
     for reading in (lambda label: label, canonical_label, lambda label: fold(str(label))):

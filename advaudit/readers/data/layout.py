@@ -78,7 +78,7 @@ def align_shape(stored: Shape, classifier: Classifier, layout: str | None, name:
     """Align samples with the model's input. `layout` is the data's, or else that of the flat side."""
     expected = classifier.input_shape
     data, model = squeeze(stored), squeeze(expected)
-    convolved = _convolved_image(classifier)
+    convolved = convolved_image(classifier)
     if convolved and (len(data), len(model)) == (3, 1):
         model = convolved.shape
     wanted = convolved.layout if convolved and convolved.shape == model else None
@@ -94,7 +94,7 @@ def align_shape(stored: Shape, classifier: Classifier, layout: str | None, name:
     if sorted((len(data), len(model))) != [1, 3]:
         raise InputError(f"{problem}. Reshape or transpose the data to the model's shape.")
     image, flat = (data, "the model's inputs") if len(data) == 3 else (model, "the rows")
-    own = wanted or _image_layout(image)
+    own = wanted or image_layout(image)
     if layout is None and image is data and own == "chw" and classifier.format in _TORCH_FORMATS:
         layout = "chw"  # PyTorch's own order, which a module flattens as it is
     if layout is None:
@@ -113,7 +113,7 @@ def align_shape(stored: Shape, classifier: Classifier, layout: str | None, name:
     )
 
 
-def _image_layout(shape: Shape) -> str | None:
+def image_layout(shape: Shape) -> str | None:
     """Return the layout of an image with three axes, if its shape shows where the channels are."""
     first, middle, last = shape
     if (first <= MAX_COLOURS) != (last <= MAX_COLOURS):
@@ -123,7 +123,7 @@ def _image_layout(shape: Shape) -> str | None:
     return None
 
 
-def _convolved_image(model: Classifier) -> Alignment | None:
+def convolved_image(model: Classifier) -> Alignment | None:
     """Return the colour image that a model convolves first, whatever shape it declares for its input."""
     if not isinstance(model.function, Network):
         return None
@@ -152,7 +152,7 @@ def _align_cubes(shape: Shape, layout: str | None, expected: str | None, problem
 
 
 def _align_images(data: Shape, model: Shape, layout: str | None, problem: str) -> Alignment:
-    own = _image_layout(data)
+    own = image_layout(data)
     if layout and own and layout != own and min(data[0], data[2]) <= MAX_COLOURS < max(data[0], data[2]):
         raise InputError(
             f"{problem}. --layout {layout} describes the data, which looks like {own}. Leave the option out."

@@ -16,19 +16,19 @@ from advaudit.readers.data.table import Table, from_columns
 def from_memory(value: Any, name: str) -> NDArray[Any] | Table:
     """Return a table if the columns have names, or else an array, in the caller's memory if possible."""
     if hasattr(value, "column_names"):  # Arrow
-        return from_columns(name, value.column_names, [_array(column, name) for column in value.columns])
+        return from_columns(name, value.column_names, [as_array(column, name) for column in value.columns])
     if hasattr(value, "columns"):  # pandas, Polars
         columns = (
             [value.iloc[:, at] for at in range(value.shape[1])] if hasattr(value, "iloc") else list(value)
         )
-        return from_columns(name, list(map(str, value.columns)), [_array(column, name) for column in columns])
-    array = _array(value, name)
+        return from_columns(name, list(map(str, value.columns)), [as_array(column, name) for column in columns])
+    array = as_array(value, name)
     if array.dtype.names and array.ndim == 1 and all(array[key].ndim == 1 for key in array.dtype.names):
         return from_columns(name, array.dtype.names, [array[key] for key in array.dtype.names])
     return array
 
 
-def _array(value: Any, name: str) -> NDArray[Any]:
+def as_array(value: Any, name: str) -> NDArray[Any]:
     if hasattr(value, "toarray"):  # SciPy
         check_size(name, math.prod(value.shape) * value.dtype.itemsize)
         return np.asarray(value.toarray())
@@ -36,7 +36,7 @@ def _array(value: Any, name: str) -> NDArray[Any]:
         tensor = value.detach().cpu().to_dense()
         return np.asarray((tensor.float() if str(tensor.dtype) == "torch.bfloat16" else tensor).numpy())
     if isinstance(value, list | tuple) and value and hasattr(value[0], "detach"):
-        value = [_array(item, name) for item in value]
+        value = [as_array(item, name) for item in value]
     if isinstance(value, np.ma.MaskedArray) and value.mask.any():
         return np.where(value.mask, math.nan if value.dtype.kind in "biuf" else np.array(None), value.data)
     try:

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from advaudit.core.columns import InputColumn
+from advaudit.core.dataset import Stored
 from advaudit.errors import InputError
 from advaudit.readers.files import in_units
 
@@ -24,20 +25,21 @@ LABEL_NAMES = {"label", "labels", "target", "targets", "class", "y", "y true", "
 @dataclass(frozen=True, eq=False)
 class Samples:
     name: str  # what messages call the source
-    x: NDArray[Any]
+    x: Stored
     y: NDArray[Any] | None = None
     columns: tuple[str, ...] | None = None  # the features' names, in the order of `x`
     training: bool = False  # stored under a key such as x_train
     notes: tuple[str, ...] = ()
     specs: tuple[InputColumn, ...] | None = None  # how the model takes each column, in the order of `x`
     order: NDArray[np.int64] | None = None  # as in Dataset, if the columns were matched by name
+    sha256: str | None = None  # of a source that is not one file
 
     @property
     def sample_shape(self) -> tuple[int, ...]:
         return self.x.shape[1:] or (1,)
 
 
-def chunks(x: NDArray[Any]) -> Iterator[tuple[int, NDArray[Any]]]:
+def chunks(x: Stored) -> Iterator[tuple[int, NDArray[Any]]]:
     """Yield chunks of samples as matrices in the stored dtype, each after the number of its first row."""
     dim = math.prod(x.shape[1:])
     step = max(1, CHUNK_NUMBERS // dim)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import Any, NamedTuple, NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,13 +17,22 @@ from numpy.typing import NDArray
 from advaudit.errors import AuditError, InputError
 from advaudit.options import DataOptions
 from advaudit.readers.data.arrays import read_npy, read_npz, read_npz_array
+from advaudit.readers.data.loaders import is_loader, read_loader
 from advaudit.readers.data.memory import from_memory
 from advaudit.readers.data.samples import MAX_DATA_BYTES, Samples
 from advaudit.readers.data.table import Table
-from advaudit.readers.files import existing_file
+from advaudit.readers.files import existing_file, open_archive
+from advaudit.readers.foreign import START_BYTES, foreign_error
+
+if TYPE_CHECKING:
+    from advaudit.readers.data.folder import ImageFolder
 
 IN_MEMORY = "The data"
-_ADVICE = "Save the data as .npz, .npy, CSV (UTF-8) or Parquet."
+_ADVICE = "Save the data as .npz, .npy, CSV (UTF-8), Parquet or Feather."
+_PICKLE = (
+    "is a pickle, which is not read as data. If it is the model, give it first. If it is a DataFrame that you "
+    "trust, convert it in Python: import pandas; pandas.read_pickle({file}).to_parquet('data.parquet')"
+)
 
 
 class _Npz(NamedTuple):
@@ -44,14 +54,34 @@ def _read_parquet(path: Path) -> _Content:
     return read_parquet(path)
 
 
-def _read_text(path: Path) -> _Content:
+def _read_feather(path: Path) -> _Content:
+    from advaudit.readers.data.feather import read_feather
+
+    return read_feather(path)
+
+
+def _read_text(path: Path, compression: str | None = None) -> _Content:
     from advaudit.readers.data.text import read_text
 
-    return read_text(path)
+    return read_text(path, compression)
+
+
+def _read_compressed(compression: str, path: Path) -> _Content:
+    import pyarrow as pa
+
+    with pa.input_stream(str(path), compression) as stream:
+        start = stream.read(START_BYTES)
+    if error := foreign_error(path, start, [], "data"):
+        raise error
+    if start.startswith(b"\x80"):
+        _refuse(_PICKLE, path)
+    if _reader(start) is not _read_text:
+        _refuse("is compressed, and only a table of text is read that way. Unpack it first.", path)
+    return _read_text(path, compression)
 
 
 def _refuse(problem: str, path: Path) -> NoReturn:
-    raise InputError(f"{path}: this {problem}")
+    raise InputError(f"{path}: this {problem.replace('{file}', repr(str(path)))}")
 
 
 # A pattern for the first bytes of a file, and its reader. The first match counts.
@@ -59,10 +89,12 @@ _FORMATS: dict[bytes, Callable[[Path], _Content]] = {
     rb"PK(\x03\x04|\x05\x06)": _Npz,
     rb"\x93NUMPY": _read_npy,
     rb"PAR1(?![0-9A-Za-z])": _read_parquet,
-    rb"\x1f\x8b|BZh9|\xfd7zXZ|\x28\xb5\x2f\xfd": partial(_refuse, "is compressed. Unpack it first."),
-    rb"\x80": partial(_refuse, f"is a pickle, which is not read as data. {_ADVICE}"),
-    rb"\x89HDF|MATLAB [57]": partial(_refuse, f"is an HDF5 or MATLAB file. {_ADVICE}"),
-    rb"\xd0\xcf\x11\xe0": partial(_refuse, "is a spreadsheet. Save it as CSV (UTF-8)."),
+    rb"ARROW1\0|FEA1\0|\xff{4}": _read_feather,
+    rb"\x1f\x8b": partial(_read_compressed, "gzip"),
+    rb"BZh[1-9]1AY&SY": partial(_read_compressed, "bz2"),
+    rb"\x28\xb5\x2f\xfd": partial(_read_compressed, "zstd"),
+    rb"\xfd7zXZ": partial(_refuse, "is compressed with xz. Unpack it first, or compress it with gzip."),
+    rb"\x80": partial(_refuse, _PICKLE),
     rb"\x08": partial(
         _refuse, "looks like an ONNX model. The model comes first on the command line, and the data second."
     ),
@@ -91,10 +123,20 @@ def reading(name: str) -> Iterator[None]:
         ) from error
 
 
-def open_data(data: Any, options: DataOptions, for_training: bool) -> tuple[Samples | Table, Any]:
+def open_data(data: Any, options: DataOptions, for_training: bool) -> tuple[Samples | Table | ImageFolder, Any]:
     """Return the features, and the labels' source if it is a separate one: a path, an array or None."""
     labels: Any = options.labels
-    if isinstance(data, str | PathLike):
+    found: NDArray[Any] | Samples | Table | ImageFolder
+    is_folder = isinstance(data, str | PathLike) and os.path.isdir(data)
+    if not is_folder and (options.resize or options.crop):
+        raise InputError("--resize and --crop apply to a folder of images. Resize other data before saving it.")
+    if is_folder:
+        from advaudit.readers.data.folder import open_folder  # it imports Pillow
+
+        found = open_folder(Path(data), options)
+    elif is_loader(data):
+        found = read_loader(data, options.x_key, options.y_key)
+    elif isinstance(data, str | PathLike):
         path, name = existing_file(data, MAX_DATA_BYTES), str(Path(data))
         with reading(name):
             content = _read(path)
@@ -105,7 +147,8 @@ def open_data(data: Any, options: DataOptions, for_training: bool) -> tuple[Samp
             labels = paired if labels is None else labels  # as --labels replaces a file's own
         elif not hasattr(data, "columns") and labels is None and not options.self_label:
             raise InputError(
-                f"The data is a {type(data).__name__}. Give a path, a pair (x, y) or a DataFrame."
+                f"The data is a {type(data).__name__}. Give a path, a pair (x, y), a DataFrame, "
+                "or a torch Dataset or DataLoader."
             )
         found, name = from_memory(data, IN_MEMORY), IN_MEMORY
     source = Samples(name, found) if isinstance(found, np.ndarray) else found
@@ -123,12 +166,22 @@ def open_values(source: Any, name: str, key: str | None = None) -> NDArray[Any] 
 
 def _read(path: Path) -> _Content:
     with path.open("rb") as stream:
-        start = stream.read(32)
-    reader = next(reader for pattern, reader in _FORMATS.items() if re.match(pattern, start))
+        start = stream.read(START_BYTES)
+    reader, members = _reader(start), []
+    if reader is _Npz:
+        with open_archive(path, MAX_DATA_BYTES) as archive:
+            members = archive.namelist()
+    own = reader in (_read_npy, _read_parquet, _read_feather) or any(m.endswith(".npy") for m in members)
+    if not own and (error := foreign_error(path, start, members, "data")):
+        raise error
     return reader(path)
 
 
-def _refuse_unused_options(source: Samples | Table, options: DataOptions, labels: Any) -> None:
+def _reader(start: bytes) -> Callable[[Path], _Content]:
+    return next(reader for pattern, reader in _FORMATS.items() if re.match(pattern, start))
+
+
+def _refuse_unused_options(source: Samples | Table | ImageFolder, options: DataOptions, labels: Any) -> None:
     """Refuse an option that would do nothing, since the user then expects the file to be read otherwise."""
     if isinstance(source, Table):
         if options.x_key or (options.y_key and labels is None):

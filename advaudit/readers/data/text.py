@@ -18,24 +18,31 @@ from pyarrow import csv as arrow_csv
 from advaudit.errors import InputError
 from advaudit.readers.data.arrow import to_column
 from advaudit.readers.data.dialect import Dialect, find_dialect
+from advaudit.readers.data.samples import MAX_DATA_BYTES
 from advaudit.readers.data.table import Column, Table
+from advaudit.readers.files import inflates, unpacked_limit
 
 MAX_LINE = 2**26  # characters
 HEAD_LINES, HEAD_CHARACTERS, LEAST_HEAD_LINES = 200, 2**18, 24  # what the dialect is found from
 BLOCK_CHARACTERS, LEAST_BLOCK_ROWS = 2**22, 256
 
 
-def read_text(path: Path) -> Table:
-    with _open(path) as stream:
+def read_text(path: Path, compression: str | None = None) -> Table:
+    allowed = unpacked_limit(path, MAX_DATA_BYTES)
+    with _open(path, compression) as stream:
         head = _head(stream, path)
-        rest = sum(text.count("\n") for text in iter(partial(stream.read, 2**18), ""))
+        rest, characters = 0, sum(map(len, head))
+        for text in iter(partial(stream.read, 2**18), ""):
+            rest, characters = rest + text.count("\n"), characters + len(text)
+            if characters > allowed:
+                raise inflates(path, allowed)
     dialect = find_dialect(head, str(path))
     size = min(max(BLOCK_CHARACTERS, LEAST_BLOCK_ROWS * len(head[-1])), MAX_LINE)
 
     def blocks(as_text: Collection[int], columns: Sequence[int]) -> Iterator[list[Column]]:
         typed = replace(dialect, plain=dialect.plain - {dialect.used[column] for column in as_text})
         fields = [dialect.used[column] for column in columns]
-        with _open(path) as stream:
+        with _open(path, compression) as stream:
             line = sum(1 for _ in islice(stream, dialect.skip))
             while text := _block(stream, size, path):
                 lines = text.count("\n")
@@ -44,7 +51,7 @@ def read_text(path: Path) -> Table:
                 line += lines
 
     # A row has at least its delimiters, so blank lines do not count towards the size limit.
-    capacity = min(len(head) + rest + 1, path.stat().st_size // len(dialect.used) + 1)
+    capacity = min(len(head) + rest + 1, characters // len(dialect.used) + 1)
     return Table(
         str(path),
         dialect.header,
@@ -59,8 +66,10 @@ def read_text(path: Path) -> Table:
     )
 
 
-def _open(path: Path) -> TextIO:
-    return path.open(encoding="utf-8-sig")
+def _open(path: Path, compression: str | None) -> TextIO:
+    if compression is None:
+        return path.open(encoding="utf-8-sig")
+    return io.TextIOWrapper(pa.input_stream(str(path), compression), encoding="utf-8-sig")
 
 
 def _line(stream: TextIO, path: Path) -> str:

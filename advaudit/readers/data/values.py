@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from advaudit.core.dataset import Dataset
+from advaudit.core.dataset import Dataset, StreamedSamples
 from advaudit.errors import InputError
 from advaudit.readers.data.samples import Samples, chunks, listing
 from advaudit.results.counts import Label
@@ -18,8 +18,12 @@ from advaudit.results.counts import Label
 
 def checked(samples: Samples, scale: float | None) -> Samples:
     """Samples that are real, finite, and in units that the user has settled."""
-    samples = replace(samples, x=as_numbers(samples.x, samples.name))
-    x, name = samples.x, samples.name
+    if isinstance(samples.x, StreamedSamples):
+        if scale is None:
+            raise _unscaled(samples.name, 0, 255)
+        return samples
+    x = as_numbers(samples.x, samples.name)
+    samples = replace(samples, x=x)
     low, high = math.inf, -math.inf
     specs = samples.specs or ()
     for start, part in chunks(x):
@@ -29,15 +33,19 @@ def checked(samples: Samples, scale: float | None) -> Samples:
         low, high = min(low, least), max(high, most)
     for at, spec in enumerate(specs):
         if spec.role == "code" and spec.categories and not spec.accepts_unknown:
-            _check_codes(samples, at, spec.categories)
+            _check_codes(samples, at, x[:, at].astype(np.float64), spec.categories)
     pixels = x.dtype == np.uint8 or ((low, high) == (0, 255) and _is_whole(x))
     if scale is None and pixels and all(spec.movable for spec in specs):
-        raise InputError(
-            f"{name}: this looks like pixel data (whole numbers from {low:g} to {high:g}), and the units "
-            "of ε depend on its scale. Give --scale 255 if the model takes pixels from 0 to 1, or --scale 1 "
-            "if it takes them as they are."
-        )
+        raise _unscaled(samples.name, low, high)
     return samples
+
+
+def _unscaled(name: str, low: float, high: float) -> InputError:
+    return InputError(
+        f"{name}: this looks like pixel data (whole numbers from {low:g} to {high:g}), and the units "
+        "of ε depend on its scale. Give --scale 255 if the model takes pixels from 0 to 1, or --scale 1 "
+        "if it takes them as they are."
+    )
 
 
 def _cell(samples: Samples, row: int, at: int) -> str:
@@ -59,8 +67,7 @@ def _check_gaps(samples: Samples, part: NDArray[Any], start: int) -> None:
         )
 
 
-def _check_codes(samples: Samples, at: int, categories: Sequence[Label]) -> None:
-    cells = samples.x[:, at].astype(np.float64)
+def _check_codes(samples: Samples, at: int, cells: NDArray[np.float64], categories: Sequence[Label]) -> None:
     known = np.array([code for code in categories if not isinstance(code, str)], np.float64)
     if (wrong := ~(np.isin(cells, known) | np.isnan(cells))).any():
         row = int(wrong.argmax())
@@ -95,6 +102,8 @@ def covering_clip(data: Dataset, low: float, high: float) -> tuple[float, float]
     """The range, widened to hold values that only rounding put outside: float32(0.1) is above 0.1."""
     if not low < high:
         raise InputError(f"--clip {low:g} {high:g} is not a range. Give the lower end first.")
+    if data.stored.dtype == np.uint8 and low <= 0 and high >= 255 / data.scale:
+        return low, high  # no pixel can be outside, so none needs to be decoded
     size = max((abs(end) for end in (low, high) if math.isfinite(end)), default=0.0)
     floor = low - rounding(data.stored.dtype) * abs(low) - math.ulp(size) * 4
     ceiling = high + rounding(data.stored.dtype) * abs(high) + math.ulp(size) * 4
