@@ -148,6 +148,8 @@ def _default(path: Path, key: str, value: Any, option: click.Option, ctx: click.
     if isinstance(option.type, click.Path):
         special = (STANDARD_OUTPUT,) if isinstance(option.type, OutputFile) else FEATURE_STATISTICS
         words = [word if word in special else str(path.parent / word) for word in words]
+    if option.name == "classes" and len(words) == 1 and "," not in words[0]:  # a file of names
+        words = [str(path.parent / words[0])]
     spelled = words if option.multiple or option.nargs > 1 else ",".join(words)
     try:
         option.type_cast_value(ctx, spelled)

@@ -83,7 +83,9 @@ class Dataset:
         """The samples at these positions. They remember the whole file, on which features are measured."""
         return replace(
             self,
-            stored=self.stored.select(index) if isinstance(self.stored, StreamedSamples) else self.stored[index],
+            stored=self.stored.select(index)
+            if isinstance(self.stored, StreamedSamples)
+            else self.stored[index],
             y=self.y[index],
             rows=self.rows[index],
             whole=self if self.whole is None else self.whole,

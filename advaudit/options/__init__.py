@@ -21,6 +21,7 @@ CHOICES = {
     "norm": ("2", "inf", "1"),
     "effort": ("theory", "attack", "fast", "standard", "thorough"),
     "layout": ("chw", "hwc"),
+    "interpolation": ("bilinear", "bicubic", "nearest", "lanczos"),
 }
 FEATURE_STATISTICS = ("std", "range")  # the values of `feature_scale` that are not files
 
@@ -80,10 +81,23 @@ class DataOptions:
         None, kinds.Names(), "The data's columns, in the model's order.", "A,B,...", "data"
     )
     classes: tuple[str, ...] | None = option(
-        None, kinds.Names(), "The label of each model output, in order.", "A,B,...", "data"
+        None, kinds.NamesOrFile(), "The label of each model output, in order.", "A,B,...|FILE", "data"
     )
     layout: str | None = option(
         None, kinds.OneOf(CHOICES["layout"]), "The layout of the data's images.", group="data"
+    )
+    resize: tuple[int, ...] | None = option(
+        None,
+        kinds.ImageSize(),
+        "Scale a folder's images to this shorter side, or to this size.",
+        "N|HxW",
+        "data",
+    )
+    crop: tuple[int, ...] | None = option(
+        None, kinds.ImageSize(), "...and then cut out their centre.", "N|HxW", "data"
+    )
+    interpolation: str = option(
+        "bilinear", kinds.OneOf(CHOICES["interpolation"]), "The filter of --resize.", group="data"
     )
     limit: int | None = option(
         None,
@@ -221,6 +235,7 @@ class Options:
         """The input files that the options name."""
         values = vars(self) | vars(self.data)
         named = [values[name] for name, declared in DECLARATIONS.items() if type(declared.kind) is kinds.File]
+        named += self.data.classes if self.data.classes and len(self.data.classes) == 1 else ()
         paths = [os.fspath(path) for path in named if isinstance(path, str | os.PathLike)]
         return [path for path in paths if path not in FEATURE_STATISTICS]
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -30,6 +31,24 @@ class Names(OptionKind):
 
     def check(self, given: Any) -> tuple[str, ...]:
         return tuple(map(str, items(given)))
+
+
+class NamesOrFile(Names):
+    """Several names, or as the only entry the path of a file that lists them."""
+
+    def check(self, given: Any) -> tuple[str, ...]:
+        return (given,) if isinstance(given, str) and os.path.isfile(given) else super().check(given)
+
+
+class ImageSize(OptionKind):
+    """A number of pixels, or a height and a width such as 224x160."""
+
+    def check(self, given: Any) -> tuple[int, ...]:
+        sides = items(given.lower().replace("x", ",").replace("×", ",") if isinstance(given, str) else given)
+        numbers = list(map(_as_float, sides))
+        if len(sides) not in (1, 2) or not all(side.is_integer() and 1 <= side <= 2**14 for side in numbers):
+            raise ValueError(f"{given!r} is not a number of pixels, or a height and a width such as 224x160.")
+        return tuple(map(int, numbers))
 
 
 class Repeated(OptionKind):

@@ -32,8 +32,8 @@ def _pandas(reader: str) -> str:
 
 _KERAS = _python("import keras; keras.saving.load_model({file}).export('model.onnx', format='onnx')")
 _WEIGHTS = (
-    "It holds weights without the network, so build the module first, and then run: import safetensors.torch, "
-    "torch; model.load_state_dict(safetensors.torch.load_file({file})); "
+    "It holds weights without the network, so build the module first, and then run: "
+    "import safetensors.torch, torch; model.load_state_dict(safetensors.torch.load_file({file})); "
     "torch.onnx.export(model.eval(), (example,), 'model.onnx')"
 )
 _ARFF = _python(
@@ -101,17 +101,29 @@ FORMATS = [
     ForeignFormat("model", "a Core ML model", _TO_ONNX, suffix=".mlmodel"),
     ForeignFormat("model", "a PMML model", _TO_ONNX, rb"(<\?xml[^>]*>\s*)?<PMML"),
     ForeignFormat("model", "a libsvm or liblinear model", _TO_ONNX, rb"(svm|solver)_type \w+\s"),
-    ForeignFormat("data", "an ARFF table", _ARFF, rb"(\xef\xbb\xbf)?\s*(%[^\n]*\n\s*)*(?i:@relation)\s", suffix=".arff"),
-    ForeignFormat("data", "a table in the libsvm format", _LIBSVM, rb"(#[^\n]*\n)*[-+.\d]+( qid:\d+)?(%b){2}" % _PAIR),
+    ForeignFormat(
+        "data", "an ARFF table", _ARFF, rb"(\xef\xbb\xbf)?\s*(%[^\n]*\n\s*)*(?i:@relation)\s", suffix=".arff"
+    ),
+    ForeignFormat(
+        "data", "a table in the libsvm format", _LIBSVM, rb"(#[^\n]*\n)*[-+.\d]+( qid:\d+)?(%b){2}" % _PAIR
+    ),
     ForeignFormat("data", "an idx file, as of MNIST", _IDX, rb"\0\0\x08[\x01-\x04]"),
     ForeignFormat("data", "a single JPEG image", _IMAGE, rb"\xff\xd8\xff"),
     ForeignFormat("data", "a single PNG image", _IMAGE, rb"\x89PNG"),
     ForeignFormat("data", "a single image", _IMAGE, rb"GIF8[79]a|RIFF.{4}WEBP|II\*\0|MM\0\*|BM.{4}\0{4}"),
-    ForeignFormat("data", "a spreadsheet", _pandas("read_excel({file})"), rb"\xd0\xcf\x11\xe0", r"xl/workbook\.\w+|content\.xml"),
+    ForeignFormat(
+        "data",
+        "a spreadsheet",
+        _pandas("read_excel({file})"),
+        rb"\xd0\xcf\x11\xe0",
+        r"xl/workbook\.\w+|content\.xml",
+    ),
     ForeignFormat("data", "an HDF5 file", _HDF5, rb"\x89HDF|MATLAB 7\.3"),
     ForeignFormat("data", "a MATLAB file", _MATLAB, rb"MATLAB 5"),
     ForeignFormat("data", "a PyTorch file", _TENSORS, member=r"[^/]*/data\.pkl"),
-    ForeignFormat("data", "a table in JSON Lines", _pandas("read_json({file}, lines=True)"), rb'\{"[^\n]*\}\r?\n\{"'),
+    ForeignFormat(
+        "data", "a table in JSON Lines", _pandas("read_json({file}, lines=True)"), rb'\{"[^\n]*\}\r?\n\{"'
+    ),
     ForeignFormat("data", "JSON", _pandas("read_json({file})"), rb'\s*(\{\s*"|\[\s*[\[{])'),
     ForeignFormat("data", "a Stata table", _pandas("read_stata({file})"), rb"<stata_dta>", suffix=".dta"),
     ForeignFormat("data", "an SPSS table", _pandas("read_spss({file})"), rb"\$FL[23]@"),
@@ -133,11 +145,14 @@ def foreign_error(path: Path, start: bytes, members: Sequence[str], expected: Ro
         or (entry.member and any(re.fullmatch(entry.member, name) for name in members))
         or entry.suffix == path.suffix.lower()
     ]
+    found = [entry for entry in found if entry.remedy != _UNPACK or path.is_file()]
     if not found:
         return None
     entry = next((entry for entry in found if entry.role == expected), found[0])
     if entry.role != expected and entry.remedy != _UNPACK:
         wanted = "a model that advaudit reads" if expected == "model" else "data"
-        return InputError(f"{path}: this is {entry.name}, not {wanted}. Give the model first and the data second.")
+        return InputError(
+            f"{path}: this is {entry.name}, not {wanted}. Give the model first and the data second."
+        )
     remedy = entry.remedy.replace("{file}", repr(str(path)))
     return InputError(f"{path}: this is {entry.name}, which advaudit does not read. {remedy}")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -11,6 +12,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from advaudit.core.aliases import Shape
 from advaudit.core.classifier import Classifier
 from advaudit.core.dataset import Dataset
 from advaudit.errors import InputError
@@ -18,13 +20,14 @@ from advaudit.options import DataOptions
 from advaudit.readers.data.columns import sample_shape
 from advaudit.readers.data.copies import mark_copies
 from advaudit.readers.data.features import read_array, read_table
+from advaudit.readers.data.folder import ImageFolder, model_for_folder, read_folder
 from advaudit.readers.data.label_file import read_labels
 from advaudit.readers.data.labels import find_classes, match_labels, one_label_per_row, with_classes
 from advaudit.readers.data.layout import Alignment, align_columns, align_shape
 from advaudit.readers.data.normalisation import normalised
 from advaudit.readers.data.overlap import detect_training_data
 from advaudit.readers.data.samples import Samples
-from advaudit.readers.data.sources import open_data, reading
+from advaudit.readers.data.sources import Source, open_data, reading
 from advaudit.readers.data.table import Table
 from advaudit.readers.data.values import checked
 from advaudit.readers.files import sha256
@@ -37,15 +40,16 @@ def load(
 ) -> tuple[Classifier, Dataset]:
     """Read the model, with --classes, --mean and --std built in, and the samples to audit it on.
 
-    `model` is a path, a fitted estimator or an `nn.Module`. `data` is a path, a pair (x, y) or a DataFrame.
+    `model` is a path, a fitted estimator or an `nn.Module`. `data` is a path, a pair (x, y), a DataFrame, or
+    a torch Dataset or DataLoader.
     With --self-label the data needs no labels, and every row gets class 0 until the caller labels it.
     """
     source, labels = open_data(data, options, for_training=False)
-    if isinstance(source, Table):
-        shape: tuple[int, ...] = sample_shape(source, options, labelled=labels is not None)
-    else:
-        shape = source.sample_shape
-    read = with_classes(read_model(model, trust_pickle=trust_pickle, sample_shape=shape), options.classes)
+
+    def model_taking(shape: Shape) -> Classifier:
+        return with_classes(read_model(model, trust_pickle=trust_pickle, sample_shape=shape), options.classes)
+
+    read = _model_for(source, labels, options, model_taking)
     samples, y, origin = _labelled(source, labels, options, read)
     read = read.given(samples.x.dtype)
     alignment = _align(samples, read, options)
@@ -82,8 +86,19 @@ def load_features(data: Any, options: DataOptions) -> Dataset:
     return _dataset(data, samples, _align(samples, None, options), _no_labels(samples), options, None)
 
 
+def _model_for(
+    source: Source, labels: Any, options: DataOptions, model_taking: Callable[[Shape], Classifier]
+) -> Classifier:
+    """Read the model. One that does not fix the shape of its input gets that of the samples."""
+    if isinstance(source, ImageFolder):
+        return model_for_folder(source, model_taking, options)
+    if isinstance(source, Table):
+        return model_taking(sample_shape(source, options, labelled=labels is not None))
+    return model_taking(source.sample_shape)
+
+
 def _features(
-    source: Samples | Table,
+    source: Source,
     labels: Any,
     options: DataOptions,
     model: Classifier | None,
@@ -92,6 +107,8 @@ def _features(
     with reading(source.name):
         if isinstance(source, Table):
             return read_table(source, options, model, labels is not None, any_cells)
+        if isinstance(source, ImageFolder):
+            return read_folder(source, model, options)
         return read_array(source, model, any_cells)
 
 
@@ -100,7 +117,7 @@ def _no_labels(samples: Samples) -> tuple[NDArray[np.int64], tuple[str, ...]]:
 
 
 def _labelled(
-    source: Samples | Table, labels: Any, options: DataOptions, model: Classifier | None
+    source: Source, labels: Any, options: DataOptions, model: Classifier | None
 ) -> tuple[Samples, NDArray[Any] | None, str]:
     """Return checked features, one label for each row unless none are needed, and the labels' source."""
     table = source if isinstance(source, Table) else None
@@ -154,7 +171,7 @@ def _dataset(
         order=alignment.order,
         held_out=not (options.training_data or samples.training),
         path=None if path is None else str(path),
-        sha256=None if path is None else sha256(path),
+        sha256=samples.sha256 or (None if path is None else sha256(path)),
         feature_names=names or (model.feature_names if model else None),
         notes=(*samples.notes, *alignment.notes, *notes),
         columns=specs,

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import os
 import re
+import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple, NoReturn
@@ -15,6 +17,7 @@ from advaudit.core.aliases import Shape
 from advaudit.core.classifier import Classifier
 from advaudit.errors import InputError, UnsupportedStructure
 from advaudit.readers.files import MAX_MODEL_BYTES, existing_file, open_archive, sha256
+from advaudit.readers.foreign import START_BYTES, foreign_error
 
 # What torch.save wrote first before it used zip files, and still does when asked.
 _TORCH_MAGIC = (0x1950A86A20F9469CFC6C).to_bytes(10, "little")
@@ -23,8 +26,11 @@ _PICKLE = re.compile(
     rb"|\(*c[\w.]+\r?\n\w+\r?\n|\(+[dl]p\d|\(*[\]}]q"  # protocols 0 and 1
     rb"|\x78[\x01\x5e\x9c\xda]|\x1f\x8b|BZh|\xfd7zXZ|\x5d\x00\x00|\x04\x22\x4d\x18"  # joblib's compressors
 )
-_KERAS = "this is a Keras or HDF5 file. Export the model with model.export('model.onnx', format='onnx')."
 _DATA = "this is a data file, not a model. Give the model first and the data second."
+_TEXT = (
+    "this is text, such as a table, and not a model that advaudit reads. Give the model first and the data "
+    "second."
+)
 _LFS = "this is a Git LFS pointer, not the model. Fetch it with `git lfs pull`."
 
 
@@ -75,7 +81,7 @@ def _identify(source: str | os.PathLike[str], trust_pickle: bool, sample_shape: 
         return ModelFile(Path(source), b"", os.listdir(source), trust_pickle, sample_shape)
     path = existing_file(source, MAX_MODEL_BYTES)
     with path.open("rb") as stream:
-        file = ModelFile(path, stream.read(256), [], trust_pickle, sample_shape)
+        file = ModelFile(path, stream.read(START_BYTES), [], trust_pickle, sample_shape)
     if not file.is_zip:
         return file
     with open_archive(path) as archive:
@@ -132,6 +138,32 @@ def _refusing(reason: str) -> Callable[[ModelFile], NoReturn]:
     return refuse
 
 
+def _unzipped_start(file: ModelFile) -> bytes:
+    with suppress(zlib.error):
+        return zlib.decompressobj(wbits=31).decompress(file.start, START_BYTES)
+    return file.start
+
+
+def _is_text(file: ModelFile) -> bool:
+    """Whether the file holds lines of text. So does a pickle of protocol 0."""
+    start = _unzipped_start(file)
+    return b"\n" in start and not _PICKLE.match(start) and not re.search(rb"[\0-\x08\x0e-\x1f]", start)
+
+
+def _is_foreign(file: ModelFile) -> bool:
+    """Data and models can both come as JSON or from torch.save, so those two are left to the readers."""
+    start = _unzipped_start(file)
+    if re.match(rb'\s*\{\s*"', start) or any(name.endswith("/data.pkl") for name in file.members):
+        return False
+    return foreign_error(file.path, start, file.members, "model") is not None
+
+
+def _refuse_foreign(file: ModelFile) -> NoReturn:
+    error = foreign_error(file.path, _unzipped_start(file), file.members, "model")
+    assert error is not None
+    raise error
+
+
 def _is_npz(file: ModelFile) -> bool:
     return file.is_zip and bool(file.members) and all(name.endswith(".npy") for name in file.members)
 
@@ -139,13 +171,14 @@ def _is_npz(file: ModelFile) -> bool:
 # The first entry that matches is used. ONNX has no signature, so it takes every file that is left.
 FORMATS = [
     ModelFormat(lambda file: file.is_zip and "schema.json" in file.members, _read_sklearn),
-    ModelFormat(lambda file: file.is_zip and "model.weights.h5" in file.members, _refusing(_KERAS)),
     ModelFormat(_is_npz, _refusing(_DATA)),
+    ModelFormat(_is_foreign, _refuse_foreign),
+    ModelFormat(lambda file: file.start.startswith(b"\x1f\x8b") and _is_text(file), _refusing(_TEXT)),
     ModelFormat(lambda file: file.is_zip, _read_torch),
     ModelFormat(lambda file: file.is_pickle and _TORCH_MAGIC in file.start[:32], _read_torch),
     ModelFormat(lambda file: file.is_pickle, _read_sklearn),
-    ModelFormat(lambda file: file.start.startswith(b"\x89HDF"), _refusing(_KERAS)),
-    ModelFormat(lambda file: file.start.startswith((b"\x93NUMPY", b"PAR1")), _refusing(_DATA)),
+    ModelFormat(lambda file: file.start.startswith((b"\x93NUMPY", b"PAR1", b"ARROW1")), _refusing(_DATA)),
     ModelFormat(lambda file: file.start.startswith(b"version https://git-lfs"), _refusing(_LFS)),
+    ModelFormat(_is_text, _refusing(_TEXT)),
     ModelFormat(lambda file: file.path.is_file(), _read_onnx),
 ]

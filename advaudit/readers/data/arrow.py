@@ -16,7 +16,9 @@ from advaudit.readers.files import inflates, unpacked_limit
 
 COLUMNS_A_PASS = 16  # each column being read holds a few MB of pages
 BATCH_ROWS = 2**14
-Batches = Callable[[list[str], int], Iterator[Any]]  # record batches of these columns, of at most so many rows
+Batches = Callable[
+    [list[str], int], Iterator[Any]
+]  # record batches of these columns, of at most so many rows
 
 
 def to_column(array: Any) -> Column:

@@ -23,7 +23,9 @@ def read_feather(path: Path) -> Table:
             raise inflates(path, allowed)
         unpacked.append(batch)
     table = pa.Table.from_batches(unpacked, schema)
-    return arrow_table(path, schema, len(table), lambda names, rows: iter(table.select(names).to_batches(rows)))
+    return arrow_table(
+        path, schema, len(table), lambda names, rows: iter(table.select(names).to_batches(rows))
+    )
 
 
 def _open(path: Path) -> tuple[Any, Iterator[Any]]:

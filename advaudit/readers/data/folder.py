@@ -5,8 +5,8 @@ from __future__ import annotations
 import hashlib
 import os
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -90,15 +90,33 @@ def open_folder(root: Path, options: DataOptions) -> ImageFolder:
         side = " on the shorter side" * (len(options.resize) == 1)
         notes.append(f"The images were resized to {_shown(options.resize)}{side} ({options.interpolation}).")
     if options.crop:
-        notes.append(f"The images were cropped to {_shown((options.crop[0], options.crop[-1]))} at the centre.")
+        notes.append(
+            f"The images were cropped to {_shown((options.crop[0], options.crop[-1]))} at the centre."
+        )
     geometry = Geometry(options.resize, options.crop, options.interpolation)
-    return ImageFolder(str(root), files, names, [label for _, label in labelled] or None, geometry, tuple(notes))
+    return ImageFolder(
+        str(root), files, names, [label for _, label in labelled] or None, geometry, tuple(notes)
+    )
 
 
-def named_after_folders(model: Classifier, folder: ImageFolder) -> Classifier:
-    """Give a model whose classes are only 0, 1, 2, … the names of the subfolders that stand for them."""
+def model_for_folder(
+    folder: ImageFolder, model_taking: Callable[[Shape], Classifier], options: DataOptions
+) -> Classifier:
+    """Read the model. If its classes are only 0, 1, 2, …, they get the names of their subfolders."""
+    likely, other = folder.sample_shapes
+    try:
+        model = model_taking(likely)
+    except InputError as error:
+        if "shape" not in str(error):
+            raise
+        try:
+            model = model_taking(other)
+        except InputError:
+            advice = "If it takes images of another size, give that with --resize or --crop."
+            raise InputError(f"{error} {advice}") from error
     classes = model.rule.classes
-    if classes != tuple(range(len(classes))) or not _in_sorted_order(folder, classes):
+    unlabelled = options.self_label or options.labels is not None
+    if unlabelled or classes != tuple(range(len(classes))) or not _in_sorted_order(folder, classes):
         return model
     return with_classes(model, folder.subfolders)
 
@@ -114,6 +132,8 @@ def read_folder(folder: ImageFolder, model: Classifier | None, options: DataOpti
             named = _classes_of_subfolders(folder, model.rule.classes)
             if _in_sorted_order(folder, model.rule.classes) or model.rule.classes == folder.subfolders:
                 notes.append("The subfolders are the model's classes in sorted order.")
+            elif len(named) == len(model.rule.classes) and tuple(named) != model.rule.classes:
+                notes.append("The subfolders were matched to the classes by name, and not in sorted order.")
         of_subfolder = dict(zip(folder.subfolders, named, strict=True))
         labels = np.array([of_subfolder[label] for label in folder.labels], object)
     if channels == 1 and not folder.grey:
@@ -122,7 +142,9 @@ def read_folder(folder: ImageFolder, model: Classifier | None, options: DataOpti
     for file in folder.files:
         digest.update(os.fsencode(file.path.relative_to(folder.name).as_posix()) + b"\0" + file.sha256)
     training = _is_training(Path(folder.name).resolve())
-    return Samples(folder.name, images, labels, training=training, notes=tuple(notes), sha256=digest.hexdigest())
+    return Samples(
+        folder.name, images, labels, training=training, notes=tuple(notes), sha256=digest.hexdigest()
+    )
 
 
 def _is_training(folder: Path) -> bool:
@@ -185,7 +207,9 @@ def _classes_of_subfolders(folder: ImageFolder, classes: Sequence[Label]) -> Seq
     return [name if at is None else classes[at] for name, at in pairs]
 
 
-def _channels_and_layout(folder: ImageFolder, model: Classifier | None, options: DataOptions) -> tuple[int, str]:
+def _channels_and_layout(
+    folder: ImageFolder, model: Classifier | None, options: DataOptions
+) -> tuple[int, str]:
     """How to decode the images, after checking that they have the size that the model takes."""
     sizes = folder.sizes
     channels, layout, wanted = 1 if folder.grey else 3, "chw", None
@@ -199,7 +223,9 @@ def _channels_and_layout(folder: ImageFolder, model: Classifier | None, options:
     elif len(shape) == 3 and (layout := image_layout(shape) or options.layout or "chw"):
         channels, wanted = (shape[0], shape[1:]) if layout == "chw" else (shape[2], shape[:2])
         if channels not in MODES:
-            raise InputError(f"{folder.name}: holds images, and the model takes shape {shape}. Check the model.")
+            raise InputError(
+                f"{folder.name}: holds images, and the model takes shape {shape}. Check the model."
+            )
     if len(sizes) > 1 or wanted not in (None, *sizes):
         raise _wrong_size(folder, sizes, wanted)
     if shape and wanted is None:  # the model takes its input flat
@@ -207,13 +233,15 @@ def _channels_and_layout(folder: ImageFolder, model: Classifier | None, options:
         channels, rest = divmod(int(np.prod(shape)), size[0] * size[1])
         if rest or channels not in MODES:
             raise InputError(
-                f"{folder.name}: the images are {_shown(size)} pixels, and the model takes {np.prod(shape):,} "
-                "numbers. Give the size that it was trained on with --resize HxW."
+                f"{folder.name}: the images are {_shown(size)} pixels, and the model takes "
+                f"{np.prod(shape):,} numbers. Give the size that it was trained on with --resize HxW."
             )
     return channels, layout
 
 
-def _wrong_size(folder: ImageFolder, sizes: dict[Size, ImageFile], wanted: Sequence[int] | None) -> InputError:
+def _wrong_size(
+    folder: ImageFolder, sizes: dict[Size, ImageFile], wanted: Sequence[int] | None
+) -> InputError:
     geometry = folder.geometry
     examples = [f"{file.path} is {_shown(size)}" for size, file in sizes.items() if size != wanted][:2]
     after = " after --resize and --crop" if geometry.resize or geometry.crop else ""

@@ -99,9 +99,9 @@ class Images(StreamedSamples):
     def __getitem__(self, index: slice | NDArray[Any]) -> NDArray[np.uint8]:
         files = self.files[index] if isinstance(index, slice) else self.select(index).files
         batch = np.empty((len(files), *self.shape[1:]), np.uint8)
+        cached = [self._cache.get(file.path) for file in files]
         with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-            decoded = pool.map(self._decode, [file for file in files if file.path not in self._cache])
-            cached = [self._cache.get(file.path) for file in files]
+            decoded = pool.map(self._decode, [f for f, hit in zip(files, cached, strict=True) if hit is None])
             for at, (file, pixels) in enumerate(zip(files, cached, strict=True)):
                 batch[at] = pixels = next(decoded) if pixels is None else pixels
                 if (len(self._cache) + 1) * pixels.nbytes <= CACHE_BYTES:

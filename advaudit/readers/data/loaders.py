@@ -30,7 +30,9 @@ def read_loader(data: Any, x_key: str | None, y_key: str | None) -> Samples:
     first, rows = None, 0
     with tempfile.TemporaryFile() as file:
         for item in _items(data, name):
-            x, y = (part if part is None else as_array(part, name) for part in _parts(item, x_key, y_key, name))
+            x, y = (
+                part if part is None else as_array(part, name) for part in _parts(item, x_key, y_key, name)
+            )
             assert x is not None
             if not isinstance(data, DataLoader) or data.batch_sampler is None:
                 x, y = x[None], y if y is None else y[None]
@@ -71,7 +73,9 @@ def _items(data: Any, name: str) -> Iterator[Any]:
 def _parts(item: Any, x_key: str | None, y_key: str | None, name: str) -> tuple[Any, Any]:
     """Split an item into its features and its label, which may be None."""
     if isinstance(item, Mapping):
-        features = [key for key in item if (key == x_key if x_key else key in {*FEATURE_KEYS, "pixel_values", "img"})]
+        features = [
+            key for key in item if (key == x_key if x_key else key in {*FEATURE_KEYS, "pixel_values", "img"})
+        ]
         labels = [key for key in item if (key == y_key if y_key else key in LABEL_KEYS)]
         if len(features) != 1 or len(labels) > 1 or (y_key and not labels):
             raise InputError(f"{name}: its items have the keys {listing(item)}. Choose with x_key and y_key.")

@@ -21,7 +21,9 @@ def from_memory(value: Any, name: str) -> NDArray[Any] | Table:
         columns = (
             [value.iloc[:, at] for at in range(value.shape[1])] if hasattr(value, "iloc") else list(value)
         )
-        return from_columns(name, list(map(str, value.columns)), [as_array(column, name) for column in columns])
+        return from_columns(
+            name, list(map(str, value.columns)), [as_array(column, name) for column in columns]
+        )
     array = as_array(value, name)
     if array.dtype.names and array.ndim == 1 and all(array[key].ndim == 1 for key in array.dtype.names):
         return from_columns(name, array.dtype.names, [array[key] for key in array.dtype.names])

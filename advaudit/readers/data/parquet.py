@@ -19,4 +19,6 @@ def read_parquet(path: Path) -> Table:
     allowed = unpacked_limit(path, MAX_DATA_BYTES)
     if max(rows * len(schema), sum(group.total_byte_size for group in groups)) > allowed:
         raise inflates(path, allowed)
-    return arrow_table(path, schema, rows, lambda names, size: file.iter_batches(size, columns=names, use_threads=False))
+    return arrow_table(
+        path, schema, rows, lambda names, size: file.iter_batches(size, columns=names, use_threads=False)
+    )

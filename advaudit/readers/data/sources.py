@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from advaudit.errors import AuditError, InputError
 from advaudit.options import DataOptions
 from advaudit.readers.data.arrays import read_npy, read_npz, read_npz_array
+from advaudit.readers.data.folder import ImageFolder, open_folder
 from advaudit.readers.data.loaders import is_loader, read_loader
 from advaudit.readers.data.memory import from_memory
 from advaudit.readers.data.samples import MAX_DATA_BYTES, Samples
@@ -24,14 +25,12 @@ from advaudit.readers.data.table import Table
 from advaudit.readers.files import existing_file, open_archive
 from advaudit.readers.foreign import START_BYTES, foreign_error
 
-if TYPE_CHECKING:
-    from advaudit.readers.data.folder import ImageFolder
-
+Source = Samples | Table | ImageFolder
 IN_MEMORY = "The data"
 _ADVICE = "Save the data as .npz, .npy, CSV (UTF-8), Parquet or Feather."
 _PICKLE = (
-    "is a pickle, which is not read as data. If it is the model, give it first. If it is a DataFrame that you "
-    "trust, convert it in Python: import pandas; pandas.read_pickle({file}).to_parquet('data.parquet')"
+    "is a pickle, which is not read as data. If it is the model, give it first. If it is a DataFrame that "
+    "you trust, convert it in Python: import pandas; pandas.read_pickle({file}).to_parquet('data.parquet')"
 )
 
 
@@ -123,16 +122,16 @@ def reading(name: str) -> Iterator[None]:
         ) from error
 
 
-def open_data(data: Any, options: DataOptions, for_training: bool) -> tuple[Samples | Table | ImageFolder, Any]:
+def open_data(data: Any, options: DataOptions, for_training: bool) -> tuple[Source, Any]:
     """Return the features, and the labels' source if it is a separate one: a path, an array or None."""
     labels: Any = options.labels
-    found: NDArray[Any] | Samples | Table | ImageFolder
+    found: NDArray[Any] | Source
     is_folder = isinstance(data, str | PathLike) and os.path.isdir(data)
     if not is_folder and (options.resize or options.crop):
-        raise InputError("--resize and --crop apply to a folder of images. Resize other data before saving it.")
+        raise InputError(
+            "--resize and --crop apply to a folder of images. Resize other data before saving it."
+        )
     if is_folder:
-        from advaudit.readers.data.folder import open_folder  # it imports Pillow
-
         found = open_folder(Path(data), options)
     elif is_loader(data):
         found = read_loader(data, options.x_key, options.y_key)
@@ -181,7 +180,7 @@ def _reader(start: bytes) -> Callable[[Path], _Content]:
     return next(reader for pattern, reader in _FORMATS.items() if re.match(pattern, start))
 
 
-def _refuse_unused_options(source: Samples | Table | ImageFolder, options: DataOptions, labels: Any) -> None:
+def _refuse_unused_options(source: Source, options: DataOptions, labels: Any) -> None:
     """Refuse an option that would do nothing, since the user then expects the file to be read otherwise."""
     if isinstance(source, Table):
         if options.x_key or (options.y_key and labels is None):

@@ -203,7 +203,7 @@ def test_files_that_inflate_are_refused(read, tmp_path, monkeypatch):
         (b"", "empty"),
         (b"PK\3\4abc", "truncated"),
         (b"PAR1\x15\x04", "truncated"),
-        (b"\x1f\x8b\x08", "Unpack"),
+        (b"\xfd7zXZ\0", "Unpack"),
         (b"\x80\x04}.", "pickle"),
         ("a,b\n1,2\n".encode("utf-16"), "UTF-8"),
         (b"version https://git-lfs.github.com/spec/v1\n", "LFS"),

@@ -7,7 +7,7 @@ import pytest
 
 from advaudit.errors import InputError
 from advaudit.options import DataOptions
-from advaudit.readers.data import parquet, text
+from advaudit.readers.data import arrow, text
 from advaudit.readers.inputs import load_training
 
 NAMES = ("sepal length", "width", "Mass", "tilt")
@@ -200,14 +200,14 @@ def test_training_finds_the_label_without_a_model(text_file, frame, x):
     ],
 )
 def test_parquet(read, tmp_path, monkeypatch, frame, clean, change):
-    monkeypatch.setattr(parquet, "COLUMNS_A_PASS", 3)
+    monkeypatch.setattr(arrow, "COLUMNS_A_PASS", 3)
     monkeypatch.setattr(parquet, "BATCH_ROWS", 5)
     change(frame).to_parquet(tmp_path / "data.parquet", row_group_size=7)
     assert read(tmp_path / "data.parquet") == clean
 
 
 def test_parquet_widens_in_a_later_pass_and_names_a_null(load, tmp_path, monkeypatch, frame):
-    monkeypatch.setattr(parquet, "COLUMNS_A_PASS", 2)
+    monkeypatch.setattr(arrow, "COLUMNS_A_PASS", 2)
     monkeypatch.setattr(parquet, "BATCH_ROWS", 5)
     frame = frame.round().astype("float32")
     frame.loc[8, "tilt"] = 0.25
