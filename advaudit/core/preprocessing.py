@@ -85,6 +85,7 @@ def step_range(step: Step, low: Vector, high: Vector) -> Range:
 class Preprocessing:
     columns: tuple[InputColumn, ...]
     features: tuple[Feature, ...]
+    sparse: bool = False  # the library hands them on as a sparse matrix
 
     @staticmethod
     def identity(size: int) -> Preprocessing:

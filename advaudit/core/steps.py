@@ -129,7 +129,8 @@ class Impute(Step):
     missing: float = math.nan
 
     def __call__(self, x: Vector) -> Vector:
-        return np.where(np.isnan(x) | (x == x.dtype.type(self.missing)), x.dtype.type(self.value), x)
+        is_missing = np.isnan(x) if math.isnan(self.missing) else x == x.dtype.type(self.missing)
+        return np.where(is_missing, x.dtype.type(self.value), x)
 
     @property
     def direction(self) -> int:
@@ -163,10 +164,12 @@ class Lookup(Step):
         return int(not len(self.keys))
 
     def __call__(self, x: Vector) -> Vector:
-        keys = np.append(self.keys, np.inf)
-        at = np.minimum(np.searchsorted(keys, x), len(self.keys))
-        found = np.where(keys[at] == x, np.append(self.values, self.default)[at], self.default)
-        return np.where(np.isnan(x), self.missing, found).astype(x.dtype, copy=False)
+        found = np.full(len(x), self.default, x.dtype)
+        if len(self.keys):  # a one-hot column has a single key, and needs no search
+            at = 0 if len(self.keys) == 1 else np.searchsorted(self.keys[:-1], x)
+            np.copyto(found, self.values[at], where=self.keys[at] == x)
+        found[np.isnan(x)] = self.missing
+        return found
 
     def span(self, low: Vector, high: Vector) -> Range:
         least, most = super().span(low, high)

@@ -136,6 +136,7 @@ def _from_tree(tree: object, file_format: str) -> Classifier:
         np.dtype(np.float64),
         file_format,
         feature_names=names,
+        columns=predictor.columns,
         support_vectors=predictor.support_vectors,
         notes=tuple(shared.notes),
         follows_input_dtype=True,

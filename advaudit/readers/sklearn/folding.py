@@ -9,11 +9,10 @@ from advaudit.core.function import ScoreFunction
 from advaudit.core.linear_maps import factors
 from advaudit.families.kernel.model import KernelMachine
 from advaudit.families.network.model import Network
-from advaudit.readers.sklearn.column_transformer import read_column_transformer
+from advaudit.readers.sklearn.column_transformer import read_transformers
 from advaudit.readers.sklearn.inert import EstimatorError, UnsupportedSteps
 from advaudit.readers.sklearn.networks import in_series
 from advaudit.readers.sklearn.predictor import Predictor
-from advaudit.readers.sklearn.transformers import TRANSFORMERS
 from advaudit.readers.sklearn.unwrap import FlatPipeline
 from advaudit.readers.sklearn.view import EstimatorView, run_all
 
@@ -29,18 +28,6 @@ def fold_transformers(read_final: Callable[[EstimatorView], Predictor], pipeline
     if not _is_finite(predictor.function):
         raise EstimatorError("its steps multiply out to NaN or infinite weights. Fit the model again.")
     return predictor
-
-
-def read_transformers(views: list[EstimatorView]) -> list[Network]:
-    """The networks that these transformers apply, in order."""
-    steps = run_all(partial(_read_transformer, view) for view in views)
-    return [network for step in steps for network in step]
-
-
-def _read_transformer(view: EstimatorView) -> list[Network]:
-    if view.name not in _READERS:
-        raise UnsupportedSteps(view.title)
-    return _READERS[view.name](view)
 
 
 def _prepend(steps: list[Network], predictor: Predictor) -> Predictor:
@@ -68,11 +55,3 @@ def _is_finite(function: ScoreFunction) -> bool:
         and all(vars(step)["weight"].isfinite().all() for step in factors(layer.terms[0].op))
         for layer in network.layers
     )
-
-
-_READERS: dict[str, Callable[[EstimatorView], list[Network]]] = {
-    **TRANSFORMERS,
-    "sklearn.compose._column_transformer.ColumnTransformer": partial(
-        read_column_transformer, read_steps=read_transformers
-    ),
-}

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
+from advaudit.core.columns import InputColumn
 from advaudit.core.function import ScoreFunction
 from advaudit.core.rules import Rule
 from advaudit.families.network.model import Network
@@ -19,6 +20,7 @@ class Predictor:
     rule: Rule
     support_vectors: tuple[Network, Tensor] | None = None  # as in Classifier
     has_decision_function: bool = True
+    columns: tuple[InputColumn, ...] | None = None  # as in Classifier
 
 
 def classes_of(view: EstimatorView, binarizer: str | None = None) -> tuple[Label, ...]:

@@ -53,6 +53,8 @@ class _Reader:
                 return np.fromiter(values, object, len(values))
             case "NdArrayNode" | "SparseMatrixNode":
                 return self._member(node["file"], name)
+            case "DTypeNode":  # it is stored as an empty array of that type
+                return np.asarray(self.node(node["content"])).dtype
             case "FunctionNode" | "TypeNode":
                 return Name(name)
             case "ObjectNode":

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from advaudit.readers.sklearn import arrays
-from advaudit.readers.sklearn.inert import EstimatorError, Record, UnsupportedSteps, short_name
+from advaudit.readers.sklearn.inert import EstimatorError, Name, Record, UnsupportedSteps, short_name
 from advaudit.readers.sklearn.live import record_of
 from advaudit.results.counts import Label
 
@@ -24,6 +24,7 @@ MAX_NUMBERS = 2**27  # 1 GiB in float64
 T = TypeVar("T")
 _METHOD = re.compile(r"_?(predict|decision_function|transform|inverse_transform|forward_pass_fast)")
 _VERSION = re.compile(r"(\d{1,4})\.(\d{1,4})(?:\.(\d{1,4}))?")
+_UFUNC = re.compile(r"(?:numpy(?:\._?core\.(?:_multiarray_)?umath)?|scipy\.special(?:\._\w*ufuncs)?)\.(\w+)")
 _SPARSE_ROWS = ("scipy.sparse._csr.csr_matrix", "scipy.sparse._csr.csr_array", "scipy.sparse.csr.csr_matrix")
 
 
@@ -154,6 +155,44 @@ class EstimatorView:
             self.reserve(100 + len(str(label)))
             labels.append(label)
         return tuple(labels)
+
+    def cell(self, key: str) -> Label | None:
+        """A value that a table's cell may hold. None stands for NaN and for pandas' NA too."""
+        return self._cell(key, self.node(key))
+
+    def cells(self, key: str, node: object = None) -> list[Label | None]:
+        array = self.array(key, node)
+        if array.ndim != 1:
+            raise self.damaged(key)
+        self.reserve(len(array), 100)
+        return [self._cell(key, value) for value in array]
+
+    def _cell(self, key: str, node: object) -> Label | None:
+        name = node.text if isinstance(node, Name) else getattr(node, "name", type(node).__name__)
+        if node is None or name.endswith((".NA", "NAType")):
+            return None
+        if (value := _plain(node, None)) is None:
+            raise UnsupportedSteps(f"{self.title} on cells that are neither numbers nor text, such as dates")
+        return None if isinstance(value, float) and math.isnan(value) else value
+
+    def dtype(self, key: str) -> np.dtype[Any] | None:
+        """The floating type that a setting names, if it is float32 or float64."""
+        node = self._state.get(key)
+        if isinstance(node, Record) and node.name == "numpy.dtype":
+            node = arrays.as_dtype(node)
+        name = node.text if isinstance(node, Name) else str(getattr(node, "__name__", node))
+        name = name.removeprefix("numpy.")
+        return np.dtype(name) if name in ("float32", "float64") else None
+
+    def ufunc(self, key: str) -> str | None:
+        """The name of a function of numpy or scipy.special that works on each number alone, if it is one."""
+        node = self.node(key)
+        if isinstance(node, np.ufunc):
+            return node.__name__
+        if isinstance(node, Record) and node.name == "numpy.core._ufunc_reconstruct":
+            node = Name(".".join(map(str, node.args)))
+        found = _UFUNC.fullmatch(node.text) if isinstance(node, Name) else None
+        return found[1] if found else None
 
     def saved_before(self, *version: int) -> bool:
         """Whether an earlier scikit-learn than this version saved the estimator."""
