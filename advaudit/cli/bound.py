@@ -59,6 +59,7 @@ REPORT_SECONDS = 0.1
 @params.group("work")
 @params.group("gates")
 @params.stack(*(params.export_option(name, export.help) for name, export in EXPORTS.items()))
+@params.declared("output")
 @params.declared("trust_pickle")
 @config_option
 def bound(model: str, data: str, **keywords: Any) -> None:

@@ -43,6 +43,7 @@ VIEW_SECONDS, PLOT_SECONDS = 0.1, 1.0  # to set aside under --timeout
 @params.json_option
 @params.export_option("plot", "Draw the curve in a .png or .svg file.")
 @params.export_option("samples", "Write each sample's proven and attacked radius as CSV.")
+@params.declared("output")
 @params.declared("trust_pickle")
 @config_option
 def curve(

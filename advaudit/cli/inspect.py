@@ -28,12 +28,14 @@ def _parse_shape(text: str) -> tuple[int, ...]:
     help="The shape of one sample, without the batch, for a model that does not fix it.",
 )
 @params.json_option
+@params.declared("output")
 @params.declared("trust_pickle")
 @config_option
 def inspect(
     model: str,
     input_shape: tuple[int, ...] | None,
     json_file: str | None,
+    output: str | None,
     trust_pickle: bool,
     config: str | None,
 ) -> None:
@@ -44,5 +46,5 @@ def inspect(
         from advaudit.workflows.inspect import run_inspection
 
         with running.working():
-            found = run_inspection(model, input_shape, trust_pickle, running.bar.show)
+            found = run_inspection(model, input_shape, trust_pickle, running.bar.show, output)
         deliver(inspection_view(found), {json_file: lambda: to_json(found.to_dict())})

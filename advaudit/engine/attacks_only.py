@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator
 
+from advaudit.core.dataset import Dataset
 from advaudit.engine.context import GradientFactory
 from advaudit.engine.family import Family
 from advaudit.engine.stage import Stage, StagePlan
+from advaudit.threats.threat import Threat
 
 
 class AttacksOnly(Family):
@@ -19,6 +21,10 @@ class AttacksOnly(Family):
 
     def stages(self, plan: StagePlan) -> Iterator[Stage]:
         return self.family.attacks(plan)
+
+    def probe(self, data: Dataset, threat: Threat) -> None:
+        self.family.probe(data, threat)
+        self.model = self.family.model
 
     @property
     def gradients(self) -> GradientFactory | None:

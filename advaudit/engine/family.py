@@ -11,11 +11,13 @@ import torch
 from torch import Tensor
 
 from advaudit.core.classifier import Classifier, NormalisedRuntime
+from advaudit.core.dataset import Dataset
 from advaudit.core.function import ScoreFunction
 from advaudit.core.lipschitz import Lipschitz
 from advaudit.core.verdicts import Control, Method
 from advaudit.engine.cascade import attacks_only
 from advaudit.engine.context import GradientFactory, StageContext
+from advaudit.engine.probing import probe
 from advaudit.engine.stage import Stage, StagePlan
 from advaudit.errors import InputError
 from advaudit.threats.threat import Threat
@@ -74,6 +76,10 @@ class Family(ABC):
     def clean_evaluator(self, threat: Threat) -> CleanEvaluator:
         """The clean pass gets scores and certified radii together, since they share most of their work."""
         return lambda x, y: (self.model.function.forward(x), torch.zeros(len(x), dtype=torch.float64))
+
+    def probe(self, data: Dataset, threat: Threat) -> None:
+        """Raise InputError if the model's runtime contradicts what was read. It may refine `model`."""
+        probe(self.model, data, threat)
 
     def warm_up(self) -> None:  # noqa: B027
         """One-off work, such as compiling kernels. It is timed apart, and done before any worker forks."""

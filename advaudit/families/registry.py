@@ -10,10 +10,13 @@ from advaudit.families.kernel.model import KernelMachine
 from advaudit.families.linear.family import LinearFamily
 from advaudit.families.network.family import NetworkFamily
 from advaudit.families.network.model import Network
+from advaudit.families.opaque.family import OpaqueFamily
+from advaudit.families.opaque.model import OpaqueFunction
 
 FAMILIES: dict[type[ScoreFunction], Callable[[Classifier], Family]] = {
     Network: lambda model: LinearFamily(model) if model.kind == "linear" else NetworkFamily(model),
     KernelMachine: KernelFamily,
+    OpaqueFunction: OpaqueFamily,
 }
 
 

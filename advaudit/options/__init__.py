@@ -83,6 +83,9 @@ class DataOptions:
     classes: tuple[str, ...] | None = option(
         None, kinds.NamesOrFile(), "The label of each model output, in order.", "A,B,...|FILE", "data"
     )
+    output: str | None = option(  # in no group, since `train` has an --output of its own
+        None, kinds.Text(), "The model's output that holds the scores.", "NAME|INDEX"
+    )
     layout: str | None = option(
         None, kinds.OneOf(CHOICES["layout"]), "The layout of the data's images.", group="data"
     )

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -31,6 +32,7 @@ from advaudit.readers.data.sources import Source, open_data, reading
 from advaudit.readers.data.table import Table
 from advaudit.readers.data.values import checked
 from advaudit.readers.files import sha256
+from advaudit.readers.hints import Hints
 from advaudit.readers.models import read_model
 from advaudit.results.counts import Label
 
@@ -45,9 +47,11 @@ def load(
     With --self-label the data needs no labels, and every row gets class 0 until the caller labels it.
     """
     source, labels = open_data(data, options, for_training=False)
+    hints = _hints(data, source, labels, options)
 
     def model_taking(shape: Shape) -> Classifier:
-        return with_classes(read_model(model, trust_pickle=trust_pickle, sample_shape=shape), options.classes)
+        read = read_model(model, trust_pickle=trust_pickle, sample_shape=shape, hints=hints)
+        return with_classes(read, options.classes)
 
     read = _model_for(source, labels, options, model_taking)
     samples, y, origin = _labelled(source, labels, options, read)
@@ -58,6 +62,31 @@ def load(
     whole = _dataset(data, samples, alignment, labelling, options, classifier)
     whole = mark_copies(detect_training_data(classifier, whole))
     return classifier, subsample(whole, options)
+
+
+def _hints(data: Any, source: Samples | Table, labels: Any, options: DataOptions) -> Hints:
+    """What the data says about a model. Faults in the data are reported later, when the model is known."""
+
+    def classes() -> Sequence[Label]:
+        if options.classes or options.self_label:
+            return options.classes or ()
+        with suppress(InputError):
+            samples, origin = _features(source, labels, options, None, any_cells=True), source.name
+            if labels is not None:
+                samples, origin = read_labels(
+                    labels, options, samples, source if isinstance(source, Table) else None
+                )
+            if samples.y is not None:
+                return find_classes(one_label_per_row(samples.y, len(samples.x), origin), None, origin)
+        return ()
+
+    def features() -> Dataset | None:
+        with suppress(InputError):
+            if isinstance(source, Table):
+                return load_features(data, options)
+        return None
+
+    return Hints(options.output, classes, features)
 
 
 def load_training(

@@ -18,6 +18,7 @@ from advaudit.core.classifier import Classifier
 from advaudit.errors import InputError, UnsupportedStructure
 from advaudit.readers.files import MAX_MODEL_BYTES, existing_file, open_archive, sha256
 from advaudit.readers.foreign import START_BYTES, foreign_error
+from advaudit.readers.hints import NO_HINTS, Hints
 
 # What torch.save wrote first before it used zip files, and still does when asked.
 _TORCH_MAGIC = (0x1950A86A20F9469CFC6C).to_bytes(10, "little")
@@ -43,6 +44,7 @@ class ModelFile:
     members: list[str]  # the names in a zip archive or a folder
     trust_pickle: bool
     sample_shape: Shape | None
+    hints: Hints = NO_HINTS
 
     @property
     def is_zip(self) -> bool:
@@ -59,15 +61,15 @@ class ModelFormat(NamedTuple):
 
 
 def read_model(
-    source: object, *, trust_pickle: bool = False, sample_shape: Shape | None = None
+    source: object, *, trust_pickle: bool = False, sample_shape: Shape | None = None, hints: Hints = NO_HINTS
 ) -> Classifier:
     """Read a model file, a fitted scikit-learn estimator or a torch module.
 
     `sample_shape` is a hint for models that do not fix the shape of their input.
     """
     if not isinstance(source, str | os.PathLike):
-        return _from_object(source, sample_shape)
-    file = _identify(source, trust_pickle, sample_shape)
+        return _from_object(source, sample_shape, hints)
+    file = replace(_identify(source, trust_pickle, sample_shape), hints=hints)
     for model_format in FORMATS:
         if model_format.matches(file):
             model = model_format.read(file)
@@ -88,26 +90,32 @@ def _identify(source: str | os.PathLike[str], trust_pickle: bool, sample_shape: 
         return replace(file, members=archive.namelist())
 
 
-def _from_object(source: object, sample_shape: Shape | None) -> Classifier:
+def _from_object(source: object, sample_shape: Shape | None, hints: Hints) -> Classifier:
     if isinstance(source, torch.nn.Module):
         from advaudit.readers.pytorch import from_module
 
-        return from_module(source, sample_shape)
+        return from_module(source, sample_shape, hints)
     from advaudit.readers.sklearn import from_estimator
 
-    return from_estimator(source)
+    try:
+        return from_estimator(source)
+    except UnsupportedStructure as error:
+        reason = error.reason
+    from advaudit.readers.opaque.estimator import read_estimator
+
+    return read_estimator(source, reason, sample_shape, hints)
 
 
 def _read_onnx(file: ModelFile) -> Classifier:
     from advaudit.readers.onnx import read_onnx
 
-    return read_onnx(file.path, file.sample_shape)
+    return read_onnx(file.path, file.sample_shape, hints=file.hints)
 
 
 def _read_torch(file: ModelFile) -> Classifier:
     from advaudit.readers.pytorch import read_torch
 
-    return read_torch(file.path, file.sample_shape, file.trust_pickle)
+    return read_torch(file.path, file.sample_shape, file.trust_pickle, file.hints)
 
 
 def _read_sklearn(file: ModelFile) -> Classifier:
@@ -123,10 +131,7 @@ def _read_sklearn(file: ModelFile) -> Classifier:
         file_format = error.file_format
     loaded = load_trusted(file.path, file_format)
     try:
-        return replace(_from_object(loaded, file.sample_shape), format=file_format)
-    except UnsupportedStructure as error:
-        error.subject = f"{file.path}: {error.subject}"
-        raise
+        return replace(_from_object(loaded, file.sample_shape, file.hints), format=file_format)
     except InputError as error:
         raise InputError(f"{file.path}: {error}") from error
 

@@ -6,7 +6,6 @@ from advaudit.bounds.bound import AuditInputs
 from advaudit.core.verdicts import Control
 from advaudit.engine.attacks_only import AttacksOnly
 from advaudit.engine.clean import evaluate_clean
-from advaudit.engine.probing import probe
 from advaudit.families.registry import family_of
 from advaudit.options import Options
 from advaudit.readers.inputs import load
@@ -32,5 +31,5 @@ def prepare(model: Any, data: Any, options: Options, control: Control, stopwatch
             family.warm_up()
     with stopwatch.stage("screen"):
         clean = evaluate_clean(family, samples, threat)
-        probe(classifier, samples, threat)
+        family.probe(samples, threat)
     return AuditInputs(options, family, samples, threat, clean)

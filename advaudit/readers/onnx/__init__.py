@@ -1,5 +1,6 @@
 """Read ONNX classifiers: open the file (`opened`), then read its structure as a family."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -8,13 +9,15 @@ import onnx
 from advaudit.core.aliases import Shape
 from advaudit.core.classifier import Classifier
 from advaudit.errors import InputError
+from advaudit.readers.hints import NO_HINTS, Hints
 from advaudit.readers.onnx.errors import MALFORMED, naming
 from advaudit.readers.onnx.file import load
+from advaudit.readers.onnx.opaque import read_opaque
 from advaudit.readers.onnx.opened import OpenedGraph, RunnerFactory, open_graph
 from advaudit.readers.onnx.traced import read_traced
 from advaudit.readers.structure import StructureReader, read_structure
 
-STRUCTURE_READERS: list[StructureReader[OpenedGraph]] = [read_traced]
+STRUCTURE_READERS: list[StructureReader[OpenedGraph]] = [read_traced, read_opaque]
 
 
 @np.errstate(all="ignore")  # weights that are not finite get a message of their own
@@ -24,6 +27,7 @@ def read_onnx(
     name: str = "",
     runner: RunnerFactory | None = None,
     readers: list[StructureReader[OpenedGraph]] = STRUCTURE_READERS,
+    hints: Hints = NO_HINTS,
 ) -> Classifier:
     """Read a file or a graph, which messages call `name`.
 
@@ -34,7 +38,9 @@ def read_onnx(
     try:
         with naming(name):
             proto = load(source) if isinstance(source, Path) else source
-            return read_structure(open_graph(name, proto, sample_shape, runner), readers)
+            opened = open_graph(name, proto, sample_shape, runner, hints)
+            model = read_structure(opened, readers)
+            return replace(model, notes=(*opened.notes, *model.notes))
     except OSError as error:
         raise InputError(f"{name} cannot be read: {error}. Check the path and its permissions.") from error
     except MALFORMED as error:

@@ -11,6 +11,7 @@ import torch
 
 from advaudit.core.head import HeadStep, Operation
 from advaudit.families.network.rounding import float_type
+from advaudit.readers.hints import Hints, output_note
 from advaudit.readers.onnx.errors import GraphError
 from advaudit.readers.onnx.graph import FLOATS, Node, OnnxGraph, Pattern
 from advaudit.results.counts import Label
@@ -112,23 +113,33 @@ def _dtype(graph: OnnxGraph, name: str) -> torch.dtype:
     return _DTYPES.get(kind, torch.float32)
 
 
-def find_head(graph: OnnxGraph) -> OnnxHead:
+def find_head(graph: OnnxGraph, name: str, hints: Hints) -> tuple[OnnxHead, tuple[str, ...]]:
+    """The head of the model called `name`, and a note if it was chosen among several."""
     if any(node.op.endswith("Regressor") for node in graph.producer.values()):
         raise GraphError(_REGRESSOR)
     outputs = [entry for entry in graph.proto.graph.output if entry.name in graph.varying]
     if not outputs:
         raise GraphError("has no output that depends on its input. Export the model again.")
-    heads = [_head(graph, entry) for entry in outputs]
-    heads = [head for head in heads if head.gives_labels] or heads
-    if len({head.scores for head in heads}) > 1:
-        names = ", ".join(repr(head.output) for head in heads)
-        raise GraphError(
-            f"has several outputs ({names}). Export it with the class scores as its only output."
-        )
-    head = heads[0]
+    heads = {entry.name: _head(graph, entry) for entry in outputs}
+    chosen = hints.named_output(name, [entry.name for entry in graph.proto.graph.output])
+    if chosen is not None and chosen not in heads:
+        raise GraphError(f"has an output {chosen!r} that does not depend on its input. Choose another.")
+    labelling = [entry for entry in outputs if heads[entry.name].gives_labels]
+    # Logits and the probabilities made of them are one answer.
+    distinct = {heads[entry.name].scores: entry for entry in reversed(labelling or outputs)}
+    if chosen is None and len(distinct) > 1:
+        shapes = {entry.name: _sample_shape(entry) for entry in outputs if entry in distinct.values()}
+        chosen = hints.fitting_output(name, shapes)
+    head = heads[chosen or (labelling or outputs)[0].name]
     if graph.proto.producer_name == "skl2onnx" and head.output == "variable":
         raise GraphError(_REGRESSOR)
-    return replace(head, declared=declared(graph, "classes"))
+    notes = (output_note(chosen),) if chosen and len(outputs) > 1 else ()
+    return replace(head, declared=declared(graph, "classes")), notes
+
+
+def _sample_shape(output: onnx.ValueInfoProto) -> tuple[int, ...] | None:
+    lengths = tuple(dim.dim_value for dim in output.type.tensor_type.shape.dim)
+    return lengths[1:] if lengths and all(lengths[1:]) else None
 
 
 def _head(graph: OnnxGraph, output: onnx.ValueInfoProto) -> OnnxHead:

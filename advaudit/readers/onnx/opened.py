@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 
 from advaudit.core.aliases import Shape
+from advaudit.readers.hints import NO_HINTS, Hints
 from advaudit.readers.onnx.errors import GraphError
 from advaudit.readers.onnx.graph import Node, OnnxGraph
 from advaudit.readers.onnx.head import OnnxHead, declared, find_head
@@ -27,6 +28,8 @@ class OpenedGraph:
     head: OnnxHead
     sample_shape: Shape | None  # the data's, for a graph that leaves its own open
     other_runner: RunnerFactory | None  # for a graph that only describes a model of another runtime
+    hints: Hints = NO_HINTS
+    notes: tuple[str, ...] = ()  # sentences for the report, whichever family reads it
 
     def signatures(self) -> list[Signature]:
         """The ways to call the graph, likeliest first."""
@@ -52,19 +55,23 @@ class OpenedGraph:
 
 
 def open_graph(
-    name: str, proto: onnx.ModelProto, sample_shape: Shape | None, other_runner: RunnerFactory | None
+    name: str,
+    proto: onnx.ModelProto,
+    sample_shape: Shape | None,
+    other_runner: RunnerFactory | None,
+    hints: Hints = NO_HINTS,
 ) -> OpenedGraph:
     """Find the outputs and the classes, and reject a graph that no family could audit."""
     graph = OnnxGraph(proto)
     simplify_idioms(graph)
-    head = find_head(graph)
+    head, notes = find_head(graph, name, hints)
     nodes = graph.ancestors([head.end])
     if training := [node for node in nodes if _is_training(graph, node)]:
         raise GraphError(
             f"was exported in training mode: its {training[0]} is random or depends on the batch. "
             "Call model.eval() and export it again."
         )
-    return OpenedGraph(name, graph, head, sample_shape, other_runner)
+    return OpenedGraph(name, graph, head, sample_shape, other_runner, hints, notes)
 
 
 def runner_notes(runner: Runner) -> list[str]:

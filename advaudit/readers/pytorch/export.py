@@ -21,7 +21,7 @@ _GET_DATA = Tensor.data.__get__  # type: ignore[attr-defined]
 _UNSEEN = ("prim::tolist", "prim::PythonOp")
 
 
-def check_straight_line(source: LoadedModule, module: nn.Module, batch: Tensor) -> None:
+def check_straight_line(source: LoadedModule, module: nn.Module, batch: Tensor, output: str | None) -> None:
     """Check with torch.export, whose tensors have no values, that no code branches on the input unseen.
 
     It takes over a second to import, so it is spared for modules that have no Python code of their own.
@@ -37,7 +37,7 @@ def check_straight_line(source: LoadedModule, module: nn.Module, batch: Tensor) 
         or all(map(_is_unmodified_layer, module.modules()))
     ):
         return
-    _export(working_copy(source), batch)
+    _export(working_copy(source), batch, output)
 
 
 def _is_unmodified_layer(layer: nn.Module) -> bool:
@@ -49,9 +49,9 @@ def _is_unmodified_layer(layer: nn.Module) -> bool:
 class _Function(nn.Module):
     """A module as a function of its input alone, so that its weights and settings keep their values."""
 
-    def __init__(self, module: nn.Module) -> None:
+    def __init__(self, module: nn.Module, output: str | None) -> None:
         super().__init__()
-        self.function = partial(call, module)
+        self.function = partial(call, module, output=output)
 
     def forward(self, x: Tensor) -> Tensor:
         with _Constants():
@@ -70,10 +70,10 @@ class _Constants(TorchFunctionMode):
         return args[0].detach() if func == _GET_DATA else func(*args, **kwargs)
 
 
-def _export(module: nn.Module, batch: Tensor) -> None:
+def _export(module: nn.Module, batch: Tensor, output: str | None) -> None:
     with _exporting:
         try:
-            torch.export.export(_Function(module), (batch.clone(),), strict=False)
+            torch.export.export(_Function(module, output), (batch.clone(),), strict=False)
         except Exception as error:  # the user's code may raise anything
             raise unsupported(
                 f"is refused by torch.export ({summary(error)}), so its layers may differ from sample to "

@@ -17,7 +17,7 @@ from advaudit.readers.files import open_archive
 from advaudit.readers.pytorch.source import LoadedModule, failing_as, summary
 
 # Every class that an untrusted file may name, besides the tensors that torch's restricted loader knows.
-# Some cannot be audited, and are here so that the refusal can name the operator.
+# Those from Conv3d on can be attacked and not bounded.
 LAYERS = (
     *(nn.Sequential, nn.DataParallel, nn.Identity, nn.Flatten, nn.Unflatten, nn.Linear, nn.Conv1d, nn.Conv2d),
     *(nn.BatchNorm1d, nn.BatchNorm2d, nn.Dropout, nn.Dropout1d, nn.Dropout2d, nn.AlphaDropout),
@@ -30,6 +30,7 @@ LAYERS = (
     *(nn.Conv3d, nn.ConvTranspose1d, nn.ConvTranspose2d, nn.Embedding, nn.GLU, nn.GroupNorm, nn.Hardswish),
     *(nn.InstanceNorm1d, nn.InstanceNorm2d, nn.LayerNorm, nn.LocalResponseNorm, nn.LogSigmoid, nn.Mish),
     *(nn.Softsign, nn.Upsample, nn.ModuleList, nn.ModuleDict),
+    *(nn.AdaptiveAvgPool3d, nn.AvgPool3d, nn.BatchNorm3d, nn.MaxPool3d, nn.PixelShuffle, nn.RMSNorm),
 )
 
 _EXPORT = (

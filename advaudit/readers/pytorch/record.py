@@ -13,9 +13,10 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import _disable_current_modes
 
 from advaudit.errors import UnsupportedStructure
+from advaudit.readers.observer import Observer, operator_name
 from advaudit.readers.onnx.errors import GraphError, unsupported
 from advaudit.readers.pytorch.operators import COPYING, HEADS, TRANSLATIONS
-from advaudit.readers.pytorch.runtime import Call, Observer, call, operator_name
+from advaudit.readers.pytorch.runtime import Call, call
 from advaudit.readers.pytorch.tape import CONSTANT, UNSET, Tape
 
 _ALLOCATING = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
@@ -33,16 +34,16 @@ class Recording:
     types: set[torch.dtype]  # of the tensors that depend on the input
 
 
-def record(module: nn.Module, batch: Tensor) -> Recording:
+def record(module: nn.Module, batch: Tensor, output: str | None = None) -> Recording:
     batch = batch.clone()
     recorder = _Recorder(Tape(module, batch))
     try:
         with _Conversions(recorder), recorder:
-            output = call(module, batch)
+            result = call(module, batch, output)
     finally:
         if recorder.error:  # TorchScript rewords an exception, and forward() may catch it
             raise recorder.error
-    return Recording(recorder.tape.finish(output), recorder.heads, recorder.tape.types)
+    return Recording(recorder.tape.finish(result), recorder.heads, recorder.tape.types)
 
 
 def reads_values(how: str) -> UnsupportedStructure:

@@ -10,7 +10,7 @@ from advaudit.core.head import HeadStep
 from advaudit.errors import InputError, Overflow
 from advaudit.families.network.model import Network
 from advaudit.readers.onnx import read_onnx
-from advaudit.readers.onnx.errors import GraphError
+from advaudit.readers.onnx.errors import GraphError, unsupported
 from advaudit.readers.onnx.replay import Replay
 from advaudit.readers.onnx.traced import read_traced
 from advaudit.readers.pytorch.export import check_straight_line
@@ -21,14 +21,14 @@ from advaudit.readers.pytorch.record import Recording, record
 def read_recorded(opened: OpenedModule, objections: tuple[str, ...]) -> Classifier:
     source, runtime, batch = opened.source, opened.runtime, opened.example.batch
     module = runtime.module.get()
-    recording = _record_twice(module, batch)
+    recording = _record_twice(module, batch, runtime.output)
     model = read_onnx(
         recording.graph,
         name=source.name,
         runner=lambda head: replace(runtime, head=recording.heads.get(head.scores)),
         readers=[read_traced],
     )
-    check_straight_line(source, module, batch)
+    check_straight_line(source, module, batch, runtime.output)
     model = _rounded_as_pytorch(model, torch.bfloat16 in recording.types)
     _check_batch_sizes(model, len(batch))
     return model
@@ -52,17 +52,17 @@ def _rounded_as_pytorch(model: Classifier, bfloat16: bool) -> Classifier:
     return replace(model, function=function, rule=rule, runtime=replay)
 
 
-def _record_twice(module: nn.Module, batch: Tensor) -> Recording:
+def _record_twice(module: nn.Module, batch: Tensor, output: str | None) -> Recording:
     """Record two calls, which differ in a constant if the module is random or keeps state."""
     generator = torch.Generator().manual_seed(0)
     first, second = (
-        record(module, draw(batch.shape, generator=generator, dtype=batch.dtype))
+        record(module, draw(batch.shape, generator=generator, dtype=batch.dtype), output)
         for draw in (torch.rand, torch.randn)
     )
     if first.graph != second.graph:
-        raise GraphError(
-            "does not compute the same function in every call: it is random, keeps state between calls, or "
-            "reads its input's values in Python. Remove that from forward()."
+        raise unsupported(
+            "does not run the same operators, with the same constants, on every input",
+            "Make forward() compute with tensors only, and branch on none of their values.",
         )
     return first
 

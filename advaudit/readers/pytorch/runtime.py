@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from advaudit.core.aliases import Array, Shape
+from advaudit.readers.observer import Observer, operator_name
 from advaudit.readers.onnx.errors import GraphError
+from advaudit.readers.pytorch.outputs import named_outputs
 from advaudit.readers.pytorch.portable import PortableModule
 from advaudit.readers.pytorch.source import as_array, failing_as
 
@@ -32,39 +34,10 @@ def inference() -> Iterator[None]:
         yield
 
 
-def call(module: nn.Module, batch: Tensor) -> Tensor:
-    """The module's one output. It may overwrite the batch."""
-    output = module(batch)
-    parts = list(output.values()) if isinstance(output, Mapping) else output
-    if isinstance(parts, list | tuple) and len(parts) == 1:
-        output = parts[0]
-    if not isinstance(output, Tensor):
-        raise GraphError(f"returns a {type(output).__name__}. Make forward() return only the class scores.")
-    return output
-
-
-def operator_name(op: Any) -> str:
-    """ATen's name, which an operator shares here with its in-place form."""
-    return str(op.overloadpacket.__name__.removesuffix("_") if op.namespace == "aten" else op.name())
-
-
-class Observer(TorchDispatchMode):
-    """Sees each ATen operator that this thread runs, with composite ones taken apart."""
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # torch would import its compiler, which takes over a second, to exempt this class
-
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if torch.is_inference_mode_enabled():  # otherwise autograd has taken them apart already
-            with self:
-                result = func.decompose(*args, **(kwargs or {}))
-            if result is not NotImplemented:
-                return result
-        return self.observe(func, args, kwargs or {})
-
-    def observe(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        raise NotImplementedError
+def call(module: nn.Module, batch: Tensor, output: str | None = None) -> Tensor:
+    """The module's output of this name, or its only one. It may overwrite the batch."""
+    found = named_outputs(module(batch))
+    return next(iter(found.values())) if output is None else found[output]
 
 
 @dataclass(frozen=True)
@@ -98,6 +71,7 @@ class ModuleRuntime:
     batch_shape: Shape  # of a batch that the module is known to take
     input_type: torch.dtype
     head: Call | None = None  # the call that takes the scores; None: they are the output
+    output: str | None = None  # which of several outputs is the answer
 
     engine = "PyTorch"
 
@@ -112,29 +86,29 @@ class ModuleRuntime:
             with self.module.lock, inference():
                 samples = torch.tensor(np.ascontiguousarray(x), dtype=self.input_type)
                 parts = samples.view(-1, *self.batch_shape[1:]).split(max(1, _NUMBERS_AT_ONCE // x.shape[1]))
-                answers, scores = zip(*(self._any_batch(module, part) for part in parts), strict=True)
+                run = partial(self._batch, module)
+                answers, scores = zip(*(self.in_batches(run, part) for part in parts), strict=True)
                 return as_array(torch.cat(answers)), as_array(torch.cat(scores))
 
     def answers(self, x: Array) -> Array:
         return replace(self, head=None).run(x)[0]
 
-    def _any_batch(self, module: nn.Module, samples: Tensor) -> tuple[Tensor, Tensor]:
+    def in_batches(self, run: Callable[[Tensor], Sequence[Tensor]], samples: Tensor) -> Sequence[Tensor]:
         """A module that takes only one batch size gets batches of that size, the last filled with copies."""
         size = self.batch_shape[0]
         if size > 1:  # a module that was only seen to work on lone samples might mix several
             with suppress(Exception):
-                return self._batch(module, samples)
+                return run(samples)
         missing = -len(samples) % size
         filled = samples[torch.arange(len(samples) + missing) % len(samples)]
-        answers, scores = zip(*(self._batch(module, part) for part in filled.split(size)), strict=True)
-        return torch.cat(answers)[: len(samples)], torch.cat(scores)[: len(samples)]
+        return [torch.cat(parts)[: len(samples)] for parts in zip(*map(run, filled.split(size)), strict=True)]
 
     def _batch(self, module: nn.Module, batch: Tensor) -> tuple[Tensor, Tensor]:
         if self.head is None:
-            answer = scores = call(module, batch.clone())
+            answer = scores = call(module, batch.clone(), self.output)
         else:
             with _ArgumentCapture(self.head) as capture:
-                answer = call(module, batch.clone())
+                answer = call(module, batch.clone(), self.output)
             if capture.seen is None:
                 raise GraphError("does not run the same layers on every input.")
             scores = capture.seen

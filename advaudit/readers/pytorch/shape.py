@@ -19,6 +19,7 @@ _USUAL_SIDES = (32, 28, 8, 64, 224, 16, 96, 128)
 class ExampleBatch:
     batch: Tensor
     assumed: bool = False  # neither the model nor the data fixes the size
+    result: object = None  # what the module returns for it, if it has been run
 
 
 def find_example(source: LoadedModule, module: nn.Module, sample_shape: Shape | None) -> ExampleBatch:
@@ -27,7 +28,9 @@ def find_example(source: LoadedModule, module: nn.Module, sample_shape: Shape | 
     if source.example:
         return ExampleBatch(torch.zeros(source.example, dtype=dtype))
     first = next((one for one in module.parameters() if one.ndim > 1), torch.empty(0))
-    shapes = list(dict.fromkeys(_candidates(first, sample_shape)))
+    shapes = list(dict.fromkeys(_candidates(first, sample_shape or _configured_shape(module))))
+    if sample_shape and len(squeezed := tuple(length for length in sample_shape if length > 1)) == 2:
+        shapes.append(squeezed)  # a recurrent network reads a grey image row by row
     errors = []
     for size in (2, 1):
         for shape in shapes:
@@ -38,7 +41,7 @@ def find_example(source: LoadedModule, module: nn.Module, sample_shape: Shape | 
                 errors.append(error)
                 continue
             if _answers_each_sample(output, size):
-                return ExampleBatch(batch, sample_shape is None and first.ndim > 2)
+                return ExampleBatch(batch, sample_shape is None and first.ndim > 2, output)
     cause = f" ({summary(errors[0])})" if errors else ""
     if sample_shape is None:
         raise InputError(
@@ -49,6 +52,15 @@ def find_example(source: LoadedModule, module: nn.Module, sample_shape: Shape | 
         f"{source.name} gives no row of class scores for the data's samples, of shape {sample_shape}{cause}. "
         "Check that the model and the data belong together."
     )
+
+
+def _configured_shape(module: nn.Module) -> Shape | None:
+    """The shape of the images that a timm or Hugging Face model was trained on."""
+    if size := getattr(module, "pretrained_cfg", {}).get("input_size"):
+        return tuple(size)
+    config = getattr(module, "config", None)
+    side = getattr(config, "image_size", None)
+    return (getattr(config, "num_channels", 3), side, side) if isinstance(side, int) else None
 
 
 def _candidates(first: Tensor, sample_shape: Shape | None) -> Iterator[Shape]:

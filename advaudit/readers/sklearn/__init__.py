@@ -24,7 +24,6 @@ from advaudit.readers.sklearn.inert import (
     Record,
     UnsupportedSteps,
     is_library_name,
-    short_name,
 )
 from advaudit.readers.sklearn.live import EstimatorRuntime
 from advaudit.readers.sklearn.unwrap import unwrap
@@ -83,28 +82,32 @@ def _reporting(source: Path | str) -> Iterator[None]:
 def _from_file(path: Path, tree: object, code: list[str], file_format: str) -> Classifier:
     """Read a file's tree, where `code` names what loading it would run.
 
-    Steps that --trust-pickle would not help with are reported first.
+    A classifier that cannot be bounded can still be attacked, but only by loading it.
     """
     try:
         model = _from_tree(tree, file_format)
     except UnsupportedSteps as error:
-        custom = {short_name(name) for name in code}
-        if not custom.issuperset(error.steps) and all(map(is_library_name, code)):
+        if not all(map(is_library_name, code)):
+            raise _needs_trust(path, code, file_format) from None
+        if any(step.endswith("not a classifier") for step in error.steps):
             raise
-        others = [step for step in error.steps if step not in custom]
-        raise _needs_trust(path, code, file_format, others) from None
+        raise NeedsTrust(
+            f"{path}: it cannot be bounded because {error.reason}. It can be attacked, but loading it for "
+            "that runs its code. If you trust whoever made it, pass --trust-pickle.",
+            file_format,
+        ) from None
     except EstimatorError:
         if all(map(is_library_name, code)):
             raise
-        raise _needs_trust(path, code, file_format, []) from None
+        raise _needs_trust(path, code, file_format) from None
     if code:
-        raise _needs_trust(path, code, file_format, [])
+        raise _needs_trust(path, code, file_format)
     return model
 
 
-def _needs_trust(path: Path, code: list[str], file_format: str, unsupported: list[str]) -> NeedsTrust:
+def _needs_trust(path: Path, code: list[str], file_format: str) -> NeedsTrust:
     names = ", ".join(code[:_MOST_NAMES]) + (", …" if len(code) > _MOST_NAMES else "")
-    besides = f" Even then advaudit {UnsupportedSteps(*unsupported)}" if unsupported else ""
+    besides = ""
     if any(name.startswith("torch.") for name in code):
         besides = " Or save the whole module, not its state dict, with torch.save(model, 'model.pt')."
     return NeedsTrust(

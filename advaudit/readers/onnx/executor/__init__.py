@@ -1,0 +1,1 @@
+"""Run an ONNX graph in torch, for its gradients. Verdicts never rest on this."""
