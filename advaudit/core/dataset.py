@@ -70,6 +70,7 @@ class Dataset:
     originals: NDArray[np.int64] | None = None
     # In the model's order. Each has the model's categories, and after them those that only the data has.
     columns: tuple[InputColumn, ...] | None = None
+    other_columns: tuple[str, ...] = ()  # the names in a table's header that are not features
 
     def __len__(self) -> int:
         return len(self.stored)

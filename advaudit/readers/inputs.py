@@ -18,7 +18,7 @@ from advaudit.core.classifier import Classifier
 from advaudit.core.dataset import Dataset
 from advaudit.errors import InputError
 from advaudit.options import DataOptions
-from advaudit.readers.data.columns import sample_shape
+from advaudit.readers.data.columns import has_names, sample_shape
 from advaudit.readers.data.copies import mark_copies
 from advaudit.readers.data.features import read_array, read_table
 from advaudit.readers.data.folder import ImageFolder, model_for_folder, read_folder
@@ -109,8 +109,11 @@ def load_training(
 
 def load_features(data: Any, options: DataOptions) -> Dataset:
     """Read samples without a model. Text becomes categories, cells may be missing, and every class is 0."""
-    options = replace(options, self_label=True)
-    source, labels = open_data(data, options, for_training=False)
+    unlabelled = replace(options, self_label=True)
+    source, labels = open_data(data, unlabelled, for_training=False)
+    # Without names, a label column that counted as a feature would shift the positions of the others.
+    if not isinstance(source, Table) or has_names(source.header):
+        options = unlabelled
     samples = checked(_features(source, labels, options, None, any_cells=True), options.scale or 1.0)
     return _dataset(data, samples, _align(samples, None, options), _no_labels(samples), options, None)
 
@@ -204,6 +207,7 @@ def _dataset(
         feature_names=names or (model.feature_names if model else None),
         notes=(*samples.notes, *alignment.notes, *notes),
         columns=specs,
+        other_columns=samples.other_columns,
     )
 
 

@@ -52,7 +52,7 @@ def choose_columns(
         raise InputError(f"{table.name}: has no rows of numbers. Save one sample a row, as CSV or TSV.")
     kept = _kept(table, options)
     wanted = _model_names(table, model)
-    named = bool(table.header and _has_names(table.header, wanted or ()))
+    named = has_names(table.header, wanted or ())
     label = None if labelled or options.label is None else locate(table, options.label, "--label")
     free = [column for column in kept if column != label]
     find_label = not labelled and label is None
@@ -191,8 +191,10 @@ def _kept(table: Table, options: DataOptions) -> list[int]:
     return [column for column in range(table.width) if column not in dropped]
 
 
-def _has_names(header: Sequence[str], wanted: Sequence[str]) -> bool:
+def has_names(header: Sequence[str] | None, wanted: Sequence[str] = ()) -> bool:
     """False for a header that only numbers the columns, unless the model's names are those numbers."""
+    if not header:
+        return False
     return 2 * sum(name.isdigit() for name in header) < len(header) or bool(
         wanted and set(wanted) <= set(header)
     )

@@ -32,6 +32,7 @@ class Samples:
     notes: tuple[str, ...] = ()
     specs: tuple[InputColumn, ...] | None = None  # how the model takes each column, in the order of `x`
     order: NDArray[np.int64] | None = None  # as in Dataset, if the columns were matched by name
+    other_columns: tuple[str, ...] = ()
     sha256: str | None = None  # of a source that is not one file
 
     @property

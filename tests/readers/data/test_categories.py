@@ -181,6 +181,12 @@ def test_a_table_is_read_without_a_model_or_labels(frame):
         assert data.records(rows(data))[1] == [None, "clerk", None, 0, 10]
 
 
+def test_the_other_columns_are_known_and_a_label_without_a_name_is_found(table, frame, text_file):
+    assert table(frame.assign(town="Oslo")).other_columns == ("label", "town")
+    path = text_file("1,0.5,2.5\n0,1.5,3.5\n1,2.5,4.5\n0,3.5,5.5\n")
+    assert rows(inputs.load_features(path, DataOptions()))[0].tolist() == [0.5, 2.5]
+
+
 def test_self_label_needs_no_labels(read, x, y, npz):
     for source in (x, npz(x=x), pd.DataFrame(x), pd.DataFrame(x).add_prefix("a").assign(kind=y)):
         assert read(source, self_label=True)[0] == x.tolist()

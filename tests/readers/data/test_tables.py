@@ -201,14 +201,14 @@ def test_training_finds_the_label_without_a_model(text_file, frame, x):
 )
 def test_parquet(read, tmp_path, monkeypatch, frame, clean, change):
     monkeypatch.setattr(arrow, "COLUMNS_A_PASS", 3)
-    monkeypatch.setattr(parquet, "BATCH_ROWS", 5)
+    monkeypatch.setattr(arrow, "BATCH_ROWS", 5)
     change(frame).to_parquet(tmp_path / "data.parquet", row_group_size=7)
     assert read(tmp_path / "data.parquet") == clean
 
 
 def test_parquet_widens_in_a_later_pass_and_names_a_null(load, tmp_path, monkeypatch, frame):
     monkeypatch.setattr(arrow, "COLUMNS_A_PASS", 2)
-    monkeypatch.setattr(parquet, "BATCH_ROWS", 5)
+    monkeypatch.setattr(arrow, "BATCH_ROWS", 5)
     frame = frame.round().astype("float32")
     frame.loc[8, "tilt"] = 0.25
     frame.to_parquet(tmp_path / "data.parquet")
