@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import math
 import os
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -105,11 +106,16 @@ def _by_feature(rules: Sequence[FeatureRule], data: Dataset, name: str) -> Tenso
 
     order = range(data.dim) if data.order is None else data.order.tolist()
     names = {feature: at for at, feature in enumerate(data.feature_names or ())}
+    uses = Counter(data.feature_names)
     places = {str(position): at for at, position in enumerate(order)} | names
     table = row(rules[0]).repeat(data.dim, 1)
     listed: dict[int, str] = {}
     for rule in rules[1:]:
         feature = str(rule.feature)
+        if feature in data.other_columns and feature not in names and (names or not feature.isdigit()):
+            continue  # the model does not take this column, so moving it changes nothing
+        if uses[feature] > 1:
+            raise InputError(f"{name}: several columns are named {feature!r}. Give their positions instead.")
         if feature not in places:
             known = f"a name from {', '.join(list(names)[:12])}{', …' * (len(names) > 12)}, or " * bool(names)
             advice = suggestion(feature, names) or f" Give {known}a position from 0 to {data.dim - 1}."
