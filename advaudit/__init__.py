@@ -5,10 +5,12 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from advaudit.errors import AuditError, InputError
 from advaudit.options import Options, items
+from advaudit.options.kinds import fractions
 from advaudit.version import __version__ as __version__
 
 if TYPE_CHECKING:
@@ -26,7 +28,7 @@ else:
 
 
 __all__ = ["AuditError", "InputError", "Report", "audit", "risk_curve"]
-_AUDIT_ONLY = ("radius", "gamma", "max_bound", "require", "stop_early", "keep_examples")
+_AUDIT_ONLY = ("radius", "gamma", "max_attack_risk", "max_bound", "require", "stop_early", "keep_examples")
 
 # onnxruntime reads this when it loads; advaudit never uses the network unasked.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -60,10 +62,11 @@ def risk_curve(
     started = time.monotonic()
     if foreign := [name for name in _AUDIT_ONLY if name in options]:
         raise InputError(f"A curve has no option {foreign[0]!r}. It belongs to advaudit.audit().")
-    points = None if eps is None else [_options(eps=str(one)).eps for one in items(eps)]
+    given = None if eps is None else items(eps)
+    points = None if given is None else [_options(eps=str(one)).eps for one in given]
     if points == []:
         raise InputError("--eps: the list is empty. Give at least one value, or none for a chosen range.")
-    checked = _options(**options)
+    checked = replace(_options(**options), fractions=fractions(given))
 
     from advaudit.workflows.control import control_for
     from advaudit.workflows.curve import run_curve

@@ -14,7 +14,7 @@ from advaudit.cli.config import config_option
 from advaudit.cli.files import check_destinations
 from advaudit.cli.output import GATE_FAILED, deliver
 from advaudit.cli.session import session
-from advaudit.options import Options
+from advaudit.options import Options, kinds
 from advaudit.results.document import to_json
 
 if TYPE_CHECKING:
@@ -48,7 +48,7 @@ REPORT_SECONDS = 0.1
 @click.command(short_help="Bound the adversarial risk of a model, and gate on it.")
 @params.model_argument
 @params.data_argument
-@params.declared("eps", required=True)
+@params.declared("eps", required=True, type=params.AsTyped(kinds.EPSILON.check))
 @params.group("threat")
 @params.declared("radius")
 @params.group("data")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +21,7 @@ from advaudit.results.document import to_json
 if TYPE_CHECKING:
     from advaudit.results.curve import Curve
 
+POINTS = kinds.Numbers(kinds.EPSILON)
 PLOT_FORMATS = ("png", "svg")
 VIEW_SECONDS, PLOT_SECONDS = 0.1, 1.0  # to set aside under --timeout
 
@@ -29,7 +31,7 @@ VIEW_SECONDS, PLOT_SECONDS = 0.1, 1.0  # to set aside under --timeout
 @params.data_argument
 @click.option(
     "--eps",
-    type=params.Checked(kinds.Numbers(kinds.EPSILON).check),
+    type=params.AsTyped(POINTS.check),
     metavar="A,B,...",
     help="The points: numbers or fractions, in the data's units after --scale. By default ten are chosen.",
 )
@@ -40,6 +42,7 @@ VIEW_SECONDS, PLOT_SECONDS = 0.1, 1.0  # to set aside under --timeout
 @params.declared("delta")
 @params.group("work")
 @params.declared("max_risk", help="Find the largest eps whose risk is at most R. Fail if there is none.")
+@params.declared("max_class_risk", help="Find the largest eps at which every class's risk is at most R.")
 @params.json_option
 @params.export_option("plot", "Draw the curve in a .png or .svg file.")
 @params.export_option("samples", "Write each sample's proven and attacked radius as CSV.")
@@ -49,7 +52,7 @@ VIEW_SECONDS, PLOT_SECONDS = 0.1, 1.0  # to set aside under --timeout
 def curve(
     model: str,
     data: str,
-    eps: tuple[float, ...] | None,
+    eps: str | None,
     json_file: str | None,
     plot_file: str | None,
     samples_file: str | None,
@@ -62,7 +65,7 @@ def curve(
       advaudit curve model.onnx test.npz --max-risk 0.2 --plot curve.png
       advaudit curve cnn.onnx images.npz --scale 255 --norm inf --eps 1/255,2/255
     """
-    options = Options.from_keywords(**keywords)
+    options = replace(Options.from_keywords(**keywords), fractions=kinds.fractions(eps))
     plot_format = PurePath(plot_file or "").suffix[1:].lower()
     if plot_file is not None and plot_format not in PLOT_FORMATS:
         raise InputError(f"--plot {plot_file}: the name must say the format. End it in .png or .svg.")
@@ -76,7 +79,7 @@ def curve(
 
         reserve = VIEW_SECONDS + (PLOT_SECONDS if plot_file else 0)
         with running.working():
-            points = list(eps) if eps else None
+            points = list(POINTS.check(eps)) if eps else None
             found = run_curve(model, data, points, options, running.control(options, reserve))
         exports: dict[str | None, Callable[[], str | bytes]] = {
             json_file: lambda: to_json(found.to_dict()),

@@ -23,6 +23,14 @@ class Checked(click.types.StringParamType):
             self.fail(str(error), param, ctx)
 
 
+class AsTyped(Checked):
+    """A value that is checked and left as text, so that a report can repeat it."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        super().convert(value, param, ctx)
+        return value
+
+
 class InputFile(click.Path):
     """A file to read. Its reader says what is wrong with it."""
 

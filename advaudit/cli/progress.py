@@ -17,15 +17,19 @@ if TYPE_CHECKING:
 
 REFRESH_SECONDS = 0.1
 LOG_SECONDS = 30.0
+ESTIMATE_AFTER_SECONDS = 5.0  # of a stage; before that its pace says little
 
 
 class ProgressBar:
     def __init__(self) -> None:
         self._live = _start_bar() if sys.stderr.isatty() else None
         self._due = time.monotonic() + (0 if self._live else LOG_SECONDS)
+        self._stage, self._stage_start = "", time.monotonic()
 
     def update(self, stage: str, share: float, counts: Counts, delta: float | None) -> None:
         """Show the verdicts so far, and with a `delta` the risk interval that they give."""
+        if stage != self._stage or share == 0:
+            self._stage, self._stage_start = stage, time.monotonic()
         if not any(counts):  # a stage before the first verdict
             self.show(stage)
             return
@@ -37,7 +41,7 @@ class ProgressBar:
 
             lower, upper = interval(counts, delta)
             detail = f"risk {percent(lower, 'down')} to {percent(upper, 'up')}, {detail}"
-        self.show(stage, share, detail)
+        self.show(stage, share, detail + time_left(time.monotonic() - self._stage_start, share))
 
     def show(self, stage: str, share: float | None = None, detail: str = "") -> None:
         """Show a stage and the `share` of it that is finished, which is None if unknown."""
@@ -62,6 +66,15 @@ class ProgressBar:
         if self._live is not None:
             self._live.stop()
             self._live = None
+
+
+def time_left(elapsed: float, share: float) -> str:
+    """Estimate the rest of a stage from its pace so far, as a clause with a comma before it, or return ""."""
+    if elapsed < ESTIMATE_AFTER_SECONDS or not 0 < share < 1:
+        return ""
+    seconds = elapsed * (1 - share) / share
+    unit, size = ("s", 1) if seconds < 90 else ("min", 60) if seconds < 2 * 3600 else ("h", 3600)
+    return f", about {max(1, round(seconds / size))} {unit} left in this stage"
 
 
 def _start_bar() -> Progress:

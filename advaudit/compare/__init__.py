@@ -7,27 +7,30 @@ from itertools import zip_longest
 from types import NoneType
 
 from advaudit.bounds.registry import BOUNDS
+from advaudit.compare.classes import paired_classes
 from advaudit.compare.saved import ReportSource, SavedReport, read_report
 from advaudit.compare.settings import preprocessing_notes, require_same_question, version_notes
 from advaudit.errors import InputError
+from advaudit.gates.advice import more_robust_model
 from advaudit.gates.conditions import RISK
-from advaudit.gates.diagnosis import gate_of
-from advaudit.gates.regression import ERRORS_FOUND, ComparedAudit, RegressionCase
-from advaudit.options import CHOICES
+from advaudit.gates.regression import ERRORS_FOUND, ComparedAudit, RegressionCase, class_checks
 from advaudit.report.wording.verdicts import MEANINGS
 from advaudit.results.comparison import Change, Comparison, LayerChange, Side
+from advaudit.results.gate import Gate
 
 COMPARED_PATHS = (
     *(f"samples.{verdict}" for verdict in MEANINGS),
     *(path for bound in BOUNDS for path in bound.compared),
 )
+ATTACK_STRENGTH = {"theory": 0, "fast": 1, "attack": 2, "standard": 2, "thorough": 3}  # of each effort
 
 
 def compare(old: ReportSource, new: ReportSource, tolerance: float = 0.0) -> Comparison:
     """Compare two files from `advaudit bound --json`, two Reports, or their `to_dict()`.
 
     The gate fails if the risk's upper limit, or the share of samples with a known error, rose by more than
-    `tolerance`. Raises InputError unless both audits had the same samples and the same threat.
+    `tolerance`, or if a class got worse by more than that and its sampling error. Raises InputError unless
+    both audits had the same samples and the same threat.
     """
     if not 0 <= tolerance <= 1:
         raise InputError(f"--tolerance {tolerance:g}: give a share from 0 to 1, such as 0.01 for one point.")
@@ -37,9 +40,20 @@ def compare(old: ReportSource, new: ReportSource, tolerance: float = 0.0) -> Com
     changes = {path: Change.between(before.number(path), after.number(path)) for path in COMPARED_PATHS}
     audits = _audit(before, sides[0]), _audit(after, sides[1])
     changes[ERRORS_FOUND] = Change.between(*(audit.errors / audit.n for audit in audits))
-    gate = gate_of([RegressionCase(*audits, changes, tolerance)])
-    notes = (*_notes(*sides, changes), *preprocessing_notes(before, after), *version_notes(before, after))
-    return Comparison(*sides, changes, tuple(_layers(before, after)), gate, notes)
+    classes, delta = paired_classes(before, after, *audits), after.get("delta", float)
+    if not 0 < delta < 1:
+        raise after.damaged(f"delta is {delta}")
+    checks = RegressionCase(*audits, changes, tolerance).check(), *class_checks(classes, tolerance, delta)
+    gate = Gate(all(check.passed for check in checks), checks)
+    provable = not before.optional("model.why_no_proofs", str)
+    notes = (
+        *_notes(*sides, changes, provable),
+        *preprocessing_notes(before, after),
+        *version_notes(before, after),
+    )
+    return Comparison(
+        *sides, changes, tuple(_layers(before, after)), gate, notes, tuple(one.change for one in classes)
+    )
 
 
 def _side(saved: SavedReport) -> Side:
@@ -49,15 +63,10 @@ def _side(saved: SavedReport) -> Side:
 
 
 def _audit(saved: SavedReport, side: Side) -> ComparedAudit:
-    clean, attacked, certified, undecided = (
-        saved.get(f"samples.{verdict}", int)
-        for verdict in ("misclassified", "attacked", "certified", "undecided")
-    )
-    if not (n := clean + attacked + certified + undecided):
+    if not sum(counts := saved.counts("samples")):
         raise saved.damaged("it counts no samples")
-    efforts = CHOICES["effort"]
-    effort = efforts.index(side.effort) if side.effort in efforts else 0
-    return ComparedAudit(side, n, clean, clean + attacked, undecided, effort)
+    remedy = more_robust_model(saved.get("model.kind", str), not saved.optional("threat.fixed_columns", list))
+    return ComparedAudit(side, counts, ATTACK_STRENGTH.get(side.effort, 0), remedy)
 
 
 def _layers(before: SavedReport, after: SavedReport) -> Iterator[LayerChange]:
@@ -73,11 +82,12 @@ def _layers(before: SavedReport, after: SavedReport) -> Iterator[LayerChange]:
         yield LayerChange(old[0], new[0], Change.between(old[1], new[1]), Change.between(old[2], new[2]))
 
 
-def _notes(old: Side, new: Side, changes: Mapping[str, Change]) -> Iterator[str]:
+def _notes(old: Side, new: Side, changes: Mapping[str, Change], provable: bool) -> Iterator[str]:
     if old.model_sha256 is not None and old.model_sha256 == new.model_sha256:
         yield "Both reports are of the same model file."
     if changes[RISK].old == 1:
-        yield "The old upper limit is 100%, so only errors that are found can fail. Make a tighter baseline."
+        remedy = " Make a tighter baseline." if provable else ""
+        yield f"The old upper limit is 100%, so only errors that are found can fail.{remedy}"
     if old.effort != new.effort:
         yield f"The effort was {old.effort} and is {new.effort}, which moves the limits whatever the model."
     for side in (old, new):

@@ -14,11 +14,13 @@ from advaudit.errors import InputError
 from advaudit.gates.paths import lookup, section_of
 from advaudit.readers.files import existing_file
 from advaudit.report.escaping import shortened
+from advaudit.results.counts import Counts
 from advaudit.results.document import SCHEMA_VERSION
 from advaudit.results.report import Report
 
 ReportSource = str | os.PathLike[str] | Mapping[str, Any] | Report
 MAX_REPORT_BYTES = 64 * 2**20
+LATER_SECTIONS = ("attack_risk", "uniform_bound")  # reports of the first release lack them
 
 
 @dataclass(frozen=True)
@@ -36,8 +38,25 @@ class SavedReport:
             raise self.damaged(f"{path} is {quoted(value)}")
         return value
 
+    def optional(self, path: str, *kinds: type) -> Any:
+        """Return a field that may be null, and that reports of an earlier release lack."""
+        try:
+            lookup(self.content, path)
+        except LookupError:
+            return None
+        return self.get(path, *kinds, NoneType)
+
+    def counts(self, path: str) -> Counts:
+        """Return the four verdict counts under a path."""
+        counts = Counts(*(self.get(f"{path}.{verdict}", int) for verdict in Counts._fields))
+        if not all(0 <= one < 2**63 for one in counts):
+            raise self.damaged(f"{path} has an impossible count")
+        return counts
+
     def number(self, path: str) -> float | None:
         """Return a number, which must lie in the range of its kind."""
+        if section_of(path) in LATER_SECTIONS and section_of(path) not in self.content:
+            return None
         largest = math.nextafter(math.inf, 0)
         kinds: tuple[type, ...] = (int, float, NoneType)
         if section_of(path) == "samples":

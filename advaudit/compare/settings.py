@@ -24,8 +24,11 @@ THREAT = {
     "threat.feature_scale_sha256": "--feature-scale",
     "delta": "--delta",
 }
+# These choose the rows or the labels, so they explain any difference in those. Older reports lack them.
+GOAL = {"data.source": "--source", "threat.target": "--target", "data.self_labelled": "--self-label"}
+LATER = GOAL | {"threat.file_sha256": "the threat file (--threat)"}
 OPTIONAL = ("data.sha256", "threat.clip", "threat.feature_scale_sha256")
-PREPROCESSING = {"model.mean": "--mean", "model.std": "--std", "data.layout": "--layout"}  # the model's own
+OF_THE_MODEL = {"model.mean": "--mean", "model.std": "--std", "data.layout": "--layout"}
 
 
 def require_same_question(before: SavedReport, after: SavedReport) -> None:
@@ -33,7 +36,11 @@ def require_same_question(before: SavedReport, after: SavedReport) -> None:
     old, new = _settings(before), _settings(after)
     if None in (old["data.sha256"], new["data.sha256"]):  # arrays have no file, but their content will tell
         old["data.sha256"] = new["data.sha256"] = None
-    data, threat = ([path for path in part if old[path] != new[path]] for part in (DATA, THREAT))
+    if old["data.self_labelled"] and new["data.self_labelled"]:  # each model is held to its own answers
+        old["data.labels_sha256"] = new["data.labels_sha256"] = None
+    data, threat = ([path for path in part if old[path] != new[path]] for part in (DATA, THREAT | LATER))
+    if GOAL.keys() & threat:
+        data = [path for path in data if path == "data.sha256"]
     if data or threat:
         causes = "; ".join(_difference(path, old[path], new[path]) for path in data[:1] + threat)
         raise InputError(
@@ -44,15 +51,28 @@ def require_same_question(before: SavedReport, after: SavedReport) -> None:
 
 def _settings(saved: SavedReport) -> dict[str, Any]:
     kinds = (str, list, int, float)
-    return {
+    settings = {
         path: saved.get(path, *kinds, NoneType) if path in OPTIONAL else saved.get(path, *kinds)
         for path in DATA | THREAT
     }
+    for path in LATER:
+        value = saved.optional(path, str, list, bool)
+        settings[path] = sorted(map(class_name, value)) if isinstance(value, list) else value or None
+    return settings
+
+
+def class_name(label: object) -> str:
+    """1, 1.0, True and "1" are one name, as in the hash of the labels."""
+    return str(int(label) if isinstance(label, int | float) and label % 1 == 0 else label)
 
 
 def _difference(path: str, old: Any, new: Any) -> str:
-    cause = (DATA | THREAT)[path]
-    return cause if path.endswith("sha256") else f"{cause}: {quoted(old)}, then {quoted(new)}"
+    cause = (DATA | THREAT | LATER)[path]
+    return cause if path.endswith("sha256") else f"{cause}: {_given(old)}, then {_given(new)}"
+
+
+def _given(value: Any) -> str:
+    return "not given" if value is None else quoted(value)
 
 
 def version_notes(before: SavedReport, after: SavedReport) -> Iterator[str]:
@@ -65,8 +85,20 @@ def version_notes(before: SavedReport, after: SavedReport) -> Iterator[str]:
 
 
 def preprocessing_notes(before: SavedReport, after: SavedReport) -> Iterator[str]:
-    for path, option in PREPROCESSING.items():
+    for path, option in OF_THE_MODEL.items():
         old, new = (saved.get(path, str, list, NoneType) for saved in (before, after))
         if old != new:
-            was, now = ("not given" if value is None else quoted(value) for value in (old, new))
-            yield f"{option} was {was} and is {now}, which counts as a change of the model."
+            yield f"{option} was {_given(old)} and is {_given(new)}, which counts as a change of the model."
+    was, now = _threshold(before), _threshold(after)
+    if was and now and was != now:
+        yield f"The decision threshold was {was} and is {now}, which counts as a change of the model."
+
+
+def _threshold(saved: SavedReport) -> str | None:
+    """Word the threshold. A report of the first release does not say which it audited."""
+    if "threshold" not in saved.get("model", dict):
+        return None
+    value, scale = saved.optional("model.threshold", int, float), saved.optional("model.threshold_on", str)
+    if value is None or (scale, value) in (("probability", 0.5), ("score", 0)):
+        return "the default"
+    return f"a {scale} of {quoted(value)}"

@@ -86,7 +86,7 @@ class Control:
     may_fork: bool = False  # the process is advaudit's own
     interrupted: bool = False
     held_out: bool = False  # set once the data is read; only then do counts bound the risk
-    settled: Callable[[Counts], bool] | None = None  # True ends the run early
+    settled: Callable[[NDArray[np.int8]], bool] | None = None  # takes the verdicts; True ends the run early
     progress: Callable[[str, float, Counts], None] | None = None  # stage, its finished share, counts so far
 
     @property

@@ -27,6 +27,11 @@ class AttacksOnly(Family):
         self.model = self.family.model
 
     @property
+    def why_no_proofs(self) -> str | None:
+        """The model's own reason, if it has one. The report names the effort apart from that."""
+        return self.family.why_no_proofs
+
+    @property
     def gradients(self) -> GradientFactory | None:
         return self.family.gradients
 

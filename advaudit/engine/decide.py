@@ -19,6 +19,7 @@ from advaudit.core.verdicts import (
     Outcome,
 )
 from advaudit.engine.batch import Findings
+from advaudit.engine.examples import across_classes
 from advaudit.engine.family import Family
 from advaudit.engine.scheduler import Samples, Scheduler, scheduling
 from advaudit.results.counts import Counts
@@ -28,8 +29,8 @@ from advaudit.threats.threat import Threat
 def decide(
     family: Family, data: Dataset, threat: Threat, clean: CleanPass, control: Control, keep: int | None = 0
 ) -> Outcome:
-    """Run the stages of `control.effort`. Keeps up to `keep` adversarial examples, or all if None."""
-    tally = _Tally(clean, threat.eps, family.radius_method, keep)
+    """Run the effort's stages. Keeps up to `keep` examples across the classes, or all if None."""
+    tally = _Tally(clean, data.y.numpy(), threat.eps, family.radius_method, keep)
     with scheduling(family, data, threat, clean, control) as scheduler:
         stopped = _run(scheduler, tally)
 
@@ -64,10 +65,12 @@ def decide(
 class _Tally:
     """The verdicts so far. It starts from the clean pass, whose certificates are credited to `method`."""
 
-    def __init__(self, clean: CleanPass, eps: float, method: str, keep: int | None) -> None:
+    def __init__(
+        self, clean: CleanPass, y: NDArray[np.int64], eps: float, method: str, keep: int | None
+    ) -> None:
         self.radius = clean.radius.numpy().copy()
         wrong, proven = clean.wrong.numpy(), self.radius > eps
-        self.methods, self._examples_wanted = MethodTable(), keep
+        self.methods, self._y, self._keep = MethodTable(), y, keep
         numbers = [self.methods.number(name) for name in (Method.CLEAN, method)]
         self.verdict = np.select([wrong, proven], [MISCLASSIFIED, CERTIFIED], UNDECIDED).astype(np.int8)
         self.method = np.select([wrong, proven], numbers).astype(np.int8)
@@ -89,10 +92,14 @@ class _Tally:
         numbers = np.array([self.methods.number(name) for name in findings.methods], np.int8)
         self.verdict[samples], self.method[samples] = verdict, numbers[findings.method]
         self.radius[samples] = np.maximum(self.radius[samples], findings.radius)
-        attacked = samples[verdict == ATTACKED][: self._examples_wanted]
-        if count := len(attacked):
-            self.witnesses.append((attacked, findings.examples[:count], findings.predictions[:count]))
-            self._examples_wanted = None if self._examples_wanted is None else self._examples_wanted - count
+        attacked = samples[verdict == ATTACKED]
+        if not len(attacked):
+            return
+        self.witnesses.append((attacked, findings.examples, findings.predictions))
+        if self._keep is not None:
+            attacked, examples, predictions = map(np.concatenate, zip(*self.witnesses, strict=True))
+            kept = across_classes(self._y[attacked], self._keep)
+            self.witnesses = [(attacked[kept], examples[kept], predictions[kept])]
 
 
 def _run(scheduler: Scheduler, tally: _Tally) -> str | None:
@@ -100,7 +107,7 @@ def _run(scheduler: Scheduler, tally: _Tally) -> str | None:
     control, eps = scheduler.context.control, scheduler.context.threat.eps
 
     def settled() -> bool:
-        return control.settled is not None and len(tally.open) > 0 and control.settled(tally.counts)
+        return control.settled is not None and len(tally.open) > 0 and control.settled(tally.verdict)
 
     for stage in scheduler.stages(lambda: tally.verdict == UNDECIDED):
         samples, done = tally.open, 0

@@ -1,29 +1,45 @@
 """Remedies that gates, warnings and the report's next step all offer."""
 
-from advaudit.options import CHOICES
 from advaudit.results.counts import Obstacles
 from advaudit.results.data import DataInfo
 from advaudit.results.formatting import count
 from advaudit.results.report import Report
 
-RETRAIN = "Use a more robust model (`advaudit train` fits one), or see which ε holds with `advaudit curve`."
+GATE_ON_ATTACKS = "To gate on what the attack finds, use --max-attack-risk."
+NO_PROOFS = f"Without proofs this gate cannot pass at any effort. {GATE_ON_ATTACKS}"
+CLASS_GATES = (
+    "Gate on every class with --max-class-risk, on the classes that matter with --source, or on the wrong "
+    "answers that matter with --target."
+)
 LESS_ROUNDING = "Scale the features to similar sizes, and run the model in float32 or wider."
 NO_SATURATION = "Export the scores (logits), and take the class from them and not from the probabilities."
 
 
 def more_effort(report: Report) -> str:
     """Say how to decide more samples."""
-    run, efforts = report.run, CHOICES["effort"]
+    run = report.run
     if report.searched and 2 * report.open_by.total > report.samples.undecided:
         return f"Most are open because of the runtime's arithmetic. {better_arithmetic(report.open_by)}"
     if run.stopped == "timeout":
         return "Raise --timeout."
     if run.stopped == "settled":
         return "Run without --stop-early."
-    if run.effort == efforts[-1]:
-        return "No method decides them at this ε: see which ε holds with `advaudit curve`."
-    following = efforts[max(efforts.index(run.effort) + 1, efforts.index("standard"))]
-    return f"Run with --effort {following}{' and a --timeout' if following == efforts[-1] else ''}."
+    if run.next_effort is not None:
+        timeout = " and a --timeout" if run.next_effort == "thorough" else ""
+        return f"Run with --effort {run.next_effort}{timeout}."
+    if report.model.why_no_proofs:
+        return f"No effort proves anything of this model. {GATE_ON_ATTACKS}"
+    return "No method decides them at this ε: see which ε holds with `advaudit curve`."
+
+
+def more_robust_model(kind: str, plain_numbers: bool = True) -> str:
+    """Ask for robustness. `advaudit train` is offered only in place of a model like those that it fits."""
+    hint = " (`advaudit train` fits one)" if kind in ("linear", "mlp") and plain_numbers else ""
+    return f"Use a more robust model{hint}, or see which ε holds with `advaudit curve`."
+
+
+def retrain(report: Report) -> str:
+    return more_robust_model(report.model.kind, report.evidence.plain_numbers)
 
 
 def better_arithmetic(open_by: Obstacles) -> str:
@@ -46,4 +62,4 @@ def better_model(report: Report, limit: float) -> str:
     """Ask for accuracy if the errors on unchanged data exceed the limit, and otherwise for robustness."""
     if report.samples.misclassified / report.data.n > limit:
         return "Use a more accurate model: this one exceeds the limit on unchanged data."
-    return RETRAIN
+    return retrain(report)

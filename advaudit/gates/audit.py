@@ -5,13 +5,13 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from advaudit.bounds.holdout.confidence import band_width, interval
+from advaudit.bounds.holdout.confidence import attack_interval, band_width, interval
 from advaudit.bounds.registry import bound_at
 from advaudit.gates import advice
-from advaudit.gates.conditions import RISK, Condition, all_decided
+from advaudit.gates.conditions import ATTACK_RISK, RISK, Condition
 from advaudit.gates.diagnosis import GateCase
 from advaudit.gates.paths import section_of
-from advaudit.results.counts import ClassCounts, Counts
+from advaudit.results.counts import ClassCounts
 from advaudit.results.document import document
 from advaudit.results.formatting import count, exact_percent, number, percent
 from advaudit.results.report import Report
@@ -19,6 +19,8 @@ from advaudit.results.report import Report
 
 class AuditCase(GateCase):
     """Diagnoses by recomputing the report as if the undecided samples had been decided."""
+
+    subject = "The risk's upper limit"
 
     def __init__(self, condition: Condition, report: Report) -> None:
         super().__init__(condition, condition.value(report.to_dict()))
@@ -28,15 +30,15 @@ class AuditCase(GateCase):
         """Show as many digits as it takes for the value to be seen on its side of the limit."""
         path, limit = self.condition.path, self.condition.limit
         if self.condition.relation == "<=":
-            side = "within" if self.holds() else "above"
+            side = "within" if self.condition.accepts(value) else "above"
         else:
-            side = "not below" if self.holds() else "below"
+            side = "not below" if self.condition.accepts(value) else "below"
         digits = next((d for d in range(4, 17) if number(value, digits=d) != number(limit, digits=d)), 4)
-        if path == RISK and 0 <= limit <= 1:
+        if (path == RISK or (path, self.condition.relation) == (ATTACK_RISK, "<=")) and 0 <= limit <= 1:
             shown = percent(value, "up")
             if (float(shown.removesuffix("%")) <= limit * 100) != (value <= limit):
                 shown = f"{number(value * 100, digits=digits)}%"
-            return f"The risk's upper limit is {shown}, {side} the limit of {exact_percent(limit)}."
+            return f"{self.subject} is {shown}, {side} the limit of {exact_percent(limit)}."
         return f"{path} is {number(value, digits=digits)}, {side} the limit of {limit:.12g}."
 
     def remark(self) -> str:
@@ -47,7 +49,7 @@ class AuditCase(GateCase):
 
     def missing(self) -> str:
         path = self.condition.path
-        bound = bound_at(path)
+        bound = bound_at(RISK if ".risk." in path else path)
         cause = bound.why_missing(self.report) if bound else None
         cause = cause or "It does not apply to this audit, or is beyond float64. Gate on another number."
         return f"{path} has no value, and a gate without its number never passes. {cause}"
@@ -108,16 +110,19 @@ class AuditCase(GateCase):
     def _if_all(self, verdict: str) -> dict[str, Any]:
         """Return the JSON report as it would be if every undecided sample got this verdict."""
         report = self.report
-        counts = all_decided(report.samples, verdict)
-        distinct = report.distinct_samples and all_decided(report.distinct_samples, verdict)
+        counts = report.samples.all_decided(verdict)
+        distinct = report.distinct_samples and report.distinct_samples.all_decided(verdict)
         return report.to_dict() | document(
             samples=counts,
             distinct_samples=distinct,
             adversarial_risk=report.adversarial_risk and interval(counts, report.delta, distinct),
-            per_class=[_class_decided(row, verdict) for row in report.per_class],
+            attack_risk=report.attack_risk and attack_interval(counts, report.delta, distinct),
+            per_class=[_class_decided(row, verdict, report.delta) for row in report.per_class],
         )
 
 
-def _class_decided(row: ClassCounts, verdict: str) -> ClassCounts:
-    counts = Counts(row.misclassified, row.attacked, row.certified, row.undecided)
-    return replace(row, **all_decided(counts, verdict)._asdict())
+def _class_decided(row: ClassCounts, verdict: str, delta: float) -> ClassCounts:
+    counts = row.counts.all_decided(verdict)
+    distinct = row.distinct_samples and row.distinct_samples.all_decided(verdict)
+    risk = row.risk and interval(counts, delta, distinct)
+    return replace(row, **counts._asdict(), distinct_samples=distinct, risk=risk)

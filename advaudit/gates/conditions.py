@@ -5,10 +5,10 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from advaudit.bounds.registry import BOUNDS
 from advaudit.errors import InputError
@@ -16,10 +16,10 @@ from advaudit.gates.paths import lookup, section_of
 from advaudit.options import Options, suggestion
 from advaudit.options.kinds import ANY_NUMBER
 
-if TYPE_CHECKING:
-    from advaudit.results.counts import Counts
-
+MAX_RISK = "max-risk"
 RISK = "adversarial_risk.upper"
+ATTACK_RISK = "attack_risk.upper"
+CLASS_RISK = "per_class.*.risk.upper"  # The star stands for the audited class with the largest value.
 # The JSON path that each option such as --max-risk limits. `Options` has a field of the same name.
 NAMED_GATES = {name: path for bound in BOUNDS for name, path in bound.gates.items()}
 SCHEMA_FILE = Path(__file__).parents[1] / "report" / "schema.json"
@@ -36,6 +36,10 @@ class Condition:
 
     def value(self, document: Mapping[str, Any]) -> float | None:
         """Return the number at the path, or None if the report has none there."""
+        if "*" in self.path:
+            audited = (at for at, row in enumerate(document["per_class"]) if not row["excluded"])
+            values = [replace(self, path=self.path.replace("*", str(at))).value(document) for at in audited]
+            return max((value for value in values if value is not None), default=None)
         try:
             found = lookup(document, self.path)
         except LookupError:
@@ -100,23 +104,11 @@ def _numbers(path: str, node: Mapping[str, Any]) -> Iterator[str]:
         yield from _numbers(f"{path}.0", node["items"])
 
 
-def all_decided(counts: Counts, verdict: str) -> Counts:
-    """Return the counts if every undecided sample got this verdict."""
-    return counts._replace(undecided=0, **{verdict: getattr(counts, verdict) + counts.undecided})
-
-
-def extremes(counts: Counts) -> list[Counts]:
-    """Return the counts if no more samples are decided, if all the rest are attacked, and if certified.
-
-    Each count, and each limit of the risk, is monotone in the verdicts, so it ends between these extremes.
-    """
-    return [counts, all_decided(counts, "attacked"), all_decided(counts, "certified")]
-
-
 def settled(gate: Sequence[Condition], ends: Sequence[Mapping[str, Any]]) -> bool:
     """Tell whether more work cannot change the gate's outcome.
 
-    `ends` are partial reports at the `extremes`. A number from a section that they lack is not known yet.
+    `ends` are partial reports: as it stands, with every undecided sample attacked, and with every one
+    certified. A number from a section that they lack is not known yet.
     """
     outcomes = [
         {condition.holds(end) for end in ends} if section_of(condition.path) in ends[0] else {True, False}

@@ -1,4 +1,4 @@
-"""The gate of `advaudit curve`, which passes if some ε above 0 meets --max-risk."""
+"""The gate of `advaudit curve`, which passes if some ε above 0 meets --max-risk and --max-class-risk."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ import numpy as np
 
 from advaudit.bounds.holdout.confidence import band_width, interval
 from advaudit.gates import advice
-from advaudit.gates.conditions import Condition
-from advaudit.gates.diagnosis import GateCase, gate_of
+from advaudit.gates.conditions import MAX_RISK, Condition
+from advaudit.gates.diagnosis import UNINFORMATIVE, GateCase, gate_of
 from advaudit.results.counts import Counts
 from advaudit.results.curve import Claim, Curve
 from advaudit.results.formatting import count, exact_percent, number, percent
@@ -17,19 +17,21 @@ from advaudit.results.gate import Gate
 
 
 def judge_curve(curve: Curve) -> Gate | None:
-    """Return the gate's outcome, or None without --max-risk."""
-    return None if curve.claim is None else gate_of([CurveCase(curve, curve.claim)])
+    """Return the gate's outcome, or None without a limit."""
+    if (claim := curve.claim) is None:
+        return None
+    return gate_of([(CurveCase if claim.limiting_class is None else ClassCurveCase)(curve, claim)])
 
 
 class CurveCase(GateCase):
     """The claim's `ceiling` is 0 when the errors that are known already rule out every ε."""
 
     def __init__(self, curve: Curve, claim: Claim) -> None:
-        super().__init__(Condition("max-risk", "claim.risk_upper", "<=", claim.max_risk), claim.risk_upper)
+        super().__init__(Condition(MAX_RISK, "claim.risk_upper", "<=", claim.max_risk), claim.risk_upper)
         self.curve, self.claim = curve, claim
 
     def holds(self) -> bool:
-        return self.claim.eps is not None
+        return self.claim.eps is not None and not self.curve.model.why_no_proofs
 
     def remark(self) -> str:
         """Say whether more work could raise the claim."""
@@ -61,6 +63,10 @@ class CurveCase(GateCase):
     def unproven(self) -> str | None:
         if self.claim.ceiling == 0:
             return None
+        if cause := self.curve.model.why_no_proofs:
+            return f"{cause} Without proofs no ε can be claimed. `advaudit bound` has --max-attack-risk."
+        if self.curve.run.effort == "attack":
+            return "--effort attack proves nothing, so no ε can be claimed. Run with --effort standard."
         return f"Too few samples are certified at any ε above 0. {self._more_work('smaller --eps')}"
 
     def too_little_data(self) -> str:
@@ -92,5 +98,51 @@ class CurveCase(GateCase):
         """Say how to narrow the gap between the claim and the attacks."""
         if self.curve.run.stopped == "timeout":
             return "A longer --timeout may prove more."
-        effort = "" if self.curve.run.effort == "thorough" else ", or a higher --effort"
+        effort = f", or --effort {self.curve.run.next_effort}" if self.curve.run.next_effort else ""
         return f"To prove more, try {other_points}{effort}."
+
+
+class ClassCurveCase(CurveCase):
+    """One class ends the claim: by --max-class-risk, or because --max-risk alone would be uninformative."""
+
+    def __init__(self, curve: Curve, claim: Claim) -> None:
+        super().__init__(curve, claim)
+        radii, self.label = curve.radii, claim.limiting_class
+        rows = radii.label == curve.model.classes.index(self.label)
+        self.n, self.wrong = int(rows.sum()), int(np.count_nonzero(radii.attacked[rows] == 0))
+        if claim.max_class_risk is None:
+            self.refuted_name = UNINFORMATIVE
+        else:
+            self.condition = Condition("max-class-risk", "claim.risk_upper", "<=", claim.max_class_risk)
+
+    def remark(self) -> str:
+        if self.claim.max_class_risk is not None:
+            return f"Class {self.label} sets the claim. {super().remark()}"
+        return (
+            f"{self._constant_answer()}, so the claim ends where attacks break most of class {self.label}. "
+            f"{advice.CLASS_GATES}"
+        )
+
+    def refuted(self) -> str | None:
+        if (limit := self.claim.max_class_risk) is None:
+            return f"{self._constant_answer()}. {self._clean_errors()}. {advice.CLASS_GATES}"
+        if interval(Counts(self.wrong, 0, self.n - self.wrong, 0), self.curve.delta).lower <= limit:
+            return None
+        return f"{self._clean_errors()}, too many for {exact_percent(limit)}. Use a more accurate model."
+
+    def too_little_data(self) -> str:
+        cause = self._clean_errors() if self.n else f"Class {self.label} has no samples"
+        return (
+            f"{cause}, so its own band is above the limit at every ε. {advice.more_data(self.curve.data)}, "
+            "or name the classes that matter with --source."
+        )
+
+    def _clean_errors(self) -> str:
+        return (
+            f"With no attack at all the model errs on {number(self.wrong)} of the {count(self.n)} of class "
+            f"{self.label}"
+        )
+
+    def _constant_answer(self) -> str:
+        answer = self.curve.model.classes[np.bincount(self.curve.radii.label).argmax()]
+        return f"Always answering {answer} would meet the limit too"

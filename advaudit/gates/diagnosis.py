@@ -16,6 +16,7 @@ INTERRUPTED = "interrupted"
 MISSING = "missing"
 REFUTED = "refuted"
 UNPROVEN = "unproven"
+UNINFORMATIVE = "uninformative"
 TOO_LITTLE_DATA = "too little data"
 
 
@@ -50,6 +51,8 @@ class GateCase(ABC):
             return MISSING, self.missing()
         summary = self.summary(self.value)
         if self.holds():
+            if cause := self.uninformative():
+                return UNINFORMATIVE, f"{summary} {cause}"
             if cause := self.incomplete_search():
                 return UNPROVEN, f"{summary} {cause}"
             return None, f"{summary} {self.remark()}"
@@ -77,6 +80,10 @@ class GateCase(ABC):
     @abstractmethod
     def missing(self) -> str:
         """The result has no value for the condition."""
+
+    def uninformative(self) -> str | None:
+        """The condition holds, but a useless model would meet it too, and this one fails a class."""
+        return None
 
     def incomplete_search(self) -> str | None:
         """The condition holds, but perhaps only because the search for attacks was not finished."""

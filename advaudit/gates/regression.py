@@ -1,21 +1,24 @@
 """The gate of `advaudit compare`. Imports neither numpy nor torch.
 
 It fails if the risk's upper limit rose. An upper limit that was loose cannot rise, so it also fails if the
-errors that were found rose.
+errors that were found rose. The whole can hide a rare class, so each class is checked too.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from statistics import NormalDist
 
-from advaudit.gates.advice import RETRAIN
 from advaudit.gates.conditions import RISK, Condition
-from advaudit.gates.diagnosis import GateCase
-from advaudit.results.comparison import Change, Side, points
+from advaudit.gates.diagnosis import UNPROVEN, GateCase
+from advaudit.results.comparison import Change, ClassChange, Side, points
+from advaudit.results.counts import Counts, Label
 from advaudit.results.formatting import count, number
 from advaudit.results.gate import Check
 
+REGRESSED = "regressed"
 ERRORS_FOUND = "errors_found"  # the share of samples that are misclassified or attacked
 
 
@@ -24,11 +27,21 @@ class ComparedAudit:
     """The errors that one audit found, and how hard it looked."""
 
     side: Side
-    n: int
-    misclassified: int
-    errors: int  # the misclassified and the attacked
-    undecided: int
-    effort: int  # counted from 0, which tries no attack
+    counts: Counts
+    effort: int  # the strength of its attacks, counted from 0, which tries none
+    remedy: str  # what to do about a model of its kind that got worse
+
+    @property
+    def n(self) -> int:
+        return sum(self.counts)
+
+    @property
+    def errors(self) -> int:
+        return self.counts.errors
+
+    @property
+    def undecided(self) -> int:
+        return self.counts.undecided
 
     @property
     def finished(self) -> bool:
@@ -41,7 +54,7 @@ class ComparedAudit:
 
 
 class RegressionCase(GateCase):
-    refuted_name = "regressed"
+    refuted_name = REGRESSED
 
     def __init__(
         self, old: ComparedAudit, new: ComparedAudit, changes: Mapping[str, Change], tolerance: float
@@ -98,12 +111,12 @@ class RegressionCase(GateCase):
         if not self.condition.accepts(self.value) and new.errors > old_at_most:
             return (
                 f"The new model is worse on this data: it errs on {count(new.errors)}, and the old one on at "
-                f"most {number(old_at_most)}. {RETRAIN}"
+                f"most {number(old_at_most)}. {new.remedy}"
             )
         if self._more_errors():
             return (
                 f"The errors that were found rose from {number(old.errors)} to {number(new.errors)} of "
-                f"{count(new.n)}, by more than the --tolerance and any extra effort allow. {RETRAIN}"
+                f"{count(new.n)}, by more than the --tolerance and any extra effort allow. {new.remedy}"
             )
         return None
 
@@ -116,9 +129,62 @@ class RegressionCase(GateCase):
 
     def _more_errors(self) -> bool:
         """Tell whether the errors rose by more than the tolerance and a harder search explain."""
-        old, new = self.old, self.new
-        rise = new.errors - old.errors
-        if new.effort > old.effort or (new.effort > 0 and not old.finished):
-            # As hard a search might have attacked the old undecided samples, but finds no more clean errors.
-            rise = max(new.misclassified - old.errors, rise - old.undecided)
-        return rise / new.n > self.tolerance
+        return _unexplained_rise(self.old, self.new) > self.tolerance
+
+
+def _unexplained_rise(old: ComparedAudit, new: ComparedAudit) -> float:
+    """The rise in the share of known errors, less what a harder search explains."""
+    scale = new.n / old.n  # 1, except for a class of models that label the samples themselves
+    rise = new.errors - old.errors * scale
+    if new.effort > old.effort or (new.effort > 0 and not old.finished):
+        # As hard a search might have attacked the old undecided samples, but finds no more clean errors.
+        rise = max(new.counts.misclassified - old.errors * scale, rise - old.undecided * scale)
+    return rise / new.n
+
+
+@dataclass(frozen=True)
+class ComparedClass:
+    """Both audits, on the rows of one class."""
+
+    label: Label
+    old: ComparedAudit
+    new: ComparedAudit
+    draws: int  # independent ones
+
+    @property
+    def change(self) -> ClassChange:
+        audits = self.old, self.new
+        errors = Change.between(*(audit.errors / audit.n for audit in audits))
+        unproven = Change.between(*(1 - audit.counts.certified / audit.n for audit in audits))
+        return ClassChange(self.label, self.new.n, errors, unproven)
+
+
+def class_checks(classes: Sequence[ComparedClass], tolerance: float, delta: float) -> Iterator[Check]:
+    """Yield a failed check for each class that got worse by more than the tolerance and its sampling error.
+
+    That error is the pooled two-sample test's, with δ shared among the classes.
+    """
+    deviations = -NormalDist().inv_cdf(delta / 2 / max(1, len(classes)))
+    for at, one in enumerate(classes):
+        old, new, change = one.old, one.new, one.change
+        for name, shares in (ERRORS_FOUND, change.errors_found), ("not_certified", change.not_certified):
+            assert shares.old is not None and shares.new is not None
+            pooled = (shares.old + shares.new) / 2
+            limit = tolerance + deviations * math.sqrt(2 * pooled * (1 - pooled) / one.draws)
+            rise = _unexplained_rise(old, new) if name == ERRORS_FOUND else shares.new - shares.old
+            if rise <= limit:
+                continue
+            if name == ERRORS_FOUND:
+                failure, remedy = REGRESSED, "Change the model, or accept it as the baseline."
+                found = f"its errors rose from {number(old.errors)} to {number(new.errors)}"
+            else:
+                failure, remedy = UNPROVEN, "Audit the new model with more --effort or time."
+                was, now = number(old.counts.certified), number(new.counts.certified)
+                found = f"its certified samples fell from {was} to {now}"
+            explanation = (
+                f"Class {one.label} got worse: {found} of {count(new.n)}, by more than its sampling error "
+                f"and the --tolerance allow. {remedy}"
+            )
+            path = f"classes.{at}.{name}.change"
+            yield Check("class", path, "<=", shares.change, limit, False, failure, explanation)
+            break

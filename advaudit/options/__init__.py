@@ -7,7 +7,7 @@ follow from that field, and its `group` puts it on every command that takes the 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple
 
@@ -217,6 +217,7 @@ class Options:
     keep_examples: bool = option(False, kinds.Flag())  # every adversarial example, not just a few to show
     config: str | None = option(None, kinds.File())  # the file that supplied defaults
     data: DataOptions = field(default_factory=DataOptions)
+    fractions: Mapping[float, str] = field(default_factory=dict, compare=False)  # each ε typed like 2/255
 
     @classmethod
     def from_keywords(cls, **keywords: Any) -> Options:
@@ -231,7 +232,7 @@ class Options:
             except ValueError as error:
                 raise InputError(f"--{name.replace('_', '-')}: {error}") from None
         of_data = {item.name: values.pop(item.name) for item in fields(DataOptions) if item.name in values}
-        return cls(**values, data=DataOptions(**of_data))
+        return cls(**values, data=DataOptions(**of_data), fractions=kinds.fractions(keywords.get("eps")))
 
     @property
     def files(self) -> list[str]:

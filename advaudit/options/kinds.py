@@ -129,6 +129,12 @@ def items(given: Any) -> list[Any]:
     return list(given) if isinstance(given, Iterable) else [given]
 
 
+def fractions(given: Any) -> dict[float, str]:
+    """Return the text of each entry that is written as a fraction, by its value."""
+    texts = (item for item in items(given) if isinstance(item, str) and "/" in item)
+    return {_as_float(text): "".join(text.split()) for text in texts}
+
+
 def _as_float(given: Any) -> float:
     """Return NaN for anything that is neither a number nor a fraction."""
     if isinstance(given, bool):

@@ -149,7 +149,8 @@ def risk_curve(curve: Curve, file_format: str) -> bytes:
 def _mark_claim(axes: Axes, curve: Curve) -> None:
     if (claim := curve.claim) is None or not curve.data.held_out:
         return
-    label = f"--max-risk {claim.max_risk:.12g}"
+    option = "--max-class-risk" if claim.max_risk == claim.max_class_risk else "--max-risk"
+    label = f"{option} {claim.max_risk:.12g}"
     axes.axhline(claim.max_risk, color=INK, linestyle="dashed", linewidth=1, label=label)
     if claim.eps is not None and not claim.unbounded:
         label = f"met up to ε = {number(claim.eps, 'down')}"

@@ -11,11 +11,12 @@ from advaudit.bounds.registry import BOUNDS
 from advaudit.report import markdown, terminal
 from advaudit.report.escaping import markdown_name, markdown_text
 from advaudit.report.terminal import indented, text
-from advaudit.report.wording import gate_text, inputs, verdicts
+from advaudit.report.wording import inputs, verdicts
 from advaudit.results.comparison import Change, Comparison, LayerChange, Side, points
 from advaudit.results.formatting import Rounding, number, percent
 
 RISKS, *OTHER_BOUNDS = BOUNDS  # The first shares a table with the verdict counts.
+BY_CLASS, MOST_CLASSES = "Errors found, by class", 10
 COLUMNS = (">old", ">new", ">change")
 
 
@@ -29,13 +30,13 @@ class ChangeRow(NamedTuple):
 
 def comparison_view(comparison: Comparison) -> RenderableType:
     gate = comparison.gate
-    (check,) = gate.checks
     headline = text(_headline(comparison), "bold green" if gate.passed else "bold red")
     sides = [(role, f"{side.report} ({_audit(side)})") for role, side in _sides(comparison)]
-    tables = {RISKS.title: _outcome(comparison)} | _bounds(comparison) | _norms(comparison)
+    tables = {RISKS.title: _outcome(comparison), BY_CLASS: _classes(comparison)}
+    tables |= _bounds(comparison) | _norms(comparison)
     return terminal.spaced(
         [terminal.pairs(sides)],
-        [headline, indented(text(check.explanation))],
+        [headline, *(indented(text(line)) for line in _explanations(comparison))],
         *(_terminal_table(title, rows) for title, rows in tables.items()),
         terminal.bullets("Notes", comparison.notes),
     )
@@ -43,7 +44,6 @@ def comparison_view(comparison: Comparison) -> RenderableType:
 
 def render_markdown(comparison: Comparison) -> str:
     gate = comparison.gate
-    (check,) = gate.checks
     headers = [column.title() for column in COLUMNS]
 
     def table(first: str, rows: list[ChangeRow], names: bool = False) -> str:
@@ -61,9 +61,10 @@ def render_markdown(comparison: Comparison) -> str:
     ]
     return markdown.blocks(
         f"## {markdown.MARKS[gate.passed]} Audits compared: {_headline(comparison).lower()}",
-        markdown_text(check.explanation),
+        *map(markdown_text, _explanations(comparison)),
         table(RISKS.title, _outcome(comparison)),
         markdown.bullets(comparison.notes),
+        markdown.details(BY_CLASS, table("Class", _classes(comparison), names=True)),
         markdown.table(["Audit", "Report", "Model", "Effort"], sides),
         *(markdown.details(title, table("Quantity", rows)) for title, rows in _bounds(comparison).items()),
         *(
@@ -74,8 +75,23 @@ def render_markdown(comparison: Comparison) -> str:
 
 
 def _headline(comparison: Comparison) -> str:
-    failure = comparison.gate.checks[0].failure
-    return gate_text.gate_headline(comparison.gate) + (f" ({failure})" if failure else "")
+    failures = dict.fromkeys(check.failure for check in comparison.gate.checks if check.failure)
+    return f"Gate failed ({', '.join(failures)})" if failures else "Gate passed"
+
+
+def _explanations(comparison: Comparison) -> list[str]:
+    """Explain the check of the whole, and the first few classes that got worse."""
+    lines = [check.explanation for check in comparison.gate.checks]
+    more = len(lines) - 1 - MOST_CLASSES
+    return lines[: 1 + MOST_CLASSES] + (
+        [f"So did {number(more)} more, which `--json` lists."] if more > 0 else []
+    )
+
+
+def _classes(comparison: Comparison) -> list[ChangeRow]:
+    """List the classes whose share of errors rose most."""
+    ranked = sorted(comparison.classes, key=lambda one: -(one.errors_found.change or 0))
+    return [_risk(str(one.label), one.errors_found, "nearest") for one in ranked[:MOST_CLASSES]]
 
 
 def _sides(comparison: Comparison) -> list[tuple[str, Side]]:

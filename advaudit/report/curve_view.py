@@ -13,9 +13,9 @@ from rich.text import Text
 from advaudit.report import terminal
 from advaudit.report.curve_trace import CurveTrace, trace_curve
 from advaudit.report.terminal import COLOURS, bullets, indented, spaced, table, text
-from advaudit.report.wording import curve_text, notes, verdicts
+from advaudit.report.wording import curve_text, notes
 from advaudit.results.curve import Curve
-from advaudit.results.formatting import exact_percent, number, percent
+from advaudit.results.formatting import exact_percent
 
 HEIGHT = 15  # lines, a multiple of the five steps of the axis
 GUTTER = 5  # columns left of the drawing
@@ -111,19 +111,15 @@ def _ticks(trace: CurveTrace) -> dict[int, str]:
 
 def _answer(curve: Curve) -> Iterator[RenderableType]:
     yield text(curve_text.answer(curve), "bold")
+    yield from map(text, curve_text.first_lines(curve))
     for check in curve.gate.checks if curve.gate else ():
         yield from terminal.check_lines(check)
     yield from terminal.alerts(curve)
 
 
 def _points(curve: Curve) -> Table:
-    bounds = (">risk ≤", ">shift risk ≤") if curve.data.held_out else ()
-    grid = table(">ε", *(f">{verdict}" for verdict in verdicts.MEANINGS), *bounds)
-    for point in curve.points:
-        risks = (point.risk_upper, point.shift_risk_upper)
-        grid.add_row(
-            number(point.eps),
-            *(number(getattr(point, verdict)) for verdict in verdicts.MEANINGS),
-            *(percent(risk, "up") for risk in risks if risk is not None),
-        )
+    headers, rows = curve_text.point_table(curve)
+    grid = table(*(f">{header}" for header in headers))
+    for row in rows:
+        grid.add_row(*map(text, row))
     return grid

@@ -1,4 +1,4 @@
-"""Adversarial examples made visible: as pictures if they are images, else as the features that moved."""
+"""Adversarial examples made visible: as pictures if they are images, else as records."""
 
 from __future__ import annotations
 
@@ -11,10 +11,11 @@ import numpy as np
 from matplotlib.image import imsave
 
 from advaudit.core.aliases import Array
+from advaudit.report.records import Cell, changes, record
 from advaudit.results.evidence import Example
 from advaudit.results.report import Report
 
-MOST_FEATURES = 6
+LONGEST_RECORD, MOST_FEATURES = 32, 6
 SMALLEST_SIDE = 8  # of an image that was stored flat
 LARGEST_SIDE = 256  # larger images are thinned out, to keep the page small
 SMOOTH = 0.75  # in an image, a pixel differs from the one below by less than this share of what any two do
@@ -28,38 +29,31 @@ class Pictures(NamedTuple):
     change: str
 
 
-class FeatureChange(NamedTuple):
-    name: str
-    before: float
-    after: float
-
-
 class ShownExample(NamedTuple):
     example: Example
-    changed: int  # features
+    unseen: int  # features that moved and are not among `cells`
     largest: float  # change of any one
     pictures: Pictures | None
-    features: list[FeatureChange]  # those that moved most, if there are no pictures
+    cells: list[Cell]  # if there are no pictures
 
 
 def show(report: Report) -> list[ShownExample]:
-    examples = report.evidence.examples
-    layout = _layout(report) if examples else None
+    """A short row is shown whole, and a long one by the features that moved most."""
+    evidence = report.evidence
+    layout = _layout(report) if evidence.examples and evidence.plain_numbers else None
     shown = []
-    for example in examples:
-        before, after = example.original.ravel(), example.adversarial.ravel()
-        # Rounding to the model's dtype is not the adversary's doing.
-        change = np.where(before.astype(after.dtype) == after, 0, after - before)
-        changed, pictures, features = int(np.count_nonzero(change)), None, []
+    for example in evidence.examples:
+        change, pictures, cells = changes(example), None, []
+        moved = int(np.count_nonzero(change))
         if layout is None:
-            names = report.evidence.feature_names
-            most = np.argsort(-abs(change), kind="stable")[: min(changed, MOST_FEATURES)].tolist()
-            features = [
-                FeatureChange(names[i] if names else f"feature {i}", before[i], float(after[i])) for i in most
-            ]
+            most = len(change) if len(change) <= LONGEST_RECORD else min(moved, MOST_FEATURES)
+            cells = record(example, evidence.feature_names, most)
         else:
-            pictures = _pictures(before[layout], after[layout], report.data.low, report.data.high)
-        shown.append(ShownExample(example, changed, float(abs(change).max()), pictures, features))
+            before, after = example.original.ravel()[layout], example.adversarial.ravel()[layout]
+            pictures = _pictures(before, after, report.data.low, report.data.high)
+        shown.append(
+            ShownExample(example, max(0, moved - len(cells)), float(abs(change).max()), pictures, cells)
+        )
     return shown
 
 

@@ -9,12 +9,15 @@ from markupsafe import Markup, escape
 from advaudit.report import charts, examples
 from advaudit.report.escaping import COMMAND
 from advaudit.report.wording import answer_text, gate_text, inputs, notes, verdicts
+from advaudit.report.wording.class_text import class_risk
 from advaudit.report.wording.next_step import next_step
 from advaudit.report.wording.sections import term_share
 from advaudit.results import formatting
 from advaudit.results.report import Report
 
-_CODE = re.compile(rf"{COMMAND.pattern}|(?<![\w-])(--effort (?:standard|thorough)|--[a-z]+(?:-[a-z]+)*)")
+_CODE = re.compile(
+    rf"{COMMAND.pattern}|(?<![\w-])(--effort (?:attack|standard|thorough)|--[a-z]+(?:-[a-z]+)*)"
+)
 
 
 def render(report: Report) -> str:
@@ -38,6 +41,7 @@ def render(report: Report) -> str:
         gate_text=gate_text,
         inputs=inputs,
         notes=notes,
+        class_risk=class_risk,
         verdicts=verdicts,
         term_share=term_share,
     )

@@ -69,6 +69,8 @@ def _tag(report: Report) -> str:
         [report.delta, *first, run.effort, run.seed, run.device, run.timeout],
         *others,
     ]
+    later = [data.source, data.self_labelled, threat.target, threat.file_sha256]
+    settings += [later] if any(later) else []
     return hashlib.sha256(json.dumps(settings).encode()).hexdigest()[:8]
 
 
@@ -85,6 +87,9 @@ def _properties(report: Report) -> dict[str, object]:
         **{f"samples.{verdict}": found for verdict, found in report.samples._asdict().items()},
         "adversarial_risk.lower": risk and risk.lower,
         "adversarial_risk.upper": risk and risk.upper,
+        "attack_risk.lower": report.attack_risk and report.attack_risk.lower,
+        "attack_risk.upper": report.attack_risk and report.attack_risk.upper,
+        "model.threshold": report.model.threshold,
         **{path: value for section in report.sections for path, value in section.figures.items()},
         "run.effort": report.run.effort,
         "run.versions.advaudit": report.run.versions["advaudit"],
@@ -96,7 +101,9 @@ def _summary(report: Report) -> str:
     counts = ", ".join(f"{number(getattr(report.samples, v))} {v}" for v in verdicts.MEANINGS)
     lines = [
         answer_text.answer(report),
+        *answer_text.first_lines(report),
         *notes.alerts(report),
+        f"Model: {inputs.model_summary(report.model)}.",
         f"Of {inputs.data_summary(report.data, report.run)}: {counts}.",
         f"Next step: {next_step(report)}",
     ]

@@ -22,6 +22,7 @@ def render(report: Report) -> str:
     return blocks(
         f"## {_heading(report.gate)}",
         f"**{text(answer_text.answer(report))}**",
+        *map(text, answer_text.first_lines(report)),
         *(f"> ⚠️ {text(alert)}" for alert in notes.alerts(report)),
         "\n".join(map(_check, report.gate.checks)) if report.gate else "",
         _counts(report),
@@ -82,11 +83,9 @@ def _counts(report: Report) -> str:
 
 
 def _classes(report: Report) -> str:
-    rows = [
-        [name(counts.label), *(number(getattr(counts, column)) for column in ("n", *verdicts.MEANINGS))]
-        for counts in verdicts.classes(report)
-    ]
-    return table(["Class", ">Samples", *(f">{verdict.capitalize()}" for verdict in verdicts.MEANINGS)], rows)
+    headers, rows = verdicts.class_table(report)
+    cells = [[name(label), *figures] for label, *figures in rows]
+    return table(["Class", *(f">{header.capitalize()}" for header in headers[1:])], cells)
 
 
 def _section(section: Section) -> str:

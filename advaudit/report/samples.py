@@ -36,7 +36,15 @@ def render_npz(report: Report) -> bytes:
     if witnesses is None:
         raise ValueError("The audit ran without keep_examples.")
     content = io.BytesIO()
-    np.savez(content, row=witnesses.row, x=witnesses.x)
+    classes = np.array(report.model.classes)
+    np.savez(
+        content,
+        row=witnesses.row,
+        x=witnesses.x,
+        label=classes[witnesses.label],
+        prediction=classes[witnesses.prediction],
+        distance=witnesses.distance,
+    )
     return content.getvalue()
 
 

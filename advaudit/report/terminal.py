@@ -11,6 +11,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from advaudit.report import records
 from advaudit.report.wording import answer_text, gate_text, inputs, notes, verdicts
 from advaudit.report.wording.next_step import next_step
 from advaudit.report.wording.sections import term_share
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 
 COLOURS = {"certified": "green", "attacked": "red", "misclassified": "magenta", "undecided": "yellow"}
 MOST_LAYERS = 12  # in an audit; `inspect` lists them all
+MOST_EXAMPLES, MOST_CHANGES = 3, 4
 
 
 def report_view(report: Report) -> RenderableType:
@@ -33,6 +35,8 @@ def report_view(report: Report) -> RenderableType:
         _answer(report),
         [indented(_counts(report))],
         _gate(report.gate),
+        _classes(report),
+        bullets("Examples", _examples(report)),
         *map(_section, report.sections),
         _layers(report.model, report.lipschitz, MOST_LAYERS),
         bullets("Assumptions", report.assumptions),
@@ -116,7 +120,7 @@ def check_lines(check: Check) -> Iterator[RenderableType]:
 def _answer(report: Report) -> list[RenderableType]:
     answer = text(answer_text.answer(report), "bold")
     answer.highlight_regex(f"(?<=can get ){re.escape(answer_text.risk_range(report))}", "cyan")
-    return [answer, *alerts(report)]
+    return [answer, *map(text, answer_text.first_lines(report)), *alerts(report)]
 
 
 def _counts(report: Report) -> Table:
@@ -129,6 +133,32 @@ def _counts(report: Report) -> Table:
         style = COLOURS[verdict] if found else "dim"
         grid.add_row(text(verdict, style), text(number(found), style), percent(found / report.data.n), words)
     return grid
+
+
+def _classes(report: Report) -> Iterator[RenderableType]:
+    headers, rows = verdicts.class_table(report)
+    if len(rows) < 2:
+        return
+    grid = table(headers[0], *(f">{header}" for header in headers[1:]))
+    for row in rows[: verdicts.MOST_CLASSES]:
+        grid.add_row(*map(text, row))
+    yield text("By class", "bold")
+    yield indented(grid)
+    if (more := len(rows) - verdicts.MOST_CLASSES) > 0:
+        yield indented(text(f"… and {number(more)} that fare no worse, which `--json` lists."))
+
+
+def _examples(report: Report) -> Iterator[str]:
+    """Show a few examples from a table with column names, each by the cells that moved most."""
+    names, examples = report.evidence.feature_names, report.evidence.examples
+    first_of_class = {example.label: example for example in reversed(examples)}.values()
+    for example in (
+        list(dict.fromkeys([*reversed(first_of_class), *examples]))[:MOST_EXAMPLES] if names else ()
+    ):
+        moved = [cell for cell in records.record(example, names, MOST_CHANGES + 1) if cell.change]
+        cells = ", ".join(f"{cell.name} {cell.before} → {cell.after}" for cell in moved[:MOST_CHANGES])
+        more = ", and more" if len(moved) > MOST_CHANGES else ""
+        yield f"Row {example.row}: {example.label} is taken for {example.prediction} with {cells}{more}."
 
 
 def _gate(gate: Gate | None) -> Iterator[RenderableType]:

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 from advaudit.gates.advice import LESS_ROUNDING, NO_SATURATION, better_arithmetic
 from advaudit.results.counts import Obstacles
-from advaudit.results.formatting import count, percent
+from advaudit.results.formatting import count, number, percent
 
+NEAR_CHANCE = "Clean accuracy is"  # how that warning begins
 FEWEST_ERRORS = 5  # fewer are no sign of a wrong set-up, however few the samples
 
 
@@ -29,6 +30,16 @@ def rounded_class(samples: int) -> str | None:
     )
 
 
+def covers_range(eps: float, clip: tuple[float, float], scale: float) -> str:
+    """Warn of a budget under which any valid input can become any other."""
+    divisor = scale if scale != 1 else 255
+    hint = f" Did you mean --eps {eps:g}/{divisor:g}?" if eps >= 1 and clip[1] - clip[0] < divisor else ""
+    return (
+        f"ε = {number(eps)} covers the whole --clip range, {number(clip[0])} to {number(clip[1])}, so the "
+        f"adversary can turn any input into any other. ε is in the data's units after --scale.{hint}"
+    )
+
+
 def near_chance(sizes: Sequence[int], errors: Sequence[int]) -> str | None:
     """Warn if accuracy is less than a fifth of the way from a blind guess to a perfect score.
 
@@ -40,8 +51,9 @@ def near_chance(sizes: Sequence[int], errors: Sequence[int]) -> str | None:
     if min(accuracy, balanced) >= least or sum(errors) < FEWEST_ERRORS:
         return None
     averaged = f", but {percent(balanced)} averaged over the classes" if accuracy >= least else ""
+    rare = "the model ignores its rarer classes, or " if averaged else ""
     return (
-        f"Clean accuracy is {percent(accuracy)}{averaged}, where chance gives {percent(chance)}: the "
+        f"{NEAR_CHANCE} {percent(accuracy)}{averaged}, where chance gives {percent(chance)}: {rare}the "
         "preprocessing or the labels are probably wrong. "
         "Check --scale, --mean, --std, --layout and --classes."
     )

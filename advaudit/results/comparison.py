@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any
 
+from advaudit.results.counts import Label
 from advaudit.results.document import document
 from advaudit.results.formatting import number
 from advaudit.results.gate import Gate
@@ -45,6 +46,16 @@ class LayerChange:
 
 
 @dataclass(frozen=True)
+class ClassChange:
+    """One class, by shares of its own samples."""
+
+    label: Label
+    n: int
+    errors_found: Change
+    not_certified: Change
+
+
+@dataclass(frozen=True)
 class Comparison:
     old: Side
     new: Side
@@ -52,6 +63,7 @@ class Comparison:
     layers: tuple[LayerChange, ...]
     gate: Gate
     notes: tuple[str, ...]
+    classes: tuple[ClassChange, ...]
 
     def to_dict(self) -> dict[str, Any]:
         return document(**{item.name: getattr(self, item.name) for item in fields(self)})

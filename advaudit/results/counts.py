@@ -62,6 +62,10 @@ class ClassCounts:
     def counts(self) -> Counts:
         return Counts(self.misclassified, self.attacked, self.certified, self.undecided)
 
+    @property
+    def independent(self) -> int:
+        return sum(self.distinct_samples or self.counts)
+
 
 @dataclass(frozen=True)
 class Obstacles:

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Annotated, Any
 
 from advaudit.results.counts import (
     Attacked,
     Certified,
+    Label,
     Misclassified,
     Undecided,
 )
 from advaudit.results.data import DataInfo
 from advaudit.results.document import document
+from advaudit.results.formatting import NORM_NAMES, count, number
 from advaudit.results.gate import Gate
 from advaudit.results.model import LipschitzBounds, ModelInfo
 from advaudit.results.run import Run
@@ -43,7 +46,7 @@ class Claim:
     """The largest ε at which the band meets `max_risk`."""
 
     max_risk: float
-    """`--max-risk`."""
+    """`--max-risk`, or without it `--max-class-risk`."""
     eps: float | None
     """Null if no ε above 0 meets it."""
     risk_upper: float | None
@@ -52,6 +55,10 @@ class Claim:
     """Every ε meets it, and eps is merely the last point."""
     ceiling: float | None
     """The attacks found keep eps from passing this at any effort; null if they do not."""
+    max_class_risk: float | None = None
+    """`--max-class-risk`."""
+    limiting_class: Label | None = None
+    """The class that keeps eps from being larger; null if the whole does."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +73,7 @@ class SampleRadii:
     distinct: NDArray[np.int64] | slice  # picks one of each row, if the rows are copies
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Curve:
     model: ModelInfo
     """The audited model."""
@@ -93,6 +100,19 @@ class Curve:
     run: Run
     """How the audit ran."""
     radii: SampleRadii = field(repr=False, compare=False)
+    fractions: Mapping[float, str] = field(default_factory=dict, repr=False, compare=False)  # ε as typed
+    to_html: Callable[[Curve], str] | None = field(default=None, repr=False, compare=False)
+
+    def __repr__(self) -> str:
+        last = f"{NORM_NAMES[self.threat.norm]} ε = {number(self.threat.eps)}"
+        span = f"{count(len(self.points), 'point')} up to {last}"
+        claim = ""
+        if self.claim is not None:
+            claim = f", claims ε = {number(self.claim.eps, 'down')}" if self.claim.eps else ", claims no ε"
+        return f"<Curve: {count(self.data.n)}, {span}{claim}>"
+
+    def _repr_html_(self) -> str | None:
+        return None if self.to_html is None else self.to_html(self)
 
     def to_dict(self) -> dict[str, Any]:
         """The JSON report."""

@@ -47,5 +47,3 @@ class DataInfo:
     """The true classes that `--source` chose."""
     self_labelled: bool = False
     """Whether the labels are the model's own answers on the unchanged samples."""
-    fixed_columns: tuple[str, ...] = ()
-    """The columns of a table that the adversary cannot move."""

@@ -36,12 +36,18 @@ class Example:
     prediction: Label  # on `adversarial`
     original: NDArray[Any]
     adversarial: NDArray[Any]
+    cells: tuple[Label | None, ...] | None = (
+        None  # `original`, flat, with categories as text and None for gaps
+    )
 
 
 @dataclass(frozen=True, eq=False)
 class Witnesses:
     row: NDArray[np.int64]
     x: NDArray[Any]  # in the data's shape and the units of ε
+    label: NDArray[np.int64]  # indices into `model.classes`
+    prediction: NDArray[np.int64]  # on `x`, likewise
+    distance: NDArray[np.float64]  # the ε that it needs
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,3 +59,4 @@ class Evidence:
     witnesses: Witnesses | None  # every example, with `keep_examples`
     input_shape: tuple[int, ...]  # of one sample in the data file
     feature_names: tuple[str, ...] | None  # in the order of a flattened example
+    plain_numbers: bool = True  # the model takes no category and no missing cell

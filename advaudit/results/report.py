@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from typing import Any
 
@@ -14,6 +15,7 @@ from advaudit.results.counts import (
 from advaudit.results.data import DataInfo
 from advaudit.results.document import document
 from advaudit.results.evidence import Evidence
+from advaudit.results.formatting import NORM_NAMES, number, percent
 from advaudit.results.gate import Gate
 from advaudit.results.holdout import Interval, ShiftRisk
 from advaudit.results.model import LipschitzBounds, ModelInfo
@@ -24,7 +26,7 @@ from advaudit.results.theorem import Theorem1
 from advaudit.results.threat import ThreatInfo
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Report:
     model: ModelInfo
     """The audited model."""
@@ -69,6 +71,19 @@ class Report:
     """How the audit ran."""
     evidence: Evidence = field(repr=False, compare=False)  # fields without a repr stay out of the JSON
     sections: tuple[Section, ...] = field(default=(), repr=False, compare=False)
+    eps_text: str | None = field(default=None, repr=False, compare=False)  # ε as typed, such as 2/255
+    to_html: Callable[[Report], str] | None = field(default=None, repr=False, compare=False)
+
+    def __repr__(self) -> str:
+        risk = self.adversarial_risk
+        limits = f", risk {percent(risk.lower, 'down')} to {percent(risk.upper, 'up')}" if risk else ""
+        counts = ", ".join(f"{number(n)} {verdict}" for verdict, n in self.samples._asdict().items())
+        gate = "" if self.gate is None else f", gate {'passed' if self.gate.passed else 'failed'}"
+        threat = f"{NORM_NAMES[self.threat.norm]} ε = {self.eps_text or number(self.threat.eps)}"
+        return f"<Report: {threat}{limits}, {counts}{gate}>"
+
+    def _repr_html_(self) -> str | None:
+        return None if self.to_html is None else self.to_html(self)
 
     def to_dict(self) -> dict[str, Any]:
         """The JSON report."""

@@ -1,19 +1,45 @@
 """The warnings and assumptions that an audit and a curve share."""
 
+import torch
+
 from advaudit.bounds.bound import AuditInputs
 from advaudit.core.verdicts import Outcome, Radii
-from advaudit.report.warnings import left_open, near_chance, rounded_class
+from advaudit.report.warnings import covers_range, left_open, near_chance, rounded_class
+from advaudit.report.wording.inputs import fixed_columns
 from advaudit.results.formatting import number
 from advaudit.workflows.tallies import obstacles
 
+SELF_LABELLED = (
+    "The labels are the model's own answers on the unchanged samples, so an error is a changed answer. "
+    "Nothing here says whether the answers are right."
+)
 
-def warnings(inputs: AuditInputs, result: Outcome | Radii) -> tuple[str, ...]:
-    y, clean, classes = inputs.data.y, inputs.clean, len(inputs.family.model.rule.classes)
+
+def warnings(inputs: AuditInputs, result: Outcome | Radii, chosen_eps: bool = False) -> tuple[str, ...]:
+    """`chosen_eps` says that the user did not give ε. Accuracy is that of all classes, audited or not."""
+    clean, classes = inputs.clean, len(inputs.family.model.rule.classes)
+    y, prediction = inputs.unfiltered or (inputs.data.y, clean.prediction)
     sizes = y.bincount(minlength=classes).tolist()
-    errors = y[clean.prediction != y].bincount(minlength=classes).tolist()
+    errors = y[prediction != y].bincount(minlength=classes).tolist()
     disagreements = int((~clean.agreed).sum())
-    found = near_chance(sizes, errors), rounded_class(disagreements), left_open(obstacles(result))
+    found = (
+        near_chance(sizes, errors),
+        None if chosen_eps else _whole_range(inputs),
+        rounded_class(disagreements),
+        left_open(obstacles(result)),
+    )
     return tuple(filter(None, found))
+
+
+def _whole_range(inputs: AuditInputs) -> str | None:
+    """Warn if the budget reaches from one corner of the --clip range to the opposite one."""
+    threat, clip = inputs.threat, inputs.options.clip
+    if clip is None or not (movable := threat.reach > 0).any():
+        return None
+    low = torch.full((1, threat.dim), clip[0], dtype=torch.float64)
+    if float(threat.distance(low, low.masked_fill(movable, clip[1]))) > threat.eps:
+        return None
+    return covers_range(threat.eps, clip, inputs.data.scale)
 
 
 def assumptions(inputs: AuditInputs, eps: str) -> tuple[str, ...]:
@@ -23,8 +49,15 @@ def assumptions(inputs: AuditInputs, eps: str) -> tuple[str, ...]:
     budget, box = inputs.threat.in_words(eps)
     samples = "samples" if data.independent == len(data) else "distinct samples"
     unseen = ", and played no part in training or choosing it" if data.held_out else ""
-    return (
+    labels = SELF_LABELLED if inputs.options.data.self_label else ""
+    sentences = (
         f"Features run from {number(clean.low)} to {number(clean.high)}{scaled}, and {budget} "
         f"is in those units. The adversary may move them {box}.",
         f"The {samples} are independent draws from the inputs that the model will meet{unseen}.",
+        fixed_columns(inputs.threat.describe()),
+        "A missing cell stays missing."
+        if any(column.accepts_missing for column in data.columns or ())
+        else "",
+        labels,
     )
+    return tuple(filter(None, sentences))

@@ -12,9 +12,10 @@ from numpy.typing import NDArray
 
 from advaudit.bounds.bound import AuditInputs
 from advaudit.core.verdicts import Control, Outcome, Radii
+from advaudit.engine.efforts import next_effort
 from advaudit.engine.family import Family
-from advaudit.options import Options
 from advaudit.readers.data.hashing import identifying_parts
+from advaudit.readers.selection import class_numbers
 from advaudit.results.counts import Label
 from advaudit.results.data import DataInfo
 from advaudit.results.model import LipschitzBounds, ModelInfo
@@ -69,8 +70,11 @@ def describe_lipschitz(family: Family) -> LipschitzBounds:
     return LipschitzBounds(None, found.upper, found.product, found.method)
 
 
-def describe_run(options: Options, control: Control, stopwatch: Stopwatch, result: Outcome | Radii) -> Run:
+def describe_run(
+    inputs: AuditInputs, control: Control, stopwatch: Stopwatch, result: Outcome | Radii, undecided: int
+) -> Run:
     """Call it last: it stops the clock and looks whether an interrupt came."""
+    options, higher = inputs.options, next_effort(inputs.family, inputs.threat, control, undecided)
     loaded = {name: str(sys.modules[name].__version__) for name in LIBRARIES if name in sys.modules}
     return Run(
         versions={"advaudit": __version__, "python": sys.version.split()[0], **loaded},
@@ -84,11 +88,12 @@ def describe_run(options: Options, control: Control, stopwatch: Stopwatch, resul
         stopped="interrupted" if control.interrupted else result.stopped,
         interrupted=control.interrupted,
         skipped=result.skipped,
+        next_effort=higher,
     )
 
 
 def _describe_data(inputs: AuditInputs) -> DataInfo:
-    data = inputs.data
+    data, classes, source = inputs.data, inputs.family.model.rule.classes, inputs.options.source
     return DataInfo(
         path=data.path,
         sha256=data.sha256,
@@ -103,8 +108,10 @@ def _describe_data(inputs: AuditInputs) -> DataInfo:
         subsampled=data.subsampled,
         rows_sha256=_digest([data.rows]),
         features_sha256=_digest(identifying_parts(data)),
-        labels_sha256=_labels_digest(data.y.numpy(), inputs.family.model.rule.classes),
+        labels_sha256=_labels_digest(data.y.numpy(), classes),
         notes=data.notes,
+        source=source and tuple(classes[at] for at in class_numbers(source, classes, "--source")),
+        self_labelled=inputs.options.data.self_label,
     )
 
 

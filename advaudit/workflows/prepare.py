@@ -8,15 +8,15 @@ from advaudit.engine.attacks_only import AttacksOnly
 from advaudit.engine.clean import evaluate_clean
 from advaudit.families.registry import family_of
 from advaudit.options import Options
-from advaudit.readers.inputs import load
 from advaudit.readers.threat import threat_from
+from advaudit.workflows.rows import load_rows
 from advaudit.workflows.timing import Stopwatch
 
 
 def prepare(model: Any, data: Any, options: Options, control: Control, stopwatch: Stopwatch) -> AuditInputs:
     """Read the model and the data, bound the model's Lipschitz constant, and evaluate every sample."""
     with stopwatch.stage("load"):
-        classifier, samples = load(model, data, options.data, options.trust_pickle)
+        classifier, samples, excluded, unfiltered = load_rows(model, data, options)
         threat = threat_from(options, samples, classifier.rule.classes)
         classifier = threat.aimed(classifier)
     control.held_out = samples.held_out and samples.originals is None  # counts of copies bound nothing
@@ -32,4 +32,4 @@ def prepare(model: Any, data: Any, options: Options, control: Control, stopwatch
     with stopwatch.stage("screen"):
         clean = evaluate_clean(family, samples, threat)
         family.probe(samples, threat)
-    return AuditInputs(options, family, samples, threat, clean)
+    return AuditInputs(options, family, samples, threat, clean, excluded, unfiltered)

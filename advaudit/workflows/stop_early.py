@@ -3,28 +3,49 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from advaudit.bounds.bound import AuditInputs
-from advaudit.bounds.holdout.confidence import interval_range
-from advaudit.gates.conditions import Condition, extremes, settled
+from advaudit.bounds.holdout.confidence import interval
+from advaudit.bounds.holdout.draws import distinct_rows
+from advaudit.core.verdicts import ATTACKED, CERTIFIED, UNDECIDED, VERDICTS
+from advaudit.gates.classes import class_guard
+from advaudit.gates.conditions import Condition, settled
+from advaudit.gates.paths import section_of
 from advaudit.results.counts import Counts
 from advaudit.results.document import document
+from advaudit.workflows.tallies import class_tally
+
+Verdicts = NDArray[np.int8]
 
 
-def settled_by_counts(
+def settled_by_verdicts(
     gate: Sequence[Condition], inputs: AuditInputs, known: Mapping[str, Any]
-) -> Callable[[Counts], bool]:
-    """A function that tells from the counts so far whether the gate's outcome is certain.
+) -> Callable[[Verdicts], bool]:
+    """A function that tells from the verdicts so far whether the gate's outcome is certain.
 
     `known` holds the report's fields that do not depend on the verdicts.
     """
-    fixed, data = document(**known), inputs.data
+    fixed, data, delta = document(**known), inputs.data, inputs.options.delta
+    by_class, distinct = class_tally(inputs), distinct_rows(data)
+    if guard := class_guard(gate, by_class(np.full(len(data), UNDECIDED, np.int8)), delta):
+        gate = [*gate, guard]
+    reads_classes = any(section_of(condition.path) == "per_class" for condition in gate)
 
-    def is_settled(counts: Counts) -> bool:
-        reports = [
-            fixed | document(samples=end, adversarial_risk=risk if data.held_out else None)
-            for end in extremes(counts)
-            for risk in interval_range(end, inputs.options.delta, data.independent)
-        ]
-        return settled(gate, reports)
+    def partial_report(verdict: Verdicts) -> dict[str, Any]:
+        counts = _counts(verdict)
+        risk = interval(counts, delta, _counts(verdict[distinct])) if data.held_out else None
+        classes = {"per_class": by_class(verdict)} if reads_classes else {}
+        return fixed | document(samples=counts, adversarial_risk=risk, **classes)
+
+    def is_settled(verdict: Verdicts) -> bool:
+        # Each count, and each limit of a risk, is monotone in the verdicts, so it ends between these.
+        ends = (np.where(verdict == UNDECIDED, rest, verdict) for rest in (UNDECIDED, ATTACKED, CERTIFIED))
+        return settled(gate, [partial_report(end) for end in ends])
 
     return is_settled
+
+
+def _counts(verdict: Verdicts) -> Counts:
+    return Counts(*np.bincount(verdict, minlength=len(VERDICTS)).tolist())

@@ -6,9 +6,7 @@ from pytest import approx
 from scipy.stats import binomtest
 
 import advaudit
-from advaudit.bounds.holdout.confidence import interval, interval_range
 from advaudit.report.curve_trace import trace_curve
-from advaudit.results.counts import Counts
 from tests.report.cases import linear_case
 
 MODEL, (X, Y), DISTANCE = linear_case(60)
@@ -64,19 +62,6 @@ def test_the_advice_asks_for_distinct_rows():
     assert often.gate.checks[0].explanation == once.gate.checks[0].explanation.replace(
         " samples,", " distinct samples,"
     )
-
-
-def test_the_range_holds_every_arrangement_of_the_counts():
-    rng = np.random.default_rng(0)
-    for _ in range(200):
-        verdicts = rng.choice(4, 12, p=rng.dirichlet(np.ones(4)))
-        draws = int(rng.integers(1, 13))
-        counts, distinct = (
-            Counts(*np.bincount(v, minlength=4).tolist()) for v in (verdicts, verdicts[:draws])
-        )
-        (narrow, wide), found = interval_range(counts, 0.1, draws), interval(counts, 0.1, distinct)
-        assert wide.lower <= found.lower <= narrow.lower <= narrow.upper <= found.upper <= wide.upper
-        assert draws < 12 or narrow == wide
 
 
 def test_copies_do_not_shrink_theorem_1():

@@ -126,7 +126,7 @@ def test_a_deadline_that_has_passed_leaves_samples_undecided(case):
 
 
 def test_a_settled_gate_ends_the_run(case):
-    outcome = verdicts(*case, "thorough", settled=lambda counts: counts.attacked > 0)
+    outcome = verdicts(*case, "thorough", settled=lambda verdict: (verdict == ATTACKED).any())
     assert outcome.stopped == "settled" and outcome.counts.attacked > 0 == outcome.counts.certified
 
 

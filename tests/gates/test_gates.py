@@ -23,6 +23,10 @@ def check_of(result):
     return check
 
 
+def extremes(counts):
+    return [counts, counts.all_decided("attacked"), counts.all_decided("certified")]
+
+
 def upper_limit(errors, n):
     return beta.ppf(0.975, errors + 1, n - errors)
 
@@ -136,7 +140,8 @@ def test_every_condition_must_hold(run):
 
 @pytest.mark.parametrize("limit, passed", [(1, True), (0.01, False)])
 def test_stop_early_ends_once_the_gate_is_certain(run, limit, passed):
-    report = report_of(run(*NETWORK, "--eps", 0.3, "--max-risk", limit, "--stop-early", "--json", "-"))
+    gates = "--max-risk", limit, "--max-class-risk", 1
+    report = report_of(run(*NETWORK, "--eps", 0.3, *gates, "--stop-early", "--json", "-"))
     assert report["run"]["stopped"] == "settled" and report["samples"]["undecided"] > 0
     assert report["gate"]["passed"] is passed
 
@@ -158,7 +163,7 @@ def test_a_settled_gate_has_one_outcome_however_the_open_samples_fall():
             )
             for path in rng.choice(paths, 2)
         ]
-        if gates.settled(gate, [partial(end) for end in gates.extremes(counts)]):
+        if gates.settled(gate, [partial(end) for end in extremes(counts)]):
             settled += 1
             moves = (move for move in itertools.product(range(5), repeat=2) if sum(move) <= counts.undecided)
             futures = (partial(Counts(*np.add(counts, [0, *move, -sum(move)]).tolist())) for move in moves)
@@ -167,7 +172,7 @@ def test_a_settled_gate_has_one_outcome_however_the_open_samples_fall():
 
 
 def test_a_number_that_only_the_finished_audit_gives_is_never_settled():
-    ends = [document(samples=end) for end in gates.extremes(Counts(0, 0, 5, 5))]
+    ends = [document(samples=end) for end in extremes(Counts(0, 0, 5, 5))]
     assert not gates.settled([gates.parse("shift_risk.upper<=1")], ends)
     assert not gates.settled(
         [gates.parse("samples.certified>=1"), gates.parse("per_class.0.attacked<=0")], ends

@@ -110,6 +110,6 @@ def test_a_table_with_a_square_number_of_columns_is_no_image():
     moved[[7, 3]] += [0.5, -0.2]
     shown = showing(original, moved.astype(np.float32))
     assert shown.pictures is None
-    assert shown.changed == 2
-    assert [feature.name for feature in shown.features] == ["feature 7", "feature 3"]
-    assert shown.features[1][1:] == pytest.approx((original[3], moved[3]))
+    assert (len(shown.cells), shown.unseen) == (2, 0)
+    assert [feature.name for feature in shown.cells] == ["feature 7", "feature 3"]
+    assert shown.cells[1][1:] == (f"{original[3]:.4g}", f"{moved[3]:.4g}", "-0.2")

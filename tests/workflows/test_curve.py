@@ -50,7 +50,7 @@ def test_the_points_of_a_linear_model_are_exact():
 
 @pytest.mark.parametrize("limit", [0.15, 0.3, 0.99])
 def test_the_claim_is_the_last_eps_that_meets_the_limit(limit):
-    curve = risk_curve(MODEL, DATA, max_risk=limit)
+    curve = risk_curve(MODEL, DATA, max_risk=limit, max_class_risk=1)
     claim = curve.claim
     assert claim.eps == pytest.approx(np.sort(DISTANCE)[math.floor(N * (limit - TAU))], rel=1e-6)
     assert np.mean(claim.eps >= DISTANCE) + TAU <= limit

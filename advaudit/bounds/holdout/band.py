@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from advaudit.bounds.holdout.confidence import Rows, risk_band, shift_risk
 from advaudit.core.verdicts import Radii
-from advaudit.results.curve import Claim, Point
+from advaudit.results.curve import Point
 
 
 def point_at(radii: Radii, eps: float, delta: float | None, distinct: Rows) -> Point:
@@ -23,19 +23,10 @@ def point_at(radii: Radii, eps: float, delta: float | None, distinct: Rows) -> P
     return Point(eps, *radii.counts(eps), risk, shift_risk(radii.lower, eps, delta, distinct))
 
 
-def largest_claim(radii: Radii, max_risk: float, delta: float | None, distinct: Rows) -> Claim:
-    """The band holds for every ε at once, so the ε may be chosen from it, between the points too."""
-    if delta is None:
-        return Claim(max_risk, None, None, False, None)
-    largest, ceiling = (_largest_eps(ends, max_risk, delta, distinct) for ends in (radii.lower, radii.upper))
-    unbounded = math.isinf(largest)
-    eps = radii.points[-1] if unbounded else largest or None
-    risk = risk_band(radii.lower, eps or 0, delta, distinct)
-    return Claim(max_risk, eps, risk, unbounded, ceiling if math.isfinite(ceiling) else None)
-
-
-def _largest_eps(radii: NDArray[np.float64], max_risk: float, delta: float, distinct: Rows) -> float:
+def largest_eps(radii: NDArray[np.float64], max_risk: float, delta: float, distinct: Rows) -> float:
     """The last float at which the band on these radii is at most `max_risk`, or 0 if there is none."""
+    if not len(radii):
+        return math.inf if max_risk >= 1 else 0.0
     if risk_band(radii, sys.float_info.max, delta, distinct) <= max_risk:
         return math.inf
     steps = np.sort(radii)

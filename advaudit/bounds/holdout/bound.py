@@ -20,10 +20,15 @@ class HoldoutBound(Bound):
     title = "Risk and samples"
     fields = ("adversarial_risk", "attack_risk", "shift_risk")
     needs_verdicts = True
-    gates: ClassVar[Mapping[str, str]] = {"max-risk": "adversarial_risk.upper"}
+    gates: ClassVar[Mapping[str, str]] = {
+        "max-risk": "adversarial_risk.upper",
+        "max-class-risk": "per_class.*.risk.upper",
+        "max-attack-risk": "attack_risk.upper",
+    }
     compared: ClassVar[Mapping[str, str]] = {
         "adversarial_risk.upper": "risk, upper limit",
         "adversarial_risk.lower": "risk, lower limit",
+        "attack_risk.upper": "attack risk, upper limit",
         "shift_risk.upper": "shift risk",
     }
 
@@ -41,9 +46,17 @@ class HoldoutBound(Bound):
         counts, distinct = outcome.counts, known["distinct_samples"]
         return {
             "adversarial_risk": interval(counts, delta, distinct),
-            "attack_risk": attack_interval(counts, delta, distinct) if not outcome.counts.undecided else None,
+            "attack_risk": attack_interval(counts, delta, distinct) if outcome.fully_attacked else None,
             "shift_risk": ShiftRisk(shift),
         }
 
     def why_missing(self, report: Report) -> str | None:
-        return "The data is not held out. Audit on data that the model has not seen."
+        if not report.data.held_out:
+            return "The data is not held out. Audit on data that the model has not seen."
+        if report.adversarial_risk is None or report.attack_risk is not None:
+            return None
+        remedies = {"timeout": " Raise --timeout.", "settled": " Run without --stop-early."}
+        remedy = remedies.get(report.run.stopped or "", "")
+        if report.run.effort in ("theory", "fast"):
+            remedy = " Run with --effort attack or --effort standard."
+        return f"The full attack did not run on every undecided sample.{remedy}"

@@ -10,6 +10,8 @@ from advaudit.core.dataset import Dataset
 from advaudit.core.verdicts import VERDICTS
 from advaudit.results.counts import ClassCounts, Counts, Label
 
+LOST_CLASS = 0.5  # A class whose risk has a lower limit above this is one that the model fails.
+
 
 class ClassTally:
     """Counts verdicts by class. A class's rows are independent draws from that class, unless they are copies.
@@ -30,11 +32,11 @@ class ClassTally:
         every = self._table(self.y, verdict)
         draws = every if self.distinct is None else self._table(self.y[self.distinct], verdict[self.distinct])
         return tuple(
-            self.row(number, counts, None if distinct == counts else distinct)
+            self._row(number, counts, None if distinct == counts else distinct)
             for number, (counts, distinct) in enumerate(zip(every, draws, strict=True))
         )
 
-    def row(self, number: int, counts: Counts, distinct: Counts | None) -> ClassCounts:
+    def _row(self, number: int, counts: Counts, distinct: Counts | None) -> ClassCounts:
         risk = None if self.delta is None else interval(counts, self.delta, distinct)
         return ClassCounts(self.labels[number], sum(counts), *counts, risk, distinct, number in self.excluded)
 

@@ -41,18 +41,6 @@ def attack_interval(counts: Counts, delta: float, distinct: Counts | None = None
     return interval(counts.all_decided("certified"), delta, distinct and distinct.all_decided("certified"))
 
 
-def interval_range(counts: Counts, delta: float, independent: int) -> tuple[Interval, Interval]:
-    """The narrowest and the widest `interval` of these counts, however they fall on so many distinct rows."""
-    copies = sum(counts) - independent
-    errors, certified = (
-        max(0, k - copies) for k in (counts.misclassified + counts.attacked, counts.certified)
-    )
-    worst = Counts(errors, 0, certified, independent - errors - certified)
-    # These counts are impossible, but with them each limit depends only on the shares among all rows.
-    best = Counts(independent, 0, independent, -independent)
-    return interval(counts, delta, best), interval(counts, delta, worst)
-
-
 def _upper_limit(errors: float, n: int, delta: float) -> float:
     if errors >= n:
         return 1.0

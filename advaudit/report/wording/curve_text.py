@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from advaudit.report.wording.answer_text import scope
+from advaudit.report.wording.class_text import worst_class_at
 from advaudit.report.wording.inputs import data_summary
-from advaudit.results.formatting import NORM_NAMES, confidence, exact_percent, number, percent
+from advaudit.report.wording.verdicts import MEANINGS
+from advaudit.results.formatting import NORM_NAMES, Rounding, confidence, exact_percent, number, percent
 
 if TYPE_CHECKING:
-    from advaudit.results.curve import Curve
+    from advaudit.results.curve import Curve, Point
 
 
 def axis(curve: Curve) -> str:
@@ -28,18 +31,54 @@ def answer(curve: Curve) -> str:
         return "The model saw this data in training, so the counts below say nothing about new inputs."
     sure, changes = f"With {confidence(curve.delta)} confidence", f"{NORM_NAMES[curve.threat.norm]} changes"
     if (claim := curve.claim) is None:
-        # The last point that still says something.
-        point = next((p for p in reversed(curve.points) if (p.risk_upper or 0) <= 0.5), curve.points[0])
+        point = _last_useful(curve)
         return (
             f"{sure}, the risk stays under the band below at every ε: at most "
-            f"{percent(point.risk_upper, 'up')} for {changes} up to ε = {number(point.eps, 'down')}. "
+            f"{percent(point.risk_upper, 'up')} for {changes} up to ε = {_eps(curve, point.eps, 'down')}. "
             "--max-risk R finds the largest ε that meets R."
         )
     limit = exact_percent(claim.max_risk)
     if claim.eps is None:
         return f"No ε can be claimed at a risk of {limit}."
     size = "of any size" if claim.unbounded else f"up to ε = {number(claim.eps, 'down')}"
+    if claim.max_class_risk is not None:
+        whole = "" if claim.max_risk == claim.max_class_risk else f", and the whole risk at most {limit},"
+        each = f"each class's risk is at most {exact_percent(claim.max_class_risk)}"
+        return f"{sure} for each limit, {each}{whole} for {changes} {size}."
     return f"{sure}, the risk is at most {limit} for {changes} {size}."
+
+
+def first_lines(curve: Curve) -> list[str]:
+    """List what follows the answer."""
+    eps = _last_useful(curve).eps if curve.claim is None else curve.claim.eps or 0.0
+    cause = curve.model.why_no_proofs
+    return [
+        line for line in (worst_class_at(curve, eps), scope(curve), cause and f"No proofs: {cause}") if line
+    ]
+
+
+def point_table(curve: Curve) -> tuple[list[str], list[list[str]]]:
+    """Return the headers, and a row for each point."""
+    rows = [
+        [
+            _eps(curve, point.eps),
+            *(number(getattr(point, verdict)) for verdict in MEANINGS),
+            *(percent(risk, "up") for risk in (point.risk_upper, point.shift_risk_upper) if risk is not None),
+        ]
+        for point in curve.points
+    ]
+    return ["ε", *MEANINGS, *(("risk ≤", "shift risk ≤") if curve.data.held_out else ())], rows
+
+
+def _eps(curve: Curve, eps: float, rounding: Rounding = "nearest") -> str:
+    return curve.fractions.get(eps) or number(eps, rounding)
+
+
+def _last_useful(curve: Curve) -> Point:
+    """The last point at which the band still says something."""
+    return next(
+        (point for point in reversed(curve.points) if (point.risk_upper or 0) <= 0.5), curve.points[0]
+    )
 
 
 def reading(curve: Curve) -> list[str]:

@@ -5,10 +5,11 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from advaudit.results.data import DataInfo
-from advaudit.results.formatting import NORM_NAMES, bracket, count, number
+from advaudit.results.formatting import NORM_NAMES, bracket, count, listed, number
 from advaudit.results.model import LipschitzBounds, ModelInfo
 from advaudit.results.report import Report
 from advaudit.results.run import Run
+from advaudit.results.threat import ThreatInfo
 
 if TYPE_CHECKING:
     from advaudit.results.curve import Curve
@@ -26,13 +27,28 @@ def files(result: Report | Curve) -> list[tuple[str, str, str]]:
 
 def model_summary(model: ModelInfo) -> str:
     shape = "×".join(map(str, model.input_shape))
-    return f"{model.description}, {shape} inputs, {len(model.classes):,} classes"
+    summary = f"{model.description}, {shape} inputs, {len(model.classes):,} classes"
+    return f"{summary}, {_threshold(model)}" if len(model.classes) == 2 else summary
+
+
+def _threshold(model: ModelInfo) -> str:
+    if model.threshold is None:
+        return "at the default threshold: probability 0.5, or score 0"
+    return f"threshold {model.threshold:.7g} on the {model.threshold_on} of {model.classes[1]}"
+
+
+def fixed_columns(threat: ThreatInfo) -> str | None:
+    names = threat.fixed_columns
+    return f"These columns stay fixed: {listed(names, most=30)}." if names else None
 
 
 def data_summary(data: DataInfo, run: Run) -> str:
     drawn = f", drawn with seed {run.seed}" if data.subsampled else ""
     distinct = f", {number(data.independent)} of them distinct" if data.independent < data.n else ""
-    return count(data.n, "held-out sample" if data.held_out else "training sample") + distinct + drawn
+    source = f" of class {listed(data.source, 'or')}" if data.source else ""
+    labels = ", labelled by the model" if data.self_labelled else ""
+    samples = count(data.n, "held-out sample" if data.held_out else "training sample")
+    return samples + source + distinct + drawn + labels
 
 
 def lipschitz(bounds: LipschitzBounds) -> str:
@@ -60,6 +76,10 @@ def provenance(report: Report) -> list[tuple[str, str]]:
         "Data layout": data.layout,
         "Data divided by": None if data.scale == 1 else number(data.scale, digits=12),
         "Threat": f"{NORM_NAMES[threat.norm]}, ε = {threat.eps!r}",
+        "Source classes": data.source and listed(data.source),
+        "Target classes": threat.target and listed(threat.target),
+        "Threat file": threat.file,
+        "Threat SHA-256": threat.file_sha256,
         "Valid range": threat.clip and f"{threat.clip[0]!r} to {threat.clip[1]!r}",
         "Feature scale": threat.feature_scale,
         "Effort": run.effort,

@@ -1,9 +1,17 @@
 """The one step that would most tighten an audit's result."""
 
-from advaudit.gates.advice import RETRAIN, better_model, independent_samples, more_data, more_effort
-from advaudit.gates.conditions import RISK
-from advaudit.gates.diagnosis import REFUTED, UNPROVEN
-from advaudit.report.warnings import near_chance
+from advaudit.gates.advice import (
+    CLASS_GATES,
+    GATE_ON_ATTACKS,
+    better_model,
+    independent_samples,
+    more_data,
+    more_effort,
+    retrain,
+)
+from advaudit.gates.conditions import ATTACK_RISK, RISK
+from advaudit.gates.diagnosis import REFUTED, UNINFORMATIVE, UNPROVEN
+from advaudit.report.warnings import NEAR_CHANCE
 from advaudit.results.gate import Check
 from advaudit.results.report import Report
 
@@ -12,7 +20,10 @@ def next_step(report: Report) -> str:
     counts, risk, n = report.samples, report.adversarial_risk, report.data.n
     if report.run.interrupted:
         return "Run the audit again and let it finish, or bound its time with --timeout."
-    if near_chance([row.n for row in report.per_class], [row.misclassified for row in report.per_class]):
+    failures = {check.failure for check in report.gate.checks} if report.gate else set()
+    if UNINFORMATIVE in failures:
+        return f"The risk of the whole hides a class that the model fails. {CLASS_GATES}"
+    if any(warning.startswith(NEAR_CHANCE) for warning in report.warnings):
         return "Find out why the model is wrong on unchanged data. Until then these figures say little."
     if risk is None:
         return "Audit on data that the model has not seen: that gives a risk interval to gate on."
@@ -21,16 +32,36 @@ def next_step(report: Report) -> str:
     real = "The errors found are real, so no tighter proof can remove them."
     if REFUTED in failed:
         return f"{real} {better_model(report, failed[REFUTED])}"
+    for check in report.gate.checks if report.gate else ():
+        if check.name == "max-class-risk" and check.failure == REFUTED:
+            return f"{real} Use a model, or a threshold, that does better on the class that fails the gate."
+    if report.model.why_no_proofs or report.run.effort == "attack":
+        return _without_proofs(report)
     if UNPROVEN in failed:
         return f"Undecided samples keep the gate from passing. {more_effort(report)}"
     if counts.attacked / n > width and not (failed or (report.gate and report.gate.passed)):
-        return f"{real} {RETRAIN}"
+        return f"{real} {retrain(report)}"
     if open_share > width / 2:
         return f"Undecided samples make up most of the interval's width. {more_effort(report)}"
     return (
         f"Sampling error makes up most of the interval's width. {more_data(report.data)}: "
         f"{independent_samples(4 * report.data.independent, report.data)} would about halve that error."
     )
+
+
+def _without_proofs(report: Report) -> str:
+    if report.attack_risk is None:
+        return f"The full attack did not run on every undecided sample. {more_effort(report)}"
+    if report.run.next_effort == "standard":
+        return f"To try proofs as well, run with --effort standard. {_gate_on_attacks(report)}".strip()
+    if report.samples.attacked / report.data.n > report.attack_risk.upper - report.attack_risk.lower:
+        return f"The errors found are real. {retrain(report)}"
+    return f"{more_data(report.data)} to narrow the attack's interval. {_gate_on_attacks(report)}".strip()
+
+
+def _gate_on_attacks(report: Report) -> str:
+    gated = report.gate and any(check.path == ATTACK_RISK for check in report.gate.checks)
+    return "" if gated else GATE_ON_ATTACKS
 
 
 def risk_checks(report: Report) -> list[Check]:

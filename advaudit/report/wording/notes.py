@@ -35,7 +35,7 @@ def audit_notes(report: Report) -> list[str]:
 
 
 def _shift_risk(report: Report) -> str | None:
-    if report.shift_risk is None:
+    if report.shift_risk is None or report.model.why_no_proofs or report.run.effort == "attack":
         return None
     upper, premise = report.shift_risk.upper, "The shift risk, for inputs that move by ε only on average,"
     if upper == 1:

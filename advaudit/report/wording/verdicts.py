@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from advaudit.report.wording.class_text import class_risk
 from advaudit.results.counts import ClassCounts
 from advaudit.results.formatting import number
 from advaudit.results.report import Report
@@ -24,4 +25,20 @@ def decided_by(report: Report, verdict: str) -> str:
 def classes(report: Report) -> list[ClassCounts]:
     """List the classes that have samples. When there are too many to read, the least certified come first."""
     present = [counts for counts in report.per_class if counts.n]
-    return present if len(present) <= MOST_CLASSES else sorted(present, key=lambda c: c.certified / c.n)
+    if len(present) <= MOST_CLASSES:
+        return present
+    return sorted(present, key=lambda row: (row.certified / row.n, -row.counts.errors / row.n))
+
+
+def class_table(report: Report, most: int | None = None) -> tuple[list[str], list[list[str]]]:
+    """Return the headers and the rows of the first `most` classes. Only the first column is users' text."""
+    held_out = report.data.held_out
+    rows = [
+        [
+            str(row.label),
+            *(number(getattr(row, name)) for name in ("n", *MEANINGS)),
+            *[class_risk(row)] * held_out,
+        ]
+        for row in classes(report)[:most]
+    ]
+    return ["class", "samples", *MEANINGS, *["risk"] * held_out], rows
