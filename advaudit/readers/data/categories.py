@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import unicodedata
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
@@ -39,6 +40,15 @@ class CategoryCoder:
         """The model's column, with the categories that only the data has after the model's own."""
         return replace(self._spec, categories=tuple(self._categories))
 
+    @property
+    def notes(self) -> list[str]:
+        """A sentence on the categories that the model never saw, which may be misspelled ones."""
+        known = self._spec.categories
+        if not known or not (new := self._categories[len(known) :]):
+            return []
+        title = self._table.title(self._column)
+        return [f"Column {title} holds categories that the model does not know: {listing(new, 5)}."]
+
     def __call__(self, cells: Column, top: int) -> NDArray[np.float64]:
         codes = map_cells(cells, self._code)
         if (rejected := codes < 0).any():
@@ -73,13 +83,14 @@ class CategoryCoder:
         return self._exact[value]
 
     def _spelling(self, value: Label) -> Label:
-        """What 1, 1.0, '1' and 'True' have in common. Outer spaces are ignored only in a text file."""
+        """What 1, 1.0, '1' and 'True' have in common. A text file may vary spaces and Unicode forms too."""
         if not isinstance(value, str):
             return value
         if self._table.is_written and (number := self._table.number(value)) is not None:
             return number if math.isfinite(number) else value.strip()
-        label = canonical_label(value)
-        return value if isinstance(label, str) and not self._table.is_written else label
+        if not isinstance(label := canonical_label(value), str):
+            return label
+        return unicodedata.normalize("NFC", label) if self._table.is_written else value
 
 
 def unread_numbers(table: Table) -> Callable[[Column, int], NDArray[Any]]:

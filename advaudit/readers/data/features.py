@@ -55,7 +55,7 @@ def read_table(
         columns=names,
         other_columns=tuple(name for at, name in enumerate(table.header or ()) if at not in places),
         order=np.array(order, np.int64) if chosen.matched else None,
-        notes=(*table.notes, *chosen.notes),
+        notes=(*table.notes, *chosen.notes, *samples.notes),
     )
 
 
@@ -77,7 +77,7 @@ def read_array(samples: Samples, model: Classifier | None, any_cells: bool = Fal
     table = replace(table, is_written=x.dtype.kind in "SU")  # NumPy has turned numbers and gaps into text
     features = range(x.shape[1])
     read = _read(table, features, None, specs or _inferred(table, features), _NEEDED)
-    return replace(samples, x=read.x, specs=read.specs)
+    return replace(samples, x=read.x, specs=read.specs, notes=(*samples.notes, *read.notes))
 
 
 def _inferred(table: Table, features: Sequence[int]) -> list[InputColumn]:
@@ -104,4 +104,5 @@ def _read(
     readers: dict[int, CellReader] = {**dict.fromkeys(numeric, unread_numbers(table)), **coders}
     x, y = table.keeping_text(coders).read(features, label, readers, remedy)
     found = tuple(coders[column].spec if column in coders else by_column[column] for column in features)
-    return Samples(table.name, x, y, specs=found)
+    notes = tuple(note for coder in coders.values() for note in coder.notes)
+    return Samples(table.name, x, y, notes=notes, specs=found)

@@ -76,6 +76,7 @@ def test_every_source_gives_the_same_codes(table, frame, text_file, tmp_path):
 def test_records_have_the_original_text_in_the_order_of_the_file(table, text_file):
     data = table(text_file(TEXT))
     assert data.records(rows(data))[2:] == [[50, "pilot", "c", True, None], [40, None, "c", False, 10]]
+    assert "Column 'job' holds categories that the model does not know: 'pilot'." in data.notes
 
 
 @pytest.mark.parametrize(
@@ -84,6 +85,7 @@ def test_records_have_the_original_text_in_the_order_of_the_file(table, text_fil
         (("NA", "None", "?"), ["None", "?", "NA", "null"], [1, 2, 0, NAN]),
         ((" a", " b"), [" b", " a", "b", ""], [1, 0, 1, NAN]),
         (("01", "1", "2"), ["1", "01", "2", "2.0"], [1, 0, 2, 2]),
+        (("caf\u00e9", "b"), ["cafe\u0301", "caf\u00e9", "b", "cafe"], [0, 0, 1, 2]),
         (("a", "b"), ["A", "none", "-", "b"], [2, 3, 4, 1]),
     ],
 )
