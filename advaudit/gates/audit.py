@@ -49,7 +49,7 @@ class AuditCase(GateCase):
 
     def missing(self) -> str:
         path = self.condition.path
-        bound = bound_at(RISK if ".risk." in path else path)
+        bound = bound_at(RISK if ".risk." in path and not self.report.data.held_out else path)
         cause = bound.why_missing(self.report) if bound else None
         cause = cause or "It does not apply to this audit, or is beyond float64. Gate on another number."
         return f"{path} has no value, and a gate without its number never passes. {cause}"
