@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from advaudit.core.function import ScoreFunction
+from advaudit.core.preprocessing import Preprocessing
 from advaudit.families.trees.cuts import Floats
+from advaudit.families.trees.folding import fold
+from advaudit.families.trees.layout import Layout, lay_out
 from advaudit.families.trees.nodes import MAX_FEATURES, Integers, InvalidTrees, Nodes, check_size
-
-if TYPE_CHECKING:
-    from advaudit.families.trees.layout import Layout
 
 MAX_VALUES = 2**27
 MAX_SCORES = 10_000
@@ -23,7 +23,7 @@ MAX_SCORES = 10_000
 
 @dataclass(frozen=True, eq=False)
 class TreeEnsemble(ScoreFunction):
-    """scores = (base + the sum of one leaf from each tree) / divisor − offset.
+    """scores = (base + the sum of one leaf from each tree) / divisor, less `offset` on the last score.
 
     A reader fills it as follows. The constructor raises InvalidTrees for anything malformed.
 
@@ -33,7 +33,7 @@ class TreeEnsemble(ScoreFunction):
       values, and a forest has one for each class, with `outputs` all zero.
     - The rule is `OneScore` for one score, with the score at which the class changes as `offset`, and
       otherwise `ArgMax`. Its head has only the steps that the runtime takes before it picks the label.
-    - Preprocessing of single columns is folded into the cuts by `preprocessing.behind`.
+    - Preprocessing of single columns is folded into the cuts by `behind`.
     """
 
     in_size: int
@@ -47,10 +47,9 @@ class TreeEnsemble(ScoreFunction):
     ordered: bool = False
     divisor: float = 1.0
     offset: float = 0.0
-    # How the last score, before the offset, becomes the second class's probability, for a threshold:
-    # as it is, by the sigmoid of `slope` times the score, or by the softmax of the two scores.
-    link: Literal["identity", "logistic", "softmax"] | None = None
-    slope: float = 1.0
+    noise: float = 0.0  # bounds any further error in the library's sum, such as that of weighting a leaf
+    unfolded: tuple[Nodes, Preprocessing] | None = None  # what `nodes` was made from, by `behind`
+    float32_data: bool = False  # it is audited on float32 data, so witnesses are float32 numbers too
 
     def __post_init__(self) -> None:
         nodes, values, outputs = self.nodes, self.values, self.outputs
@@ -64,7 +63,7 @@ class TreeEnsemble(ScoreFunction):
         last = len(self.base) - values.shape[1]
         if outputs.shape != nodes.roots.shape or ((outputs < 0) | (outputs > last)).any():
             raise InvalidTrees("a tree's class has an index out of range")
-        if not (np.isfinite(self.offset) and 1 <= self.divisor < np.inf and 0 < self.slope < np.inf):
+        if not (np.isfinite(self.offset) and 1 <= self.divisor < np.inf and 0 <= self.noise < np.inf):
             raise InvalidTrees("its scores have no finite scale")
         if not self.magnitudes.sum() < np.finfo(np.float32).max / 4:
             raise InvalidTrees("a leaf's value is NaN, infinite or so large that the scores overflow")
@@ -95,21 +94,38 @@ class TreeEnsemble(ScoreFunction):
     def cost(self) -> int:
         return 100 * len(self.outputs) * (self.nodes.depth + 1)  # a branch takes as long as 100 products
 
+    def behind(self, preprocessing: Preprocessing) -> Self:
+        """The ensemble on raw columns, when its features are the results of `preprocessing`."""
+        if len(preprocessing.features) != self.in_size:
+            raise InvalidTrees(f"it takes {self.in_size} features, and is given {len(preprocessing.features)}")
+        nodes, size = self.nodes, len(preprocessing.columns)
+        return replace(self, in_size=size, nodes=fold(nodes, preprocessing), unfolded=(nodes, preprocessing))
+
+    def for_input(self, dtype: np.dtype[Any]) -> Self:
+        if dtype != np.float32 or self.float32_data:
+            return self
+        nodes = fold(self.unfolded[0], self.unfolded[1].for_input(dtype)) if self.unfolded else self.nodes
+        return replace(self, nodes=nodes, float32_data=True)
+
     @cached_property
     def layout(self) -> Layout:
-        """The arrays that the compiled code reads."""
-        from advaudit.families.trees.layout import lay_out
+        terms = self.nodes, self.values, self.outputs, self.base, self.magnitudes
+        return lay_out(*terms, self.precision, self.ordered, self.divisor, self.offset, self.noise)
 
-        return lay_out(self)
+    def bounds(self, lower: Tensor, upper: Tensor) -> tuple[Tensor, Tensor]:
+        """Float64 bounds on the library's scores over boxes (samples, features), on the CPU."""
+        from advaudit.families.trees.scores import bound_scores  # imports numba
+
+        least, most = bound_scores(self.layout, lower.cpu().double().numpy(), upper.cpu().double().numpy())
+        return torch.from_numpy(least), torch.from_numpy(most)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self._evaluate(x)[0].to(x.dtype)
+        least, most = self.bounds(x, x)
+        return ((least + most) / 2).to(x)
 
     def score_error(self, x: Tensor) -> Tensor:
-        return x.new_zeros((len(x), self.out_size)) if self.ordered else self._evaluate(x)[1]
-
-    def _evaluate(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        from advaudit.families.trees.scores import evaluate  # imports numba
-
-        scores, errors = evaluate(self.layout, x.cpu().double().numpy())
-        return torch.from_numpy(scores).to(x.device), torch.from_numpy(errors).to(x.device)
+        if self.ordered and not self.noise:
+            return x.new_zeros((len(x), self.out_size))
+        least, most = self.bounds(x, x)
+        middle = (least + most) / 2
+        return torch.maximum(most - middle, middle - least).to(x)

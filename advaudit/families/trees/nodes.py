@@ -61,13 +61,50 @@ class Nodes:
         cut, several = np.asarray(cut, np.float64), several or {}
         if cut.shape != feature.shape or not all(0 <= node < len(cut) for node in several):
             raise InvalidTrees("its lists of nodes differ in length")
-        counts = (feature >= 0).astype(np.int64)
-        counts[list(several)] = [len(cuts) for cuts in several.values()]
-        check_size(int(counts.sum()), MAX_CUTS, "thresholds")
-        cuts, starts = np.repeat(cut, counts), np.r_[0, counts.cumsum()]
-        for node, own in several.items():
-            cuts[starts[node] : starts[node + 1]] = own
-        return cls(roots, feature, left, right, np.asarray(missing_left, bool), cuts, starts)
+        single = feature >= 0
+        single[list(several)] = False
+        counts = [len(cuts) for cuts in several.values()]
+        check_size(sum(counts), MAX_CUTS, "thresholds")
+        owners = np.r_[single.nonzero()[0], np.repeat(np.array(list(several), np.int64), counts)]
+        cuts = np.concatenate([cut[single], *several.values()])
+        return cls.with_cuts(roots, feature, left, right, np.asarray(missing_left, bool), owners, cuts)
+
+    @classmethod
+    def with_cuts(
+        cls,
+        roots: Integers,
+        feature: Integers,
+        left: Integers,
+        right: Integers,
+        missing_left: NDArray[np.bool_],
+        owners: Integers,
+        cuts: Floats,
+    ) -> Nodes:
+        """Take the cuts in any order, each with its node. One at −∞ swaps the children instead."""
+        if not feature.shape == left.shape == right.shape == missing_left.shape:
+            raise InvalidTrees("its lists of nodes differ in length")
+        swapped = np.bincount(owners[cuts == -np.inf], minlength=len(feature)) % 2 == 1
+        left, right = np.where(swapped, right, left), np.where(swapped, left, right)
+        owners, cuts = owners[~np.isinf(cuts)], cuts[~np.isinf(cuts)]
+        starts = np.r_[0, np.bincount(owners, minlength=len(feature)).cumsum()]
+        if not (np.diff(owners) > 0).all():
+            cuts = cuts[np.lexsort((cuts, owners))]
+        return cls(roots, feature, left, right, missing_left ^ swapped, cuts, starts)
+
+    def goes_left(self, values: Floats) -> NDArray[np.bool_]:
+        """Where each node sends its own entry of `values`."""
+        owners = self.owners
+        passed = np.bincount(owners[self.cuts < values[owners]], minlength=len(values))
+        return np.where(np.isnan(values), self.missing_left, passed % 2 == 0)
+
+    def missing_within(self, low: float, high: float, splits: NDArray[np.bool_]) -> Nodes:
+        """Make these splits send low < x ≤ high where they send NaN. None may have a cut in between."""
+        differs = self.goes_left(np.full(len(splits), high)) != self.missing_left
+        if not len(changed := (splits & differs & self.is_split).nonzero()[0]):
+            return self
+        owners, cuts = np.r_[self.owners, changed, changed], np.repeat([low, high], len(changed))
+        shape = self.roots, self.feature, self.left, self.right, self.missing_left
+        return self.with_cuts(*shape, owners, np.r_[self.cuts, cuts])
 
     def __post_init__(self) -> None:
         size = len(self.feature)

@@ -1,0 +1,114 @@
+"""Move the cuts of trees back through per-column preprocessing, so that they compare the raw columns.
+
+Nothing is inverted by algebra. Each cut is found by running the steps as the library does, so it is exact.
+"""
+
+import numpy as np
+
+from advaudit.core.preprocessing import Feature, Preprocessing
+from advaudit.core.steps import Impute, Lookup
+from advaudit.families.trees.cuts import LARGEST, Floats, below, last_where
+from advaudit.families.trees.nodes import MAX_CUTS, Integers, Nodes, check_size
+
+_PROBES = np.array([1.0, 0.5, 2.0, 0.0, -0.5, -2.0, *10.0 ** np.arange(1, 38), *-(10.0 ** np.arange(1, 38))])
+
+
+class NotMonotone(ValueError):
+    """A tree splits on a feature that rises and falls with its column, which is `args[0]`."""
+
+
+def fold(nodes: Nodes, preprocessing: Preprocessing) -> Nodes:
+    """The same trees on the raw columns. Nodes keep their numbers."""
+    features, splits = preprocessing.features, nodes.is_split
+    read = np.where(splits, nodes.feature, 0)
+    gaps = np.array([feature.forward(np.array([np.nan]))[0] for feature in features])
+    cut_owners, kept = nodes.owners, splits[nodes.owners]
+    cut_owners, cuts = cut_owners[kept], nodes.cuts[kept]
+    cuts_of, nodes_of = _groups(read[cut_owners]), _groups(np.where(splits & ~nodes.missing_left, read, -1))
+    owners, raw, total, none = [cut_owners[:0]], [cuts[:0]], 0, cut_owners[:0]
+    for number in np.unique(read[splits]).tolist():
+        own, missing_right = cuts_of.get(number, none), nodes_of.get(number, none)
+        distinct, which = np.unique(cuts[own], return_inverse=True)
+        table, starts = _raw_cuts(features[number], distinct)
+        which = np.r_[which, np.full(len(missing_right), len(distinct))]
+        counts = np.diff(starts)[which]
+        check_size(total := total + int(counts.sum()), MAX_CUTS, "thresholds")
+        owners.append(np.repeat(np.r_[cut_owners[own], missing_right], counts))
+        raw.append(table[np.repeat(starts[which] - (counts.cumsum() - counts), counts) + np.arange(counts.sum())])
+    columns = np.where(splits, preprocessing.sources.numpy()[read], -1)
+    shape = nodes.roots, columns, nodes.left, nodes.right, nodes.goes_left(gaps[read])
+    return Nodes.with_cuts(*shape, np.concatenate(owners), np.concatenate(raw))
+
+
+def _groups(keys: Integers) -> dict[int, Integers]:
+    """The positions of each key."""
+    order = keys.argsort(kind="stable")
+    distinct, firsts = np.unique(keys[order], return_index=True)
+    return dict(zip(distinct.tolist(), np.split(order, firsts[1:]), strict=False))
+
+
+def _raw_cuts(feature: Feature, cuts: Floats) -> tuple[Floats, Integers]:
+    """For each cut, the raw cuts that send right the cells whose feature is above it, and where each starts.
+
+    One more list follows, which sends right the cells whose feature is NaN.
+    """
+    if feature.direction:
+        crossings, (first, last) = _crossings(feature, cuts), _domain(feature)
+        if (first, last) == (-np.inf, np.inf) and feature.direction > 0:
+            return crossings, np.r_[np.arange(len(cuts) + 1), len(cuts)]
+        ends = np.full(len(cuts), last if feature.direction > 0 else first)
+        table = np.r_[np.column_stack([crossings, ends]).ravel(), -np.inf, first, last]
+        return table, np.r_[2 * np.arange(len(cuts) + 1), len(table)]
+    ends = np.unique(_breaks(feature, cuts))
+    ends = ends[np.isfinite(ends)]
+    # The feature stays on one side of every cut between two ends, so one cell stands for each piece.
+    values = feature.forward(np.r_[ends, np.nextafter(ends[-1], np.inf) if len(ends) else 1.0])
+    pieces = np.r_[-np.inf, ends]
+    lists = [pieces[np.diff(values > cut, prepend=False)] for cut in cuts]
+    lists.append(pieces[np.diff(np.isnan(values), prepend=False)])
+    return np.concatenate(lists), np.r_[0, np.cumsum([len(one) for one in lists])]
+
+
+def _breaks(feature: Feature, cuts: Floats) -> Floats:
+    """Raw cuts that include every place where a feature crosses one of `cuts`, or becomes NaN."""
+    at = next((at for at, step in enumerate(feature.steps) if not step.direction), None)
+    if at is None:
+        return np.r_[_crossings(feature, cuts), _domain(feature)]
+    step, before = feature.steps[at], Feature(feature.column, feature.steps[:at])
+    if isinstance(step, Lookup):
+        keys = np.asarray(step.keys, np.float64)
+        keys = keys[~np.isnan(keys)]
+        return _breaks(before, np.r_[below(keys), keys])
+    if isinstance(step, Impute):  # a number stands for a missing cell, and the others pass through
+        marker = np.array([step.marker], before.dtype).astype(np.float64)
+        rest = before.then(*feature.steps[at + 1 :])
+        return np.r_[_breaks(before, np.r_[below(marker), marker]), _breaks(rest, cuts)]
+    raise NotMonotone(feature.column)
+
+
+def _crossings(feature: Feature, cuts: Floats) -> Floats:
+    """For a monotone feature, the last cell of its domain before it crosses each cut."""
+    if not feature.steps:
+        return cuts
+    first, last = _domain(feature)
+    low = np.full(len(cuts), max(np.nextafter(first, np.inf), -LARGEST))
+    high = np.full(len(cuts), min(last, LARGEST))
+
+    def before(cells: Floats) -> np.ndarray:
+        return (feature.forward(cells) > cuts) != (feature.direction > 0)
+
+    return np.select([~before(low), before(high)], [first, last], last_where(before, low, high))
+
+
+def _domain(feature: Feature) -> tuple[float, float]:
+    """A monotone feature is a number for first < cell ≤ last, and NaN elsewhere, as a logarithm below zero."""
+
+    def defined(cells: Floats) -> np.ndarray:
+        return ~np.isnan(feature.forward(cells))
+
+    inside, ends = _PROBES[defined(_PROBES)][:1], np.array([-LARGEST, LARGEST])
+    if not len(inside):
+        raise NotMonotone(feature.column)
+    from_start, to_end = defined(ends)
+    first = -np.inf if from_start else last_where(lambda cells: ~defined(cells), ends[:1], inside)[0]
+    return first, np.inf if to_end else last_where(defined, inside, ends[1:])[0]

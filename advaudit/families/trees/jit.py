@@ -1,0 +1,41 @@
+"""Compile the solver's functions with numba, and keep the machine code between runs."""
+
+import hashlib
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# The functions allocate nothing, so they need no reference counts. Without the lock, threads run in parallel.
+_OPTIONS: dict[str, Any] = {"_nrt": False, "nogil": True, "error_model": "numpy"}
+
+
+def compiled(function: F) -> F:
+    """A function that only compiled code calls."""
+    return cast(F, numba.njit(function, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS))
+
+
+def inlined(function: F) -> F:
+    """A small function in an inner loop, where passing its arrays would cost more than its work."""
+    return cast(F, numba.njit(function, forceinline=True, no_cpython_wrapper=True, **_OPTIONS))
+
+
+def entry_point(function: F) -> F:
+    """A function that Python calls. It is cached beside this file, or else in the user's cache folder."""
+    # numba notices changes only to the function's own file, so its name stands for those that it calls.
+    function.__qualname__ += f"_{_source_digest()}"
+    try:
+        return cast(F, numba.njit(function, cache=True, **_OPTIONS))
+    except RuntimeError:  # neither folder is writable
+        return cast(F, numba.njit(function, **_OPTIONS))
+
+
+@cache
+def _source_digest() -> str:
+    names = "jit", "layout", "scores", "workspace", "prune", "bound", "search"
+    sources = b"".join(Path(__file__).with_name(f"{name}.py").read_bytes() for name in names)
+    return hashlib.sha256(sources).hexdigest()[:12]

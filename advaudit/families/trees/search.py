@@ -1,0 +1,205 @@
+"""Branch and bound for an allowed point at which a rival class beats every class that is no error.
+
+Leads are summed in float64. Within a duel's slack of zero, the library's own arithmetic decides.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from advaudit.families.trees.bound import (
+    cell_cost,
+    contested_cut,
+    drop_losing_sides,
+    narrow,
+    nearest_cell,
+    restrict,
+    weigh,
+)
+from advaudit.families.trees.cuts import Floats
+from advaudit.families.trees.jit import compiled, entry_point, inlined
+from advaudit.families.trees.layout import Layout
+from advaudit.families.trees.prune import budget_of, number_cuts, prune, score_of
+from advaudit.families.trees.scores import HIGH, LOW, score_range
+from advaudit.families.trees.workspace import KEPT_SHARE, Query, Workspace
+
+# What a search ends with. A sample's result is the largest over its rivals.
+SAFE = 0  # no allowed point is an error
+UNFINISHED = 1
+DOUBTFUL = 2  # at the point that was found, rounding decides in a way that we cannot follow
+ERROR = 3
+
+
+@entry_point
+def search(
+    layout: Layout, query: Query, work: Workspace, allowance: float, results: NDArray[np.int8], points: Floats
+) -> None:
+    """Give each sample a result, and a point if it is DOUBTFUL or an ERROR.
+
+    The search for one rival may visit `allowance` nodes. After `work.stop`, results are left as they are.
+    """
+    for sample in range(len(query.x)):
+        duels, result = np.int64(0), SAFE
+        for label in range(query.errors.shape[1]):
+            if not query.errors[sample, label]:
+                work.duels[duels]["opponent"] = label
+                duels += 1
+        for rival in range(query.errors.shape[1]):
+            if work.stop[0]:
+                return
+            if query.errors[sample, rival] and result != ERROR:
+                size = prune(layout, query, work, sample, rival, duels)
+                if size > 0:
+                    found = _branch(layout, query, work, sample, rival, duels, size, allowance, points[sample])
+                    result = max(result, found)
+                elif size < 0:
+                    result = max(result, UNFINISHED)
+        results[sample] = result
+
+
+@compiled
+def _branch(
+    layout: Layout,
+    query: Query,
+    work: Workspace,
+    sample: int,
+    rival: int,
+    duels: int,
+    size: int,
+    allowance: float,
+    point: Floats,
+) -> int:
+    """Search the pruned trees depth first, the more promising side of each cut first."""
+    axes, budget = number_cuts(layout, query, work, sample, size), budget_of(query, sample)
+    start = changes = branches = np.int64(0)
+    end, result = size, SAFE
+    while True:
+        allowance -= end - start + axes
+        if allowance < 0 or work.stop[0]:
+            return max(result, UNFINISHED)
+        remaining, closed = _remaining(work, axes, budget), True
+        if remaining >= 0:
+            copy, copy_end = end, restrict(work, start, end, duels, remaining)
+            tightest, excess, reached, close = _standing(work, duels)
+            closed = excess < 0
+        if not closed:
+            if copy_end - copy <= KEPT_SHARE * (end - start):
+                start, end = copy, copy_end
+            weigh(work, copy, copy_end, axes, tightest)
+            cost, settled = _wanted_cost(work, axes), copy_end - copy == duels
+            if reached or cost <= budget:
+                allowance -= len(layout.roots) * layout.depth
+                _set_box(query, work, sample, axes, True, not reached)
+                found = _judge(layout, query, work, sample, rival, duels)
+                if found != SAFE:
+                    for feature in range(len(point)):
+                        point[feature] = work.box[0, feature]
+                    if found == ERROR:
+                        return ERROR
+                    result = DOUBTFUL  # there is no proof now, so only a sure error is of use
+                    for number in range(duels):
+                        work.duels[number]["floor"] = work.duels[number]["slack"]
+                closed = settled
+            if close and not closed:
+                allowance -= len(layout.roots) * layout.depth + size
+                _set_box(query, work, sample, axes, axes < 0, reached)
+                closed = _judge(layout, query, work, sample, rival, duels) == SAFE
+        if not closed:
+            before, changes = changes, drop_losing_sides(work, axes, changes, excess)
+            if changes > before:
+                continue
+            price = excess / remaining if cost > budget and remaining > 0 else 0.0
+            cut, above = contested_cut(work, axes, excess, price)
+            if cut < 0:
+                cut = work.pruned[copy]["cut"]
+            branch = work.branches[branches]
+            branch["cut"], branch["above"], branch["changes"] = cut, not above, changes
+            branch["start"], branch["end"] = start, end
+            branches, changes = branches + 1, narrow(work, changes, cut, above)
+            continue
+        if not branches:
+            return result
+        branches -= 1
+        branch = work.branches[branches]
+        while changes > branch["changes"]:
+            changes -= 1
+            change = work.changes[changes]
+            work.axes[change["axis"]]["low"], work.axes[change["axis"]]["high"] = change["low"], change["high"]
+        start, end = branch["start"], branch["end"]
+        changes = narrow(work, changes, branch["cut"], branch["above"] != 0)
+
+
+@inlined
+def _remaining(work: Workspace, axes: int, budget: float) -> float:
+    """The budget that is left at the subproblem's nearest point. It is negative if there is no such point."""
+    for number in range(axes):
+        axis = work.axes[number]
+        if axis["low"] > axis["high"]:
+            return -1.0
+        axis["spent"] = cell_cost(work, number, nearest_cell(work, number, axes < 0))
+        budget -= axis["spent"]
+    return budget
+
+
+@inlined
+def _standing(work: Workspace, duels: int) -> tuple[int, float, bool, bool]:
+    """The duel whose bound is least above its floor, and by how much.
+
+    Also whether the nearest point may be an error, and whether a bound is within rounding of a tie.
+    """
+    tightest, excess, reached, close = 0, np.inf, True, False
+    for number in range(duels):
+        duel = work.duels[number]
+        if duel["bound"] - duel["floor"] < excess:
+            tightest, excess = number, duel["bound"] - duel["floor"]
+        reached = reached and duel["nearest"] >= duel["floor"]
+        close = close or duel["bound"] <= duel["slack"]
+    return tightest, excess, reached, close
+
+
+@inlined
+def _wanted_cost(work: Workspace, axes: int) -> float:
+    """The cost of reaching all the best leaves at once, or NaN if they share no point."""
+    cost, shared = 0.0, True
+    for number in range(axes):
+        shared = shared and work.axes[number]["wanted_low"] <= work.axes[number]["wanted_high"]
+        cost += cell_cost(work, number, nearest_cell(work, number, axes >= 0))
+    return cost if shared else np.nan
+
+
+@compiled
+def _set_box(query: Query, work: Workspace, sample: int, axes: int, is_point: bool, wanted: bool) -> None:
+    """Make `work.box` the subproblem's box, or its point as `nearest_cell` gives it."""
+    box = work.box
+    for feature in range(box.shape[1]):
+        box[0, feature] = query.x[sample, feature] if is_point else query.lower[sample, feature]
+        box[1, feature] = query.x[sample, feature] if is_point else query.upper[sample, feature]
+    for number in range(axes):
+        axis, cell = work.axes[number], nearest_cell(work, number, wanted)
+        feature = axis["feature"]
+        if is_point:
+            if cell != axis["home"]:
+                value = work.open_cuts[cell - 1 if cell > axis["home"] else cell]["point"]
+                box[0, feature] = box[1, feature] = value
+            continue
+        if axis["low"] > axis["first"]:
+            box[0, feature] = np.nextafter(work.open_cuts[axis["low"] - 1]["value"], np.inf)
+        if axis["high"] < axis["last"]:
+            box[1, feature] = work.open_cuts[axis["high"]]["value"]
+
+
+@compiled
+def _judge(layout: Layout, query: Query, work: Workspace, sample: int, rival: int, duels: int) -> int:
+    """Whether the library makes the rival win everywhere in `work.box` (ERROR), nowhere (SAFE), or neither."""
+    sums, gap, result = work.sums, query.gap[sample], ERROR
+    score_range(layout, work.box[0], work.box[1], sums, work.stack)
+    ours = score_of(layout, rival)
+    for number in range(duels):
+        opponent = work.duels[number]["opponent"]
+        theirs, tie = score_of(layout, opponent), query.ties * (opponent - rival)
+        most = (sums[HIGH, ours] if ours >= 0 else 0.0) - (sums[LOW, theirs] if theirs >= 0 else 0.0)
+        least = (sums[LOW, ours] if ours >= 0 else 0.0) - (sums[HIGH, theirs] if theirs >= 0 else 0.0)
+        if most < -gap or (tie < 0 and most <= 0):
+            return SAFE
+        if not (least > gap or (tie > 0 and least >= 0)):
+            result = DOUBTFUL
+    return result
