@@ -49,6 +49,7 @@ class Session:
         control.progress = lambda stage, share, counts: self.bar.update(
             stage, share, counts, options.delta if control.held_out else None
         )
+        control.announce = self.bar.announce
         control.interrupted |= self.interrupted
         return control
 

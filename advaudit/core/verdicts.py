@@ -88,6 +88,7 @@ class Control:
     held_out: bool = False  # set once the data is read; only then do counts bound the risk
     settled: Callable[[NDArray[np.int8]], bool] | None = None  # takes the verdicts; True ends the run early
     progress: Callable[[str, float, Counts], None] | None = None  # stage, its finished share, counts so far
+    announce: Callable[[str], None] | None = None  # shows a sentence on a long wait
 
     @property
     def expired(self) -> bool:

@@ -1,6 +1,6 @@
 """Any family at `--effort attack`."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from advaudit.core.dataset import Dataset
 from advaudit.engine.context import GradientFactory
@@ -17,10 +17,13 @@ class AttacksOnly(Family):
 
     def __init__(self, family: Family) -> None:
         super().__init__(family.model)
-        self.family = family
+        self.family, self.needs_warm_up = family, family.needs_warm_up
 
     def stages(self, plan: StagePlan) -> Iterator[Stage]:
         return self.family.attacks(plan)
+
+    def warm_up(self, announce: Callable[[str], None]) -> None:
+        self.family.warm_up(announce)
 
     def probe(self, data: Dataset, threat: Threat) -> None:
         self.family.probe(data, threat)

@@ -10,6 +10,7 @@ from advaudit.attacks.pgd import descend
 from advaudit.core.dataset import Dataset
 from advaudit.core.verdicts import CleanPass
 from advaudit.engine.context import Expired, StageContext
+from advaudit.engine.family import Family
 
 _POINTS = 10
 _SPACINGS = (1, 1.5, 2, 2.5, 3, 4, 5, 6, 8, 10)  # times a power of ten
@@ -18,7 +19,7 @@ _STEPS = 4
 _BROKEN = 0.75  # the share of samples that a short attack should break at the last point
 
 
-def sensible_points(context: StageContext, data: Dataset, clean: CleanPass) -> list[float]:
+def sensible_points(family: Family, context: StageContext, data: Dataset, clean: CleanPass) -> list[float]:
     """Return ten round, evenly spaced values, up to where a short attack breaks most samples.
 
     A model without gradients gets them up to most samples' certified radii, or else across the data.
@@ -28,6 +29,8 @@ def sensible_points(context: StageContext, data: Dataset, clean: CleanPass) -> l
     top = float(threat.distance(torch.zeros_like(across), across)) or 1.0
     if context.gradients is not None:
         distances = _attack_distances(context, data, clean, top)
+    elif (own := family.typical_distances(context, *_some_correct(context, data, clean), top)) is not None:
+        distances = own[own > 0]
     else:
         distances = clean.radius[clean.radius > 0]
     if distances.isfinite().any():
@@ -37,15 +40,20 @@ def sensible_points(context: StageContext, data: Dataset, clean: CleanPass) -> l
     return [float(f"{spacing * number}e{power}") for number in range(1, _POINTS + 1)]
 
 
-def _attack_distances(context: StageContext, data: Dataset, clean: CleanPass, largest: float) -> Tensor:
-    """Estimate the least ε ≤ `largest` at which PGD breaks each of a few correct samples, or return ∞."""
+def _some_correct(context: StageContext, data: Dataset, clean: CleanPass) -> tuple[Tensor, Tensor]:
+    """Return a few samples that the model gets right, and their labels."""
     correct = (clean.margin > 0).nonzero()[:, 0]
-    if not len(correct):
-        return torch.zeros(0)
     count = max(_FEWEST_SAMPLES, min(_MOST_SAMPLES, _WORK // context.work))
     index = correct[torch.randperm(len(correct), generator=torch.Generator().manual_seed(0))[:count]]
+    return data.take(index), data.y[index]
+
+
+def _attack_distances(context: StageContext, data: Dataset, clean: CleanPass, largest: float) -> Tensor:
+    """Estimate the least ε ≤ `largest` at which PGD breaks each of a few correct samples, or return ∞."""
     model = context.attack_model
-    x, y = data.take(index).to(model.device), data.y[index].to(model.device)
+    x, y = (part.to(model.device) for part in _some_correct(context, data, clean))
+    if not len(x):
+        return torch.zeros(0)
 
     def breaks(samples: Tensor, eps: Tensor) -> Tensor:
         region = context.threat.region(x[samples], eps, model.dtype)

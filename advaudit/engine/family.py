@@ -36,7 +36,7 @@ class Family(ABC):
     why_no_lipschitz: ClassVar[str] = "No Lipschitz bound is known for this kind of model."
     radius_method: ClassVar[str] = Method.LIPSCHITZ  # what the report credits with the clean pass's radii
     has_proofs: ClassVar[bool] = True  # if not, no float64 pass asks whether a failed witness rules one out
-    needs_warm_up: ClassVar[bool] = False
+    needs_warm_up = False
 
     def __init__(self, model: Classifier) -> None:
         self.model = model
@@ -81,8 +81,12 @@ class Family(ABC):
         """Raise InputError if the model's runtime contradicts what was read. It may refine `model`."""
         probe(self.model, data, threat)
 
-    def warm_up(self) -> None:  # noqa: B027
+    def warm_up(self, announce: Callable[[str], None]) -> None:  # noqa: B027
         """One-off work, such as compiling kernels. It is timed apart, and done before any worker forks."""
+
+    def typical_distances(self, context: StageContext, x: Tensor, y: Tensor, largest: float) -> Tensor | None:
+        """Estimates of some correct samples' distances to an error, if the family has a way of its own."""
+        return None
 
     def facts(self) -> dict[str, int | float | str]:
         """Figures for `inspect` beyond the layers, by name."""

@@ -27,7 +27,7 @@ def bracket(
     points: list[float] | None,
 ) -> Radii:
     """Bracket each sample's radius at `points`, or at ten chosen from the data. `threat.eps` is ignored."""
-    points = points or sensible_points(family.context(threat, control), data, clean)
+    points = points or sensible_points(family, family.context(threat, control), data, clean)
     grid = np.unique(np.array(points, np.float64))
     wrong = clean.wrong.numpy()
     brackets = _Brackets(grid, clean.radius.numpy().copy(), np.where(wrong, 0, np.inf))

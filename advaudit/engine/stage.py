@@ -40,6 +40,11 @@ class StagePlan:
     skipped: list[str] = field(default_factory=list)  # the family adds a sentence for each omitted stage
 
     @property
+    def is_curve(self) -> bool:
+        """Whether each sample is wanted at many values of ε, so that its distance to an error is of use."""
+        return self.attack_divisor > 1
+
+    @property
     def effort(self) -> str:
         return self.context.control.effort
 

@@ -65,6 +65,14 @@ _SQLITE = "Convert it in Python, with the name of its table: " + (
 _IMAGE = "Give a folder with one subfolder of images for each class, or its own folder with --self-label."
 _TO_ONNX = "Export the model to ONNX from the library that trained it."
 _UNPACK = "Unpack it, and give the file or folder that is inside."
+CATBOOST_EXPORT = "model.save_model('model.onnx', format='onnx')"
+_CATBOOST = "import catboost; model = catboost.CatBoostClassifier().load_model({file}%s); " + CATBOOST_EXPORT
+_CATBOOST_JSON, _LIGHTGBM_JSON = rb'\s*\{\s*"(ctr_data|features_info)"', rb'\s*\{\s*"name":\s*"tree"'
+TREES_IN_JSON = _CATBOOST_JSON + b"|" + _LIGHTGBM_JSON
+_OLD_XGBOOST = (
+    "Convert it with XGBoost 3.0 or earlier: "
+    "import xgboost; xgboost.Booster(model_file={file}).save_model('model.json')"
+)
 _PAIR = rb" +\d+:[-+.\deE]+"
 
 # The first entry that matches is used, and one of the expected role comes before the others.
@@ -96,6 +104,12 @@ FORMATS = [
         "Convert it with github.com/sisl/NNet: python -m NNet.converters.nnet2onnx {file} model.onnx",
         rb"(//[^\n]*\n)+\d+,\d+,\d+,\d+,?\s",
         suffix=".nnet",
+    ),
+    ForeignFormat("model", "a CatBoost model", _python(_CATBOOST % ""), rb"CBM1"),
+    ForeignFormat("model", "a CatBoost model", _python(_CATBOOST % ", 'json'"), _CATBOOST_JSON),
+    ForeignFormat("model", "LightGBM's dump_model", "Use booster.save_model('model.txt').", _LIGHTGBM_JSON),
+    ForeignFormat(
+        "model", "XGBoost's old binary format", _OLD_XGBOOST, rb"(binf)?.{136}.\0{7}(binary|multi|reg|rank):"
     ),
     ForeignFormat("model", "a GGUF model", _TO_ONNX, rb"GGUF[\x01-\x09]\0"),
     ForeignFormat("model", "a Core ML model", _TO_ONNX, suffix=".mlmodel"),

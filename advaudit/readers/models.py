@@ -17,7 +17,7 @@ from advaudit.core.aliases import Shape
 from advaudit.core.classifier import Classifier
 from advaudit.errors import InputError, UnsupportedStructure
 from advaudit.readers.files import MAX_MODEL_BYTES, existing_file, open_archive, sha256
-from advaudit.readers.foreign import START_BYTES, foreign_error
+from advaudit.readers.foreign import START_BYTES, TREES_IN_JSON, foreign_error
 from advaudit.readers.hints import NO_HINTS, Hints
 
 # What torch.save wrote first before it used zip files, and still does when asked.
@@ -27,6 +27,8 @@ _PICKLE = re.compile(
     rb"|\(*c[\w.]+\r?\n\w+\r?\n|\(+[dl]p\d|\(*[\]}]q"  # protocols 0 and 1
     rb"|\x78[\x01\x5e\x9c\xda]|\x1f\x8b|BZh|\xfd7zXZ|\x5d\x00\x00|\x04\x22\x4d\x18"  # joblib's compressors
 )
+_XGBOOST = re.compile(rb'(\xef\xbb\xbf)?\s*\{(\s*"|L\0{7}.)(learner|Config)', re.DOTALL)  # JSON or UBJSON
+_LIGHTGBM = re.compile(rb"(\xef\xbb\xbf)?tree\r?\n(version|num_class)=")
 _DATA = "this is a data file, not a model. Give the model first and the data second."
 _TEXT = (
     "this is text, such as a table, and not a model that advaudit reads. Give the model first and the data "
@@ -136,6 +138,18 @@ def _read_sklearn(file: ModelFile) -> Classifier:
         raise InputError(f"{file.path}: {error}") from error
 
 
+def _read_xgboost(file: ModelFile) -> Classifier:
+    from advaudit.readers.trees import read_xgboost
+
+    return read_xgboost(file.path)
+
+
+def _read_lightgbm(file: ModelFile) -> Classifier:
+    from advaudit.readers.trees import read_lightgbm
+
+    return read_lightgbm(file.path)
+
+
 def _refusing(reason: str) -> Callable[[ModelFile], NoReturn]:
     def refuse(file: ModelFile) -> NoReturn:
         raise InputError(f"{file.path}: {reason}")
@@ -158,7 +172,8 @@ def _is_text(file: ModelFile) -> bool:
 def _is_foreign(file: ModelFile) -> bool:
     """Data and models can both come as JSON or from torch.save, so those two are left to the readers."""
     start = _unzipped_start(file)
-    if re.match(rb'\s*\{\s*"', start) or any(name.endswith("/data.pkl") for name in file.members):
+    is_json = re.match(rb'\s*\{\s*"', start) and not re.match(TREES_IN_JSON, start)
+    if is_json or any(name.endswith("/data.pkl") for name in file.members):
         return False
     return foreign_error(file.path, start, file.members, "model") is not None
 
@@ -177,6 +192,8 @@ def _is_npz(file: ModelFile) -> bool:
 FORMATS = [
     ModelFormat(lambda file: file.is_zip and "schema.json" in file.members, _read_sklearn),
     ModelFormat(_is_npz, _refusing(_DATA)),
+    ModelFormat(lambda file: _XGBOOST.match(file.start) is not None, _read_xgboost),
+    ModelFormat(lambda file: _LIGHTGBM.match(file.start) is not None, _read_lightgbm),
     ModelFormat(_is_foreign, _refuse_foreign),
     ModelFormat(lambda file: file.start.startswith(b"\x1f\x8b") and _is_text(file), _refusing(_TEXT)),
     ModelFormat(lambda file: file.is_zip, _read_torch),

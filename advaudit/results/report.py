@@ -99,7 +99,7 @@ class Inspection:
     lipschitz: LipschitzBounds
     """The ℓ2 Lipschitz constant L_m of the margin."""
     facts: dict[str, int | float | str]
-    """Figures that are particular to this kind of model, by name. Only the terminal shows them."""
+    """Figures that are particular to this kind of model, by name."""
 
     def to_dict(self) -> dict[str, Any]:
-        return document(model=self.model, lipschitz=self.lipschitz)
+        return document(model=self.model, lipschitz=self.lipschitz) | {"facts": dict(self.facts)}

@@ -28,7 +28,7 @@ def prepare(model: Any, data: Any, options: Options, control: Control, stopwatch
         _ = family.lipschitz  # the family keeps it
     if family.needs_warm_up:
         with stopwatch.stage("compile"):
-            family.warm_up()
+            family.warm_up(control.announce or (lambda message: None))
     with stopwatch.stage("screen"):
         clean = evaluate_clean(family, samples, threat)
         family.probe(samples, threat)

@@ -66,7 +66,9 @@ def restrict(work: Workspace, start: int, end: int, duels: int, remaining: float
         else:
             for node in range(size - 2, root - 1, -1):
                 if pruned[node]["cut"] >= 0:
-                    pruned[node]["value"] = max(pruned[node + 1]["value"], pruned[pruned[node]["far"]]["value"])
+                    pruned[node]["value"] = max(
+                        pruned[node + 1]["value"], pruned[pruned[node]["far"]]["value"]
+                    )
             pruned[root]["end"], pruned[root]["duel"] = size, pruned[tree]["duel"]
             duel["bound"] += pruned[root]["value"]
             duel["nearest"] += pruned[nearest]["value"]

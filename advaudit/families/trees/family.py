@@ -1,6 +1,6 @@
 """The analyses of a tree ensemble. numba is imported only when one is evaluated or searched."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -44,7 +44,7 @@ class TreeFamily(Family):
             else:
                 run = partial(decide, allowance=allowance)
             size = 4 if level else plan.task_size(200 * plan.context.work)
-            yield Stage("branching", run, size, bisects=True, exhaustive=level > 0, spans_curve=plan.is_curve)
+            yield Stage("branching", run, size, bisects=True, exhaustive=level > 0)
 
     def attacks(self, plan: StagePlan) -> Iterator[Stage]:
         """The exact search is also the strongest attack."""
@@ -61,20 +61,15 @@ class TreeFamily(Family):
         start = x.new_full((len(x),), largest / 2**10)
         return distances(context, x, y, start, _ALLOWANCES["fast"][0] / _CURVE_DIVISOR)[0]
 
-    @property
-    def compiles_first(self) -> bool:
-        from advaudit.families.trees.jit import is_cached
-        from advaudit.families.trees.search import search
-
-        return not is_cached(search)
-
-    def warm_up(self) -> None:
+    def warm_up(self, announce: Callable[[str], None]) -> None:
         """Compile the search or load it from the cache, by running it on no samples."""
+        from advaudit.families.trees.jit import announcing
         from advaudit.families.trees.solver import solve
 
         x = torch.zeros(0, self._trees.in_size, dtype=torch.float64)
-        self._trees.forward(x)
-        solve(self.context(Threat("inf", 0, x.shape[1]), Control()), x, x[:, 0].long(), x[:, 0], 0)
+        with announcing(partial(announce, "Compiling the tree solver. This takes about ten seconds, once.")):
+            self._trees.forward(x)
+            solve(self.context(Threat("inf", 0, x.shape[1]), Control()), x, x[:, 0].long(), x[:, 0], 0)
 
     def facts(self) -> dict[str, int | float | str]:
         nodes = self._trees.nodes

@@ -34,7 +34,9 @@ def fold(nodes: Nodes, preprocessing: Preprocessing) -> Nodes:
         counts = np.diff(starts)[which]
         check_size(total := total + int(counts.sum()), MAX_CUTS, "thresholds")
         owners.append(np.repeat(np.r_[cut_owners[own], missing_right], counts))
-        raw.append(table[np.repeat(starts[which] - (counts.cumsum() - counts), counts) + np.arange(counts.sum())])
+        raw.append(
+            table[np.repeat(starts[which] - (counts.cumsum() - counts), counts) + np.arange(counts.sum())]
+        )
     columns = np.where(splits, preprocessing.sources.numpy()[read], -1)
     shape = nodes.roots, columns, nodes.left, nodes.right, nodes.goes_left(gaps[read])
     return Nodes.with_cuts(*shape, np.concatenate(owners), np.concatenate(raw))
@@ -80,7 +82,7 @@ def _breaks(feature: Feature, cuts: Floats) -> Floats:
         keys = keys[~np.isnan(keys)]
         return _breaks(before, np.r_[below(keys), keys])
     if isinstance(step, Impute):  # a number stands for a missing cell, and the others pass through
-        marker = np.array([step.marker], before.dtype).astype(np.float64)
+        marker = np.array([step.missing], before.dtype).astype(np.float64)
         rest = before.then(*feature.steps[at + 1 :])
         return np.r_[_breaks(before, np.r_[below(marker), marker]), _breaks(rest, cuts)]
     raise NotMonotone(feature.column)

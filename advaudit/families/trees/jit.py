@@ -1,12 +1,14 @@
 """Compile the solver's functions with numba, and keep the machine code between runs."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core import event
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -32,6 +34,21 @@ def entry_point(function: F) -> F:
         return cast(F, numba.njit(function, cache=True, **_OPTIONS))
     except RuntimeError:  # neither folder is writable
         return cast(F, numba.njit(function, **_OPTIONS))
+
+
+@contextmanager
+def announcing(announce: Callable[[], None]) -> Iterator[None]:
+    """Call `announce` once if anything is compiled in the block, and not if all comes from the cache."""
+    once = cache(announce)
+
+    class Listener(event.Listener):  # type: ignore[misc]
+        def on_start(self, _: object) -> None:
+            once()
+
+        def on_end(self, _: object) -> None: ...
+
+    with event.install_listener("numba:compile", Listener()):
+        yield
 
 
 @cache

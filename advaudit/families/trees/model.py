@@ -97,7 +97,9 @@ class TreeEnsemble(ScoreFunction):
     def behind(self, preprocessing: Preprocessing) -> Self:
         """The ensemble on raw columns, when its features are the results of `preprocessing`."""
         if len(preprocessing.features) != self.in_size:
-            raise InvalidTrees(f"it takes {self.in_size} features, and is given {len(preprocessing.features)}")
+            raise InvalidTrees(
+                f"it takes {self.in_size} features, and is given {len(preprocessing.features)}"
+            )
         nodes, size = self.nodes, len(preprocessing.columns)
         return replace(self, in_size=size, nodes=fold(nodes, preprocessing), unfolded=(nodes, preprocessing))
 

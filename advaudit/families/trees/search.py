@@ -49,7 +49,9 @@ def search(
             if query.errors[sample, rival] and result != ERROR:
                 size = prune(layout, query, work, sample, rival, duels)
                 if size > 0:
-                    found = _branch(layout, query, work, sample, rival, duels, size, allowance, points[sample])
+                    found = _branch(
+                        layout, query, work, sample, rival, duels, size, allowance, points[sample]
+                    )
                     result = max(result, found)
                 elif size < 0:
                     result = max(result, UNFINISHED)
@@ -123,7 +125,10 @@ def _branch(
         while changes > branch["changes"]:
             changes -= 1
             change = work.changes[changes]
-            work.axes[change["axis"]]["low"], work.axes[change["axis"]]["high"] = change["low"], change["high"]
+            work.axes[change["axis"]]["low"], work.axes[change["axis"]]["high"] = (
+                change["low"],
+                change["high"],
+            )
         start, end = branch["start"], branch["end"]
         changes = narrow(work, changes, branch["cut"], branch["above"] != 0)
 

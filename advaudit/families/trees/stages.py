@@ -72,7 +72,9 @@ def measure(batch: Batch, allowance: float) -> None:
     context.check()
 
 
-def distances(context: StageContext, x: Tensor, y: Tensor, start: Tensor, allowance: float) -> tuple[Tensor, Answers]:
+def distances(
+    context: StageContext, x: Tensor, y: Tensor, start: Tensor, allowance: float
+) -> tuple[Tensor, Answers]:
     """Radii below which there is no error, and the nearest errors that were found.
 
     ε grows from `start` until there is an error. Then bisection alternates with a search just inside the
@@ -96,7 +98,9 @@ def distances(context: StageContext, x: Tensor, y: Tensor, start: Tensor, allowa
         inside, low = limit * (1 - _PRECISION), safe.clamp(min=0)
         growing = low * 2 if turn < 12 else low * 2.0**16 if turn < 16 else torch.full_like(low, _WHOLE_SPACE)
         middle = torch.where(limit > 16 * low, limit / 4, (low + limit) / 2)
-        eps = torch.where(limit.isinf(), growing.clamp(max=_WHOLE_SPACE), inside.where(is_tight & bool(turn % 2), middle))
+        eps = torch.where(
+            limit.isinf(), growing.clamp(max=_WHOLE_SPACE), inside.where(is_tight & bool(turn % 2), middle)
+        )
         left = ((low < inside.where(is_tight, limit * 0.9)) & (safe < _WHOLE_SPACE)).nonzero()[:, 0]
     radii = safe.nextafter(torch.full_like(safe, torch.inf)).clamp_(min=0)
     return radii.masked_fill_(safe >= _WHOLE_SPACE, torch.inf), Answers(result, points)

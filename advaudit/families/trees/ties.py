@@ -20,7 +20,10 @@ class _LosesTies(Rule):
     def loses(self, lower: Tensor, upper: Tensor, y: Tensor) -> Tensor:
         if isinstance(self, OneScore):  # the first class stands at zero
             lower, upper = (torch.cat([torch.zeros_like(end), end], 1) for end in (lower, upper))
-        own, order = upper.gather(1, y[:, None]), y[:, None] - torch.arange(len(self.classes), device=y.device)
+        own, order = (
+            upper.gather(1, y[:, None]),
+            y[:, None] - torch.arange(len(self.classes), device=y.device),
+        )
         gap = self.head.gaps(lower, own, torch.zeros_like(order == 0)) if self.saturates else self.head.gap
         wins = (lower - own > gap) | ((lower >= own) & (tie_winner(self) * order > 0))
         return (wins & (order != 0)).any(1)
@@ -40,5 +43,7 @@ class _LastArgMax(_LosesTies, LastArgMax): ...
 
 def counting_ties(rule: Rule) -> Rule:
     """The same rule, which knows that a class loses to an equal one that comes before it."""
-    exact = _OneScore if isinstance(rule, OneScore) else _LastArgMax if isinstance(rule, LastArgMax) else _ArgMax
+    exact = (
+        _OneScore if isinstance(rule, OneScore) else _LastArgMax if isinstance(rule, LastArgMax) else _ArgMax
+    )
     return exact(**{field.name: getattr(rule, field.name) for field in fields(rule)})

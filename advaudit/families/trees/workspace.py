@@ -16,7 +16,9 @@ from advaudit.families.trees.layout import Layout, Records
 from advaudit.families.trees.nodes import Integers
 from advaudit.families.trees.scores import ROWS
 
-COPIES = 5  # the pruned trees and the smaller copies that subproblems keep take at most so many times the room
+COPIES = (
+    5  # the pruned trees and the smaller copies that subproblems keep take at most so many times the room
+)
 KEPT_SHARE = 0.7  # a copy is kept if it is at most this share of its source
 _MOST_PRUNED_NODES = 2**22
 

@@ -55,8 +55,7 @@ def read_skops(path: Path) -> Classifier:
 
 def from_estimator(estimator: object) -> Classifier:
     with _reporting(type(estimator).__name__):
-        model = _from_tree(estimator, "sklearn")
-    return replace(model, runtime=EstimatorRuntime(estimator, model.rule, model.feature_names))
+        return _from_tree(estimator, "sklearn")
 
 
 @contextmanager
@@ -127,17 +126,19 @@ def _from_tree(tree: object, file_format: str) -> Classifier:
     root = EstimatorView(tree, shared)
     pipeline = unwrap(root)
     predictor = read_pipeline(pipeline)
-    function, names = predictor.function, pipeline.feature_names()
+    function, names = predictor.function, pipeline.feature_names() or predictor.feature_names
     if names is not None and len(names) != function.in_size:
         raise root.damaged("feature_names_in_")
     if shared.versions and file_format != "sklearn":
         root.note(f"Saved by scikit-learn {' and '.join(shared.versions)}, whose predict the audit follows.")
+    is_live = file_format == "sklearn" and predictor.runs_live
     return Classifier(
         function,
         predictor.rule,
         (function.in_size,),
         np.dtype(np.float64),
         file_format,
+        runtime=EstimatorRuntime(tree, predictor.rule, names) if is_live else None,
         feature_names=names,
         columns=predictor.columns,
         support_vectors=predictor.support_vectors,

@@ -10,6 +10,7 @@ from advaudit.readers.sklearn.folding import fold_transformers
 from advaudit.readers.sklearn.inert import UnsupportedSteps
 from advaudit.readers.sklearn.multiclass import read_one_vs_one, read_one_vs_rest
 from advaudit.readers.sklearn.predictor import Predictor
+from advaudit.readers.sklearn.tree_pipeline import TREE_ESTIMATORS
 from advaudit.readers.sklearn.unwrap import FlatPipeline
 from advaudit.readers.sklearn.view import EstimatorView
 
@@ -38,6 +39,7 @@ def _refuse(view: EstimatorView) -> NoReturn:
 
 
 ESTIMATORS: dict[str, PipelineReader] = {
+    **TREE_ESTIMATORS,
     "sklearn.discriminant_analysis.LinearDiscriminantAnalysis": _folding(read_linear),
     "sklearn.linear_model._logistic.LogisticRegression": _folding(read_linear),
     "sklearn.linear_model._logistic.LogisticRegressionCV": _folding(read_linear),

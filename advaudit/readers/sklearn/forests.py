@@ -89,7 +89,9 @@ def boosting_rule(classes: tuple[Label, ...], by_probability: bool, at_zero: int
         steps = (HeadStep("softmax", torch.float64),) if by_probability else ()
         return ArgMax(classes, head=Head(steps, len(classes)))
     if by_probability:
-        return OneScore(classes, head=Head((HeadStep("logistic", torch.float64), HeadStep("round", torch.float64))))
+        return OneScore(
+            classes, head=Head((HeadStep("logistic", torch.float64), HeadStep("round", torch.float64)))
+        )
     return OneScore(classes, at_zero)
 
 
@@ -123,7 +125,10 @@ def _read_trees(members: Sequence[EstimatorView], takes_gaps: bool = True) -> tu
     """The nodes of all members' trees, and their values (nodes, width)."""
     tables, values = [], []
     for member in members:
-        if not member.name.startswith("sklearn.tree._classes.") or (tree := member.nested("tree_")).name != _TREE:
+        if (
+            not member.name.startswith("sklearn.tree._classes.")
+            or (tree := member.nested("tree_")).name != _TREE
+        ):
             raise UnsupportedSteps(f"{member.title} among the trees of an ensemble")
         tables.append(node_fields(tree, "nodes"))
         if (own := tree.array("values")).ndim != 3:
@@ -132,7 +137,8 @@ def _read_trees(members: Sequence[EstimatorView], takes_gaps: bool = True) -> tu
     sizes = [len(table["feature"]) for table in tables]
     roots = first_nodes(sizes)
     left, right, feature = (
-        joined([table[key] for table in tables], sizes, np.int64) for key in ("left_child", "right_child", "feature")
+        joined([table[key] for table in tables], sizes, np.int64)
+        for key in ("left_child", "right_child", "feature")
     )
     missing_left = np.ones(len(left), bool)
     if takes_gaps and "missing_go_to_left" in tables[0]:

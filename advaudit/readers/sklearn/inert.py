@@ -43,7 +43,7 @@ class UnsupportedSteps(UnsupportedStructure):
 
 def is_library_name(name: str) -> bool:
     """Whether the name is scikit-learn's or that of a library whose objects estimators hold on to."""
-    return name.partition(".")[0] in ("sklearn", "numpy", "scipy", "pandas", "joblib")
+    return name.partition(".")[0] in ("sklearn", "numpy", "scipy", "pandas", "joblib", "xgboost", "lightgbm")
 
 
 def short_name(name: str) -> str:

@@ -24,6 +24,8 @@ _HARMLESS = re.compile(
     r"__(init|repr|str|sklearn_tags|sklearn_clone|getstate|setstate|dict|weakref)__|_more_tags"
     r"|(partial_)?fit|score|[gs]et_params|set_\w+_request"
 )
+# These keep their model in compiled code, and hand it out as they would for a pickle.
+_COMPILED = ("sklearn.tree._tree.Tree", "xgboost.core.Booster", "lightgbm.basic.Booster")
 _ROUNDING = 1e-4  # relative; generous, as steps fitted on float32 data do some of their work in float32
 
 
@@ -31,9 +33,11 @@ def record_of(thing: object) -> Record:
     """The object as the scikit-learn class that it behaves as, with its attributes as they are."""
     state = dict(getattr(thing, "__dict__", {}))
     classes = type(thing).__mro__
+    if (name := f"{classes[0].__module__}.{classes[0].__qualname__}") in _COMPILED:
+        return Record(name, state=thing.__getstate__())
     base = next((cls for cls in classes if cls.__module__.startswith("sklearn.")), None)
     if base is None or base.__module__ == "sklearn.base":
-        return Record(f"{classes[0].__module__}.{classes[0].__qualname__}", state=state)
+        return Record(name, state=state)
     replaced = {
         name
         for cls in classes

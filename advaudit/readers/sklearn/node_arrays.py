@@ -17,7 +17,9 @@ def node_fields(view: EstimatorView, key: str) -> dict[str, NDArray[Any]]:
         raise view.damaged(key)
     if table.dtype.names is None:
         match view.node(key):
-            case Record(arrays.FROM_BUFFER, (_, dtype, *_)) | Record(arrays.RECONSTRUCT, _, (_, _, dtype, *_)):
+            case Record(arrays.FROM_BUFFER, (_, dtype, *_)) | Record(
+                arrays.RECONSTRUCT, _, (_, _, dtype, *_)
+            ):
                 table = table.view(_structured(view, key, dtype, table.itemsize))
     return {name: table[name] for name in table.dtype.names or ()}
 
@@ -29,5 +31,7 @@ def _structured(view: EstimatorView, key: str, pickled: object, size: int) -> np
             formats = [arrays.as_dtype(field[0]) for field in fields.values()]
             if all(one.kind in "biuf" for one in formats):
                 offsets = [field[1] for field in fields.values()]
-                return np.dtype({"names": list(fields), "formats": formats, "offsets": offsets, "itemsize": size})
+                return np.dtype(
+                    {"names": list(fields), "formats": formats, "offsets": offsets, "itemsize": size}
+                )
     raise view.damaged(key)

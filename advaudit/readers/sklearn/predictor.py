@@ -21,6 +21,8 @@ class Predictor:
     support_vectors: tuple[Network, Tensor] | None = None  # as in Classifier
     has_decision_function: bool = True
     columns: tuple[InputColumn, ...] | None = None  # as in Classifier
+    feature_names: tuple[str, ...] | None = None  # if the model holds them apart from `feature_names_in_`
+    runs_live: bool = True  # the live object's own `predict` gives labels for the rows that we can hand it
 
 
 def classes_of(view: EstimatorView, binarizer: str | None = None) -> tuple[Label, ...]:

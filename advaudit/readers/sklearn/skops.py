@@ -55,6 +55,10 @@ class _Reader:
                 return self._member(node["file"], name)
             case "DTypeNode":  # it is stored as an empty array of that type
                 return np.asarray(self.node(node["content"])).dtype
+            case "BytesNode" | "BytearrayNode":
+                return self._unpack(self.archive, node["file"])
+            case "TreeNode":
+                return Record(name, state=self.node(node["content"]))
             case "FunctionNode" | "TypeNode":
                 return Name(name)
             case "ObjectNode":

@@ -12,6 +12,7 @@ from advaudit.families.trees import cuts
 from advaudit.families.trees.folding import NotMonotone
 from advaudit.families.trees.model import TreeEnsemble
 from advaudit.families.trees.nodes import InvalidTrees
+from advaudit.readers.foreign import CATBOOST_EXPORT
 from advaudit.readers.sklearn import boosters
 from advaudit.readers.sklearn.forests import FORESTS, read_forest, read_gradient_boosting
 from advaudit.readers.sklearn.histogram_boosting import read_histogram_boosting
@@ -21,7 +22,6 @@ from advaudit.readers.sklearn.preprocessing import read_preprocessing
 from advaudit.readers.sklearn.unwrap import FlatPipeline
 from advaudit.readers.sklearn.view import EstimatorView
 from advaudit.readers.trees.common import Refusal, categorical
-from advaudit.readers.trees.foreign import CATBOOST_EXPORT
 
 TreeReader = Callable[[EstimatorView], Classifier]
 
@@ -33,9 +33,13 @@ def _read_pipeline(read_final: TreeReader, pipeline: FlatPipeline) -> Predictor:
         trees, columns, names = model.function, model.columns or (), model.feature_names
         assert isinstance(trees, TreeEnsemble)
         # A Booster answers with probabilities, and a library's own categories need pandas' type for them.
-        runs_live = final.name not in (boosters.XGBOOST, boosters.LIGHTGBM) and all(c.movable for c in columns)
+        runs_live = final.name not in (boosters.XGBOOST, boosters.LIGHTGBM) and all(
+            c.movable for c in columns
+        )
         if pipeline.transformers:
-            preprocessing = read_preprocessing(pipeline.transformers, trees.in_size, columns[0].accepts_missing)
+            preprocessing = read_preprocessing(
+                pipeline.transformers, trees.in_size, columns[0].accepts_missing
+            )
             if preprocessing.sparse and model.format == "xgboost":  # it takes every absent entry as missing
                 nodes = trees.nodes.missing_within(float(cuts.below(0.0)), 0.0, trees.nodes.is_split)
                 trees = replace(trees, nodes=nodes)

@@ -36,8 +36,20 @@ _DATA_CALLS = frozenset(
         "pandas.core.indexes.base": "_new_Index",
         "pathlib": "PosixPath WindowsPath",
         "pyarrow.lib": "_restore_array py_buffer type_for_alias",
-        "sklearn._loss._loss": "CyHalfBinomialLoss CyHalfSquaredError CyHuberLoss "
-        "__pyx_unpickle_CyHalfBinomialLoss __pyx_unpickle_CyHalfSquaredError __pyx_unpickle_CyHuberLoss",
+        "sklearn._loss._loss": " ".join(
+            f"Cy{loss} __pyx_unpickle_Cy{loss}"
+            for loss in [
+                "AbsoluteError",
+                "ExponentialLoss",
+                "HalfBinomialLoss",
+                "HalfGammaLoss",
+                "HalfMultinomialLoss",
+                "HalfPoissonLoss",
+                "HalfSquaredError",
+                "HuberLoss",
+                "PinballLoss",
+            ]
+        ),
         "sklearn.linear_model._sgd_fast": "EpsilonInsensitive Hinge Huber Log ModifiedHuber "
         "SquaredEpsilonInsensitive SquaredHinge SquaredLoss",
         "sklearn.tree._tree": "Tree",

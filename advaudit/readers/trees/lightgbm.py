@@ -52,7 +52,11 @@ def read(text: str, iterations: int = 0) -> Classifier:
     header, *trees = map(_section, body.split("\nTree="))
     objective, *options = header.get("objective", "custom").split()
     if objective not in _OBJECTIVES:
-        kinds = {"lambdarank": "a ranker", "rank_xendcg": "a ranker", "custom": "fitted with a custom objective"}
+        kinds = {
+            "lambdarank": "a ranker",
+            "rank_xendcg": "a ranker",
+            "custom": "fitted with a custom objective",
+        }
         raise not_a_classifier("LightGBM", objective, kinds.get(objective, "a regressor"))
     if any(tree.get("is_linear", "0") != "0" for tree in trees):
         raise Refusal("this LightGBM model has linear leaves. Fit it without linear_tree.")
@@ -111,13 +115,19 @@ def _nodes(trees: Sequence[Section]) -> tuple[Nodes, Floats]:
 
     kind, threshold = of_splits("decision_type"), of_splits("threshold", np.float64)
     is_set, missing = kind & _CATEGORICAL > 0, kind >> 2 & 3
-    cut = np.where((threshold >= -_ZERO) & (threshold < _ZERO), np.where(threshold < 0, _BELOW_ZERO, _ZERO), threshold)
+    cut = np.where(
+        (threshold >= -_ZERO) & (threshold < _ZERO), np.where(threshold < 0, _BELOW_ZERO, _ZERO), threshold
+    )
     # NaN is in no set of categories, and counts as zero unless the split has a way for it.
     missing_left = np.where(missing > 0, kind & _DEFAULT_LEFT > 0, cut >= 0) & ~is_set
     owner = np.repeat(np.arange(len(trees)), sizes)
-    several = {node: _category_cuts(trees[owner[node]], threshold[node]) for node in is_set.nonzero()[0].tolist()}
+    several = {
+        node: _category_cuts(trees[owner[node]], threshold[node]) for node in is_set.nonzero()[0].tolist()
+    }
     feature = split_features(of_splits("split_feature"), is_leaf)
-    nodes = Nodes.of(roots, feature, children("left_child"), children("right_child"), missing_left, cut, several)
+    nodes = Nodes.of(
+        roots, feature, children("left_child"), children("right_child"), missing_left, cut, several
+    )
     values = np.zeros(len(is_leaf))
     values[is_leaf] = leaf_values
     return nodes.missing_within(_BELOW_ZERO, _ZERO, (missing == _ZERO_IS_MISSING) & ~is_set), values

@@ -85,7 +85,9 @@ def read(learner: Document, estimator: bool | None = None, missing: float = math
     ensemble = TreeEnsemble(
         features, nodes, values, outputs, base, "boosted trees", np.float32, not noise, 1.0, offset, noise
     )
-    link = "score" if objective == "binary:hinge" or (objective == "binary:logitraw" and estimator) else "logit"
+    link = (
+        "score" if objective == "binary:hinge" or (objective == "binary:logitraw" and estimator) else "logit"
+    )
     columns, names = _columns(learner, model, trees, features), learner.get("feature_names", ())
     return tree_classifier(ensemble, _rule(objective, scores), "xgboost", columns, link, names, notes)
 
@@ -116,7 +118,9 @@ def _trees_used(model: Document, scores: int, best: str | None, estimator: bool)
     if count == total:
         return total, []
     if estimator:
-        return count, [f"Used the {count:,} of {total:,} trees up to the best iteration, as XGBClassifier does."]
+        return count, [
+            f"Used the {count:,} of {total:,} trees up to the best iteration, as XGBClassifier does."
+        ]
     return total, [
         f"Used all {total:,} trees, as Booster.predict does. If you predict with the best iteration, "
         f"save booster[:{int(best) + 1}] and audit that."
@@ -149,7 +153,9 @@ def _leaf_values(trees: list[Document]) -> Floats:
     """A leaf's value stands in the place of a threshold, unless it has one for each class."""
     sizes = [len(tree["left_children"]) for tree in trees]
     if (width := int(trees[0]["tree_param"].get("size_leaf_vector", 1))) <= 1:
-        return joined([tree["split_conditions"] for tree in trees], sizes, np.float32)[:, None].astype(np.float64)
+        return joined([tree["split_conditions"] for tree in trees], sizes, np.float32)[:, None].astype(
+            np.float64
+        )
     check_size(sum(sizes) * width, MAX_VALUES, "leaf values")
     parts = []
     for tree in trees:
@@ -180,13 +186,17 @@ def _rule(objective: str, scores: int) -> Rule:
     if scores > 1:
         steps = (HeadStep("softmax", torch.float32),) if objective == "multi:softprob" else ()
         return ArgMax(tuple(range(scores)), head=Head(steps, scores))
-    return OneScore((0, 1), head=Head((HeadStep("logistic", torch.float32),) if objective in _LOGISTIC else ()))
+    return OneScore(
+        (0, 1), head=Head((HeadStep("logistic", torch.float32),) if objective in _LOGISTIC else ())
+    )
 
 
 def _columns(learner: Document, model: Document, trees: list[Document], features: int) -> list[InputColumn]:
     """From 3.1 on, a model fitted on a DataFrame keeps the names of the categories."""
     columns, encodings = [NUMBER] * features, model.get("cats", {}).get("enc", [])
-    numbered = {int(tree["split_indices"][node]) for tree in trees for node in tree.get("categories_nodes", ())}
+    numbered = {
+        int(tree["split_indices"][node]) for tree in trees for node in tree.get("categories_nodes", ())
+    }
     numbered |= {at for at, kind in enumerate(learner.get("feature_types", ())) if kind == "c"}
     for at in numbered.intersection(range(features)):
         names = np.asarray(encodings[at]["values"] if encodings else (), np.int64).tolist()
