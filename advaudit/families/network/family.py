@@ -1,4 +1,4 @@
-"""Feed-forward networks: interval arithmetic, CROWN, α-CROWN, and branch and bound."""
+"""Feed-forward networks: interval arithmetic, CROWN, α-CROWN, the separable dual, and branch and bound."""
 
 from __future__ import annotations
 
@@ -18,6 +18,7 @@ from advaudit.engine.family import CleanEvaluator, Family
 from advaudit.engine.stage import Stage, StagePlan
 from advaudit.families.network import stages
 from advaudit.families.network.builder import Builder
+from advaudit.families.network.dual import stages as dual
 from advaudit.families.network.gradients import NetworkGradients
 from advaudit.families.network.lipschitz.certificate import RadiusProver
 from advaudit.families.network.lipschitz.constants import LipschitzAnalysis, analyse_network
@@ -28,6 +29,8 @@ from advaudit.threats.threat import Threat
 
 LARGEST_FORKED_MODEL = 10**8  # work of one pass; a larger model's threads rarely wait, and share its memory
 _DEEP = 12  # layers
+_DUAL_PASSES = 100  # about the work of a brief dual; where CROWN takes more, the dual goes first
+_DUAL_SUBPROBLEMS = 32  # for each sample of a network that is too large for CROWN
 
 
 class NetworkFamily(Family):
@@ -85,6 +88,24 @@ class NetworkCascade(Cascade):
     def relaxation_work(self) -> int:
         return crown_work(self)
 
+    def __iter__(self) -> Iterator[Stage]:
+        """The dual needs no pass for each neuron, so it also runs where the relaxation is out of reach."""
+        function, provable = self.plan.context.model.function, self.relaxation_work <= MOST_RELAXATION_WORK
+        assert isinstance(function, Network)
+        applies = not function.is_affine and self.relaxation_work >= _DUAL_PASSES * self.work
+        share, attacked = dual.LIKELY_SHARE if provable else dual.POSSIBLE_SHARE, False
+        for stage in super().__iter__():
+            yield stage
+            if applies and not stage.proves and not attacked:
+                attacked, run = True, partial(dual.without_relaxation, least_share=share)
+                yield Stage(
+                    "separable dual", run, self.plan.task_size(_DUAL_PASSES * self.work // 4), bisects=True
+                )
+        if attacked and not provable and self.plan.effort != "fast":
+            budget = _DUAL_SUBPROBLEMS * (16 if self.plan.effort == "thorough" else 1)
+            run = partial(dual.without_relaxation, least_share=share, budget=budget)
+            yield Stage("branching", run, self.plan.task_size(4 * _DUAL_PASSES * self.work), last_resort=True)
+
     def first_proofs(self) -> Iterator[Stage]:
         yield Stage("intervals", stages.intervals, self.plan.task_size(4 * self.work), bisects=True)
 
@@ -96,7 +117,8 @@ class NetworkCascade(Cascade):
         run = partial(stages.refine, budget=allowance // self.subproblem_work, level=level)
         size = self.plan.task_size(4 * self.relaxation_work + allowance // 8)
         yield Stage("branching", run, size, last_resort=True)
-        if self.plan.context.model.function.in_size <= FEW_FEATURES:
+        threat = self.plan.context.threat
+        if int((threat.reach > 0).sum()) <= FEW_FEATURES or threat.has_whole_numbers:
             boxes = max(FEWEST_BOXES, affordable_boxes(allowance, self.relaxation_work))
             run = partial(stages.split_input, budget=boxes)
             yield Stage("input splitting", run, self.plan.task_size(allowance // 4))

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -12,7 +13,7 @@ from advaudit.core.floats import sum_error
 from advaudit.core.verdicts import Method, Obstacle
 from advaudit.engine.attack_stages import follow
 from advaudit.engine.batch import Batch
-from advaudit.families.network.crown.backward import finite
+from advaudit.families.network.crown.backward import LinearForm, finite
 from advaudit.families.network.crown.branch import BranchAndBound, Specifications
 from advaudit.families.network.crown.graph import BoundGraph
 from advaudit.families.network.crown.layer_bounds import LayerBounds, Selector, all_unstable
@@ -54,17 +55,16 @@ class OpenBounds:
     def __len__(self) -> int:
         return len(self.samples)
 
-    def __getitem__(self, index: Tensor) -> OpenBounds:
-        return OpenBounds(
-            self.batch, self.samples[index], self.layer_bounds[index], self.bounds[index], self.gaps[index]
-        )
+    def __getitem__(self, index: Tensor) -> Self:
+        samples, bounds, gaps = self.samples[index], self.bounds[index], self.gaps[index]
+        return replace(self, samples=samples, layer_bounds=self.layer_bounds[index], bounds=bounds, gaps=gaps)
 
     @property
     def margins(self) -> Tensor:
         """Lower bounds on what the margins have to spare. All are positive for a certified sample."""
         return (self.bounds - self.gaps).masked_fill_(self.gaps == -torch.inf, torch.inf)
 
-    def remaining(self, method: Method) -> OpenBounds:
+    def remaining(self, method: str) -> Self:
         """Certify the samples that the bounds prove, and go on with those still open."""
         self.batch.certify(self.samples[(self.margins > 0).all(1)], method)
         left = self.batch.still_open(self.samples)
@@ -73,10 +73,15 @@ class OpenBounds:
 
     @property
     def relative_gap(self) -> Tensor:
-        """The weakest bound's shortfall, as a share of its distance from the clean margin."""
+        """The largest of each sample's `relative_gaps`."""
+        return self.relative_gaps.amax(1)
+
+    @property
+    def relative_gaps(self) -> Tensor:
+        """Each bound's shortfall, as a share of its distance from the clean margin."""
         rule = self.batch.context.model.rule
         clean = rule.margins(self.layer_bounds.centres[-1][:, 0], self.batch.y[self.samples])
-        return (self.margins.clamp(max=0) / (self.margins - clean)).nan_to_num_(1).amax(1)
+        return (self.margins.clamp(max=0) / (self.margins - clean)).nan_to_num_(1)
 
     @property
     def close_calls(self) -> Tensor:
@@ -87,13 +92,13 @@ class OpenBounds:
         error = sum_error(self.layer_bounds.graph.working.width + 100, scores.dtype)
         return self.samples[shortfall < error * size]
 
-    def within(self, relative_gap: float) -> OpenBounds:
+    def within(self, relative_gap: float) -> Self:
         """The samples whose relative gap is below this."""
         return self[(self.relative_gap < relative_gap).nonzero()[:, 0]]
 
-    def specifications(self) -> tuple[Specifications, Tensor]:
+    def specifications(self, wanted: Tensor | bool = True) -> tuple[Specifications, Tensor]:
         """The rows that are still unproven, less their gaps where those are finite, and their numbers."""
-        sample, which = (self.margins <= 0).nonzero().T
+        sample, which = ((self.margins <= 0) & wanted).nonzero().T
         rows = self.batch.context.model.rule.row(self.batch.y[self.samples[sample]], which)
         form, offset = self.layer_bounds.objective(rows[:, None], sample)
         gaps = self.gaps[sample, which, None].nan_to_num(posinf=0) * (1 + sum_error(0, offset.dtype))
@@ -128,6 +133,9 @@ class OpenBounds:
 
     def _relax(self, select: Selector | None) -> None:
         self.layer_bounds.propagate(select)
+        self._bound_margins()
+
+    def _bound_margins(self) -> None:
         rule, y = self.batch.context.model.rule, self.batch.y[self.samples]
         found = self._lowest(lambda part, which: rule.row(y[part, None], which), self.bounds.shape[1], None)
         self.bounds = torch.maximum(self.bounds, found)
@@ -146,15 +154,18 @@ class OpenBounds:
         self, rows: Callable[[slice, Tensor], Tensor], count: int, schedule: AdamSchedule | None
     ) -> Tensor:
         """Lower bounds on `count` rows a sample, which `rows(samples, numbers)` gives a batch at a time."""
-        graph, relaxed = self.layer_bounds.graph, self.layer_bounds.relaxed
+        graph = self.layer_bounds.graph
         found = self.bounds.new_empty(len(self), count)
         size = graph.batch_rows(len(graph.layers) - 1, optimised=schedule is not None)
         for part in _slices(len(self), max(1, size // count)):
             for which in torch.arange(count, device=found.device).split(size):
                 form, offset = self.layer_bounds.objective(rows(part, which), part)
-                change = crown_bound(relaxed[part], form, schedule)
-                found[part, which] = finite(change + offset).double()
+                found[part, which] = finite(self._lowest_change(part, form, schedule) + offset).double()
         return found
+
+    def _lowest_change(self, part: slice, form: LinearForm, schedule: AdamSchedule | None) -> Tensor:
+        """Lower bounds on a form for some of the samples, by CROWN or, given a schedule, α-CROWN."""
+        return crown_bound(self.layer_bounds.relaxed[part], form, schedule)
 
     def _optimised(self, specifications: Specifications, schedule: AdamSchedule) -> Optimised:
         size = self.layer_bounds.graph.batch_rows(len(self.layer_bounds.graph.layers) - 1, optimised=True)

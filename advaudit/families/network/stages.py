@@ -12,6 +12,7 @@ from advaudit.core.work import batch_size
 from advaudit.engine.batch import Batch
 from advaudit.families.network.crown.graph import BoundGraph
 from advaudit.families.network.crown.layer_bounds import Selector, all_unstable
+from advaudit.families.network.dual import stages as dual
 from advaudit.families.network.margin_bounds import branch_on_inputs, crown_minimiser
 from advaudit.families.network.open_bounds import OpenBounds
 from advaudit.families.network.tools import bound_graph
@@ -34,7 +35,7 @@ def _unsaturated(graph: BoundGraph) -> Selector:
 
 
 def relax_once(batch: Batch, attack_steps: int) -> None:
-    """CROWN, then a few steps of α-CROWN on the near misses, and an attack on the rest."""
+    """CROWN, then a little α-CROWN and separable dual on the near misses, and an attack on the rest."""
     graph = bound_graph(batch.context, batch.dtype)
     share = 100 * batch.context.work / max(1, graph.crown_multiplications)
     _while_it_pays(batch, lambda samples: OpenBounds.on(batch, samples, batch.dtype).crown(None), share)
@@ -43,6 +44,8 @@ def relax_once(batch: Batch, attack_steps: int) -> None:
         batch.forecast[bounds.samples] = bounds.relative_gap.double()
         near = bounds.within(_NEAR_FOR_SMOOTH).crown(all_unstable) if any(graph.smooth) else bounds
         near.within(_NEAR).alpha_crown(steps=3).within(_NEAR / 4).tighten_layers(steps=1).alpha_crown(steps=3)
+        bounds = bounds.remaining(Method.RELAXATION)
+        dual.briefly(bounds)
         bounds = bounds.remaining(Method.RELAXATION).attack(attack_steps)
         bounds.note_rounding_obstacles()
         if batch.dtype != torch.float64:
@@ -79,6 +82,7 @@ def _while_it_pays(batch: Batch, attempt: Callable[[Tensor], object], share: flo
 def refine(batch: Batch, budget: float, level: int) -> None:
     """α-CROWN on the margins and then on the neurons, then β-CROWN with `budget` subproblems a sample.
 
+    The separable dual takes the samples on which it beats α-CROWN.
     Level 0 skips the samples whose bound is far off. Later levels tighten for longer.
     """
     graph = bound_graph(batch.context, batch.dtype)
@@ -86,7 +90,7 @@ def refine(batch: Batch, budget: float, level: int) -> None:
         bounds = OpenBounds.on(batch, samples, batch.dtype).crown(
             all_unstable if level else _unsaturated(graph)
         )
-        bounds = bounds.alpha_crown(steps=6)
+        bounds = dual.at_length(bounds.alpha_crown(steps=6), budget, level)
         if not level:
             batch.forecast[bounds.samples] = torch.inf
             bounds = bounds.within(_HOPELESS_FOR_SMOOTH if any(graph.smooth) else _HOPELESS)
