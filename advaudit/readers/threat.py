@@ -7,6 +7,7 @@ import math
 import os
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -73,9 +74,10 @@ def make_threat(
             raise InputError(f"{cause}, so nothing could move. A numeric feature needs a budget above 0.")
         if not scale.isfinite().all():
             raise InputError(f"{name}: a budget times its --feature-scale overflows. Give smaller ones.")
+        if limits := _limits(table, movable, clip, data, name):
+            limits = replace(limits, whole=limits.whole & (scale > 0))
         scale = None if (scale == 1).all() else scale
-        limits = _limits(table, movable, clip, data, name)
-    return Threat(norm, eps, data.dim, clip, scale, limits, None, stated)
+    return Threat(norm, eps, data.dim, clip, scale, limits, stated)
 
 
 def _source(given: Any, otherwise: str) -> str:

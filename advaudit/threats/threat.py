@@ -16,13 +16,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from advaudit.core.classifier import Classifier
 from advaudit.core.floats import sum_error
-from advaudit.core.rules import Rule
 from advaudit.results.counts import Label
 from advaudit.results.formatting import number
 from advaudit.results.threat import ThreatInfo
 from advaudit.threats import exact
+from advaudit.threats.goal import Goal
 from advaudit.threats.input_map import InputMap
 from advaudit.threats.l1 import L1Region
 from advaudit.threats.l2 import L2Region
@@ -51,7 +50,7 @@ class FeatureBox(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Threat:
+class Threat(Goal):
     """x may move by u·scale with ‖u‖ ≤ eps, within each feature's limits. A missing cell (NaN) never moves.
 
     Methods take float64 samples x of shape (samples, dim), and one ε for each, since a curve varies it.
@@ -63,47 +62,12 @@ class Threat:
     _clip: tuple[float, float] | None = None  # the valid range of every feature
     _scale: Tensor | None = None  # (dim,) float64, in the model's feature order; 0 freezes a feature
     _limits: FeatureLimits | None = None  # if given, its ranges already include `_clip`
-    targets: tuple[int, ...] | None = None  # the class numbers that count as errors; None is all wrong ones
     _stated: dict[str, Any] = field(default_factory=dict)  # fields of ThreatInfo that say where it came from
-
-    # The adversary's goal
 
     def targeting(self, targets: tuple[int, ...], classes: Sequence[Label]) -> Threat:
         """Return the threat in which only a prediction of these class numbers is an error."""
         named = tuple(classes[number] for number in targets)
         return replace(self, targets=targets, _stated=self._stated | {"target": named})
-
-    def is_error(self, prediction: Tensor, y: Tensor) -> Tensor:
-        """Return where predicting these classes for the labels y is a success for the adversary."""
-        if self.targets is None:
-            return prediction != y
-        return (prediction != y) & torch.isin(prediction, prediction.new_tensor(self.targets))
-
-    def is_certain_error(self, rule: Rule, lower: Tensor, upper: Tensor, y: Tensor) -> Tensor:
-        """Return where the prediction is an error for all scores between the bounds."""
-        certain = rule.loses(lower, upper, y)
-        if self.targets is not None:
-            for harmless in set(range(len(rule.classes))).difference(self.targets):
-                certain &= rule.loses(lower, upper, torch.full_like(y, harmless))
-        return certain
-
-    def rivals(self, rule: Rule, y: Tensor) -> Tensor:
-        """Return which of the rule's margin rows, (samples, rivals), are against a class that is an error."""
-        rows = torch.arange(len(rule.classes) - 1, device=y.device)
-        return self.is_error(rule.rival(y[:, None], rows), y[:, None])
-
-    def defended(self, prediction: Tensor, y: Tensor) -> Tensor:
-        """Return the class that proofs and attacks start from: the clean prediction, unless it is an error.
-
-        It differs from the label only with targets, where any class that is no target will do.
-        """
-        return y.where(self.is_error(prediction, y), prediction)
-
-    def aimed(self, model: Classifier) -> Classifier:
-        """Return the model with a rule whose proofs and attacks are about the targets alone."""
-        if self.targets is None or len(model.rule.classes) == 2:
-            return model
-        return replace(model, rule=replace(model.rule, targets=self.targets))
 
     # Outer approximations of the allowed set, for proofs
 
@@ -156,22 +120,9 @@ class Threat:
 
     def _ends(self, x: Tensor, eps: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """Return the ends that ranges and directions set. Given ε, those of whole numbers are in reach."""
-        lower, upper = (end.to(x.device) for end in self._range)
-        if (limits := self._limits) is None:
-            return lower, upper
-        lower, upper = (
-            lower.where(limits.can_fall.to(x.device), x),
-            upper.where(limits.can_rise.to(x.device), x),
-        )
-        if self.has_whole_numbers:
-            first, last = -limits.count_at_most(-lower), limits.count_at_most(upper)
-            if eps is not None:
-                most = (eps * self.reach.to(x.device) * (limits.steps_per_unit * _READING)).floor_()
-                here = limits.count(x)
-                first, last = first.maximum(here - most), last.minimum(here + most)
-            whole = self.whole.to(x.device)
-            lower, upper = limits.value(first).where(whole, lower), limits.value(last).where(whole, upper)
-        return lower, upper
+        if self._limits is None:
+            return self._range[0].to(x.device), self._range[1].to(x.device)
+        return self._limits.ends(x, None if eps is None else eps * self.reach.to(x.device) * _READING)
 
     def _frozen(self, x: Tensor) -> Tensor | None:
         """Return which cells never move, in a shape that broadcasts to x, or None if all may."""
@@ -183,9 +134,7 @@ class Threat:
     @cached_property
     def whole(self) -> Tensor:
         """Which features move, and only by whole numbers."""
-        if self._limits is None:
-            return torch.zeros(self.dim, dtype=torch.bool)
-        return self._limits.whole & (self.reach > 0)
+        return torch.zeros(self.dim, dtype=torch.bool) if self._limits is None else self._limits.whole
 
     @cached_property
     def has_whole_numbers(self) -> bool:
@@ -371,7 +320,8 @@ class Threat:
         stated = self.describe()
         budget = eps if stated.feature_scale is None else f"{eps} times each one's --feature-scale"
         if stated.file is not None:
-            return f"{budget} times its budget in {stated.file}", f"within the limits of {stated.file}"
+            limits = "the limits in that file" + " and --clip" * (self._clip is not None)
+            return f"{budget} times each one's budget in {stated.file}", f"within {limits}"
         if self._clip is None:
             return budget, "beyond that range (no --clip)"
         return budget, f"within {number(self._clip[0])} to {number(self._clip[1])}"

@@ -66,6 +66,8 @@ class MinimaxBound(Bound):
         if constants.radius_source is None:
             return ()
         fixed = "For Theorem 1, ε, γ and the architecture were fixed before the data was seen"
+        if constants.radius_source == "clip" and report.threat.file is not None:
+            return (f"{fixed}, as were the ranges in {report.threat.file}, which hold for every input.",)
         if constants.radius_source == "clip":
             return (f"{fixed}.",)
         radius = f"every input, perturbed or not, has ‖x‖₂ ≤ r = {number(constants.radius)}"
