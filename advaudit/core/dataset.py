@@ -45,6 +45,10 @@ class StreamedSamples(ABC):
     def hashes(self) -> NDArray[np.uint8]:
         """A row of bytes for each sample that identifies its file's content."""
 
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
     def __len__(self) -> int:
         return self.shape[0]
 

@@ -18,7 +18,7 @@ from advaudit.core.classifier import Classifier
 from advaudit.core.dataset import Dataset
 from advaudit.errors import InputError
 from advaudit.options import DataOptions
-from advaudit.readers.data.columns import has_names, sample_shape
+from advaudit.readers.data.class_file import class_names
 from advaudit.readers.data.copies import mark_copies
 from advaudit.readers.data.features import read_array, read_table
 from advaudit.readers.data.folder import ImageFolder, model_for_folder, read_folder
@@ -28,6 +28,7 @@ from advaudit.readers.data.layout import Alignment, align_columns, align_shape
 from advaudit.readers.data.normalisation import normalised
 from advaudit.readers.data.overlap import detect_training_data
 from advaudit.readers.data.samples import Samples
+from advaudit.readers.data.selection import has_names, sample_shape
 from advaudit.readers.data.sources import Source, open_data, reading
 from advaudit.readers.data.table import Table
 from advaudit.readers.data.values import checked
@@ -64,12 +65,12 @@ def load(
     return classifier, subsample(whole, options)
 
 
-def _hints(data: Any, source: Samples | Table, labels: Any, options: DataOptions) -> Hints:
+def _hints(data: Any, source: Source, labels: Any, options: DataOptions) -> Hints:
     """What the data says about a model. Faults in the data are reported later, when the model is known."""
 
     def classes() -> Sequence[Label]:
         if options.classes or options.self_label:
-            return options.classes or ()
+            return class_names(options.classes or ())
         with suppress(InputError):
             samples, origin = _features(source, labels, options, None, any_cells=True), source.name
             if labels is not None:

@@ -12,8 +12,9 @@ from advaudit.core.columns import InputColumn
 from advaudit.errors import InputError
 from advaudit.options import DataOptions
 from advaudit.readers.data.categories import CategoryCoder, unread_numbers
-from advaudit.readers.data.columns import choose_columns, is_text
+from advaudit.readers.data.columns import is_text
 from advaudit.readers.data.samples import Samples
+from advaudit.readers.data.selection import choose_columns
 from advaudit.readers.data.table import CellReader, Table, from_columns
 
 _DROP = "Correct it, encode the column as in training, or leave it out with --drop."
@@ -48,7 +49,7 @@ def read_table(
         for extra, at in enumerate(absent):
             order[at] = len(features) + extra
         names += tuple(model.feature_names[at] for at in absent)
-        padded = np.pad(samples.x, ((0, 0), (0, len(absent))))
+        padded = np.pad(samples.x[:], ((0, 0), (0, len(absent))))
         samples = replace(samples, x=padded, specs=(*samples.specs, *[_ABSENT] * len(absent)))
     return replace(
         samples,

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from advaudit.core.dataset import StreamedSamples
 from advaudit.errors import InputError
@@ -150,7 +150,7 @@ def _opened(path: Path) -> Iterator[tuple[Image.Image, bytes]]:
             yield image, hashlib.sha256(content).digest()
     except InputError:
         raise
-    except Image.UnidentifiedImageError as error:
+    except UnidentifiedImageError as error:
         raise InputError(
             f"{path}: this is not an image that Pillow reads. Save it as JPEG or PNG, or remove it."
         ) from error
