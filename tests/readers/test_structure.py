@@ -45,6 +45,7 @@ class Branching(nn.Linear):
         return super().forward(x if x.sum() > 0 else -x)
 
 
+@pytest.mark.usefixtures("bounded_only")
 def test_an_unknown_operator_reaches_the_next_reader_with_a_model_that_runs():
     with pytest.raises(Reached) as caught:
         read_onnx(graph("Sin", np.eye(3)), name="m", readers=[*STRUCTURE_READERS, last_reader])
@@ -73,6 +74,7 @@ def test_a_reader_can_pass_a_model_on():
     ("module", "cause"),
     [(nn.Sequential(nn.Linear(3, 3), nn.LayerNorm(3)), "layer_norm"), (Branching(3, 3), "input's values")],
 )
+@pytest.mark.usefixtures("bounded_only")
 def test_a_module_that_cannot_be_bounded_reaches_the_next_reader(module, cause, monkeypatch):
     with pytest.raises(UnsupportedStructure, match=r"^The \w+ module (uses|reads) "):
         read_model(module)
@@ -88,10 +90,8 @@ def test_a_module_that_cannot_be_bounded_reaches_the_next_reader(module, cause, 
 def test_an_unknown_estimator_is_told_from_a_truncated_file(tmp_path):
     path, saved = tmp_path / "m.pkl", pickle.dumps(KNeighborsClassifier(algorithm="brute").fit(X, Y))
     path.write_bytes(saved)
-    with pytest.raises(UnsupportedStructure, match=r"m\.pkl: cannot audit KNeighborsClassifier") as caught:
+    with pytest.raises(InputError, match=r"m\.pkl: .*contains KNeighborsClassifier.*--trust-pickle"):
         read_model(path)
-    assert caught.value.reason == "it contains KNeighborsClassifier"
-    assert str(pickle.loads(pickle.dumps(caught.value))) == str(caught.value)
     path.write_bytes(saved[:-40])
     with pytest.raises(InputError, match="damaged") as caught:
         read_model(path)

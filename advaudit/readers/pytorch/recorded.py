@@ -61,7 +61,8 @@ def _record_twice(module: nn.Module, batch: Tensor, output: str | None) -> Recor
     )
     if first.graph != second.graph:
         raise unsupported(
-            "does not run the same operators, with the same constants, on every input",
+            "does not compute the same function in every call: it is random, keeps state between calls, or "
+            "reads its input's values in Python",
             "Make forward() compute with tensors only, and branch on none of their values.",
         )
     return first

@@ -88,11 +88,9 @@ def _from_file(path: Path, tree: object, code: list[str], file_format: str) -> C
     except UnsupportedSteps as error:
         if not all(map(is_library_name, code)):
             raise _needs_trust(path, code, file_format) from None
-        if any(step.endswith("not a classifier") for step in error.steps):
-            raise
         raise NeedsTrust(
             f"{path}: it cannot be bounded because {error.reason}. It can be attacked, but loading it for "
-            "that runs its code. If you trust whoever made it, pass --trust-pickle.",
+            "that would run code. If you trust whoever made it, pass --trust-pickle.",
             file_format,
         ) from None
     except EstimatorError:

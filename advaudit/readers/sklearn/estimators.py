@@ -7,7 +7,7 @@ from typing import NoReturn
 
 from advaudit.readers.sklearn.classifiers import read_linear, read_mlp, read_ridge, read_svc
 from advaudit.readers.sklearn.folding import fold_transformers
-from advaudit.readers.sklearn.inert import UnsupportedSteps
+from advaudit.readers.sklearn.inert import EstimatorError, UnsupportedSteps
 from advaudit.readers.sklearn.multiclass import read_one_vs_one, read_one_vs_rest
 from advaudit.readers.sklearn.predictor import Predictor
 from advaudit.readers.sklearn.tree_pipeline import TREE_ESTIMATORS
@@ -19,6 +19,9 @@ PipelineReader = Callable[[FlatPipeline], Predictor]
 
 # Only for the wording of a refusal. Every linear model that is not read is a regressor, bar one.
 _REGRESSOR = re.compile(r"sklearn\.(.*(Regress(or|ion)|SVR|Ridge)|linear_model\.(?!.*OneClass).*)")
+_NO_PREDICTOR = re.compile(
+    r"sklearn\.(cluster|compose|covariance|decomposition|feature_\w+|impute|manifold|mixture|preprocessing)\."
+)
 
 
 def read_pipeline(pipeline: FlatPipeline) -> Predictor:
@@ -34,7 +37,9 @@ def _folding(read_final: Callable[[EstimatorView], Predictor]) -> PipelineReader
 
 def _refuse(view: EstimatorView) -> NoReturn:
     if _REGRESSOR.fullmatch(view.name):
-        raise UnsupportedSteps(f"{view.title}, a regressor and not a classifier")
+        raise EstimatorError(f"cannot audit {view.title}, a regressor and not a classifier.")
+    if _NO_PREDICTOR.match(view.name):
+        raise EstimatorError(f"cannot audit {view.title}. It is not a classifier.")
     raise UnsupportedSteps(view.title)
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from advaudit.readers.sklearn.inert import EstimatorError, UnsupportedSteps
+from advaudit.readers.sklearn.inert import EstimatorError
 from advaudit.readers.sklearn.view import EstimatorView
 
 _PIPELINE = "sklearn.pipeline.Pipeline"
@@ -52,7 +52,7 @@ def unwrap(view: EstimatorView) -> FlatPipeline:
 def unwrap_member(owner: EstimatorView, node: object) -> FlatPipeline:
     """Flatten a classifier that `owner` predicts through."""
     if _is_skipped(node):
-        raise UnsupportedSteps(f"a {owner.title} that does not end in a classifier")
+        raise EstimatorError(f"cannot audit a {owner.title} that does not end in a classifier.")
     return unwrap(owner.child(node))
 
 

@@ -25,6 +25,7 @@ def assert_refused(path, message):
     assert str(path) in str(caught.value)
 
 
+@pytest.mark.usefixtures("bounded_only")
 def test_all_unsupported_operators_are_listed(tmp_path):
     g = Sketch(4)
     x = g.Secret(g.Softmax(g.Add(g.Sin("x"), g.RandomNormal(shape=[4]))), domain="acme")

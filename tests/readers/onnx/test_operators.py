@@ -184,6 +184,7 @@ def test_activations(name, step, dtype):
         lambda g, x: g.Where(g.Greater(x, 0.0), elu := g.Elu(g.Neg(x)), g.Mul(0.5, elu)),
     ],
 )
+@pytest.mark.usefixtures("bounded_only")
 def test_what_only_resembles_an_activation_is_refused(step):
     with pytest.raises(InputError, match="cannot be audited"):
         read_onnx(on_vector(step), name="model.onnx")
@@ -241,6 +242,7 @@ def test_branches_with_different_transposes_keep_them():
     assert_reads(on_image(step, (3, 3, 3)))
 
 
+@pytest.mark.usefixtures("bounded_only")
 def test_a_stack_of_matrices_is_refused_as_such():
     with pytest.raises(InputError, match="stack of matrices"):
         read_onnx(on_image(lambda g, x: g.MatMul(x, g.weights(4, 6, 2))), name="model.onnx")

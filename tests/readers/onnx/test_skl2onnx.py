@@ -98,6 +98,7 @@ def test_affine_steps_merge_into_one_layer(step, dtype):
     assert len(model.function.layers) == 1
 
 
+@pytest.mark.usefixtures("bounded_only")
 def test_an_imputer_changes_nothing_unless_it_replaces_a_number():
     pipeline = make_pipeline(SimpleImputer(), StandardScaler(), SVC()).fit(X, Y)
     assert_predicts(export(pipeline), pipeline)
@@ -149,6 +150,7 @@ def test_one_input_for_each_column_gives_feature_names():
         (RandomForestClassifier(2), "TreeEnsembleClassifier"),
     ],
 )
+@pytest.mark.usefixtures("bounded_only")
 def test_refusals(estimator, message):
     with pytest.raises(InputError, match=message):
         export(estimator.fit(X, Y))

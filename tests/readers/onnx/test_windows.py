@@ -34,6 +34,7 @@ def drawn(op, mode, random):
 
 @pytest.mark.parametrize("mode", ["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"])
 @pytest.mark.parametrize("op", ["Conv", "MaxPool", "AveragePool"])
+@pytest.mark.usefixtures("bounded_only")
 def test_a_window_is_read_as_it_runs_or_refused(op, mode):
     random, compared, refused = np.random.default_rng(0), 0, []
     for _ in range(60):

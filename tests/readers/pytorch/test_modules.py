@@ -147,6 +147,7 @@ def test_normalisation_by_constants_repeated_for_each_sample():
     assert_matches(from_module(module, (3, 10, 10)), module)
 
 
+@pytest.mark.usefixtures("bounded_only")
 def test_a_refusal_prints_nothing(capfd):
     with pytest.raises(InputError, match=r"cannot bound: aten.cummax"):
         from_module(Lambda(lambda x, net: net(x.cummax(1).values), mlp()), None)
@@ -197,10 +198,11 @@ def test_input_shapes(build, stored, shape):
         (lambda x, net: net(functional.dropout(x)), "training mode"),
         (lambda x, net: net(x + torch.randn_like(x)), "randn_like"),
         (lambda x, net: net(functional.mish(functional.layer_norm(x, (6,)))), "mish, aten.native_layer_norm"),
-        (lambda x, net: (net(x), x), "returns a tuple"),
+        (lambda x, net: (net(x), x), "has several outputs"),
         (lambda x, net: net(x[..., :2]), "no row of class scores"),
     ],
 )
+@pytest.mark.usefixtures("bounded_only")
 def test_refusals(forward, message):
     with pytest.raises(InputError, match=f"The Lambda module .*{message}"):
         from_module(Lambda(forward, mlp()), (6,))

@@ -195,12 +195,14 @@ def overwritten_by_an_unknown_operator(x):
     ],
     ids=lambda value: getattr(value, "__name__", str(value)),
 )
+@pytest.mark.usefixtures("bounded_only")
 def test_refusals(step, message, capfd):
     with pytest.raises(InputError, match=message):
         from_module(Lambda(lambda x, net: net(step(x)), mlp()), (6,))
     assert capfd.readouterr() == ("", "")
 
 
+@pytest.mark.usefixtures("bounded_only")
 def test_state_between_calls_is_refused():
     class Smoothing(nn.Linear):
         last = 0
@@ -226,11 +228,13 @@ class Listing(nn.Module):
 
 
 @pytest.mark.parametrize("layer", [Branching, Listing])
+@pytest.mark.usefixtures("bounded_only")
 def test_branches_in_torchscript_are_refused(layer):
     with pytest.raises(InputError, match="reads its input's values"):
         from_module(torch.jit.script(mlp(layer())), None)
 
 
+@pytest.mark.usefixtures("bounded_only")
 def test_a_hook_on_a_plain_layer_is_code_too():
     module = mlp()
     module[0].register_forward_hook(lambda _, x, y: -y if y.numpy().max() > 16 else y)

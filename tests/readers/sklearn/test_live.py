@@ -108,23 +108,27 @@ def test_subclasses_that_leave_prediction_alone_are_read():
         (Thresholded(), "Thresholded, which overrides predict"),
         (Mixed(), "Mixed, which overrides decision_function"),
         (make_pipeline(Squashing(), RidgeClassifier()), "Squashing, which overrides transform"),
-        (HomeMade(), "HomeMade."),
     ],
 )
-def test_custom_prediction_is_refused_even_with_trust(estimator, words, file_format, tmp_path):
+def test_custom_prediction_is_only_attacked_even_with_trust(estimator, words, file_format, tmp_path):
     DUMPS[file_format](estimator.fit(*zoo.samples(2)), path := tmp_path / "model")
-    assert words in refusal(estimator)
+    assert words in read_model(estimator).function.reason
     assert "--trust-pickle" in refusal(path)
-    message = refusal(path, trust_pickle=True)
-    assert words in message and message.startswith(str(path))
+    assert words in read_model(path, trust_pickle=True).function.reason
 
 
-def test_a_method_replaced_on_the_instance_is_refused(tmp_path):
+def test_an_object_that_does_not_predict_is_refused_even_with_trust(tmp_path):
+    DUMPS["pickle"](HomeMade(), path := tmp_path / "model")
+    assert refusal(path, trust_pickle=True).startswith(f"{path}: HomeMade is not a classifier")
+
+
+def test_a_method_replaced_on_the_instance_is_not_bounded(tmp_path):
     estimator = deepcopy(zoo.fitted("logistic", 2))
     estimator.predict = np.sign
     DUMPS["pickle"](estimator, tmp_path / "model")
-    assert "predict method was replaced" in refusal(estimator)
     assert "predict method was replaced" in refusal(tmp_path / "model")
+    estimator.predict = lambda x: estimator.classes_[(x[:, 0] > 0).astype(int)]
+    assert "predict method was replaced" in read_model(estimator).function.reason
 
 
 @pytest.mark.parametrize("file_format", DUMPS)
@@ -145,9 +149,9 @@ def test_a_torch_module_in_a_plain_pickle(tmp_path):
     assert torch.allclose(scores, module(torch.tensor(X)))
 
 
-def test_steps_that_trust_would_not_help_are_listed_too(tmp_path):
+def test_custom_code_is_named_before_steps_that_cannot_be_bounded(tmp_path):
     DUMPS["pickle"](make_pipeline(Normalizer(), Logged()).fit(*zoo.samples(2)), tmp_path / "model")
-    assert "--trust-pickle. Even then advaudit cannot audit Normalizer." in refusal(tmp_path / "model")
+    assert "would run code (tests.readers.sklearn.test_live.Logged)" in refusal(tmp_path / "model")
 
 
 def test_trust_loads_nothing_that_can_be_read_without(tmp_path):

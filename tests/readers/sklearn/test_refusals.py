@@ -24,6 +24,7 @@ from sklearn.preprocessing import (
 )
 from sklearn.svm import SVC, SVR
 
+from advaudit.readers.models import read_model
 from tests.readers.sklearn import zoo
 from tests.readers.sklearn.compare import refusal
 
@@ -40,7 +41,10 @@ def refused(tmp_path):
         joblib.dump(estimator, path := tmp_path / "model.joblib")
         name, _, cause = refusal(path).partition(": ")
         assert name == str(path)
-        assert refusal(estimator) == f"{type(estimator).__name__}: {cause}"
+        if "--trust-pickle" in cause:
+            assert read_model(estimator).function.reason in cause
+        else:
+            assert refusal(estimator) == f"{type(estimator).__name__}: {cause}"
         return cause
 
     return check
@@ -54,8 +58,8 @@ def refused(tmp_path):
         (MLPRegressor(max_iter=1), Y, "MLPRegressor, a regressor"),
         (make_pipeline(StandardScaler(), SVR()), Y, "SVR, a regressor"),
         (OneVsRestClassifier(Ridge()), Y, "Ridge, a regressor"),
-        (RandomForestClassifier(2), Y, "cannot audit RandomForestClassifier."),
-        (CalibratedClassifierCV(zoo.ridge(), cv=2), Y, "cannot audit CalibratedClassifierCV."),
+        (RandomForestClassifier(2), Y, "contains RandomForestClassifier."),
+        (CalibratedClassifierCV(zoo.ridge(), cv=2), Y, "contains CalibratedClassifierCV."),
         (StandardScaler(), Y, "cannot audit StandardScaler."),
         (make_pipeline(StandardScaler(), "passthrough"), Y, "does not end in a classifier"),
         (SVC(kernel="poly"), Y, "SVC with kernel='poly'"),
