@@ -62,7 +62,7 @@ def _tag(report: Report) -> str:
     of_bounds = [value for section in report.sections for value in section.settings.values()]
     # Dashboards track a case by its name, so this order is fixed, and further settings go last.
     first, others = of_bounds[:1], of_bounds[1:]
-    settings = [
+    settings: list[object] = [
         [model.mean, model.std],
         [data.features_sha256, data.labels_sha256, data.scale, data.layout, data.held_out],
         [threat.norm, threat.eps, threat.clip, threat.feature_scale_sha256],

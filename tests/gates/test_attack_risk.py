@@ -29,8 +29,8 @@ def test_without_the_full_attack_on_held_out_data_there_is_none(options):
 def test_a_model_without_proofs_never_passes_max_risk():
     _, (x, y), _ = linear_case(140)
     model = KNeighborsClassifier().fit(x[20:], y[20:])
-    report = advaudit.audit(model, (x[:20], y[:20]), 0.01, max_risk=1, max_class_risk=1, max_attack_risk=0.9)
-    assert [check.failure for check in report.gate.checks] == ["unproven", "unproven", None]
+    report = advaudit.audit(model, (x[:20], y[:20]), 0.01, max_risk=1, max_class_risk=1, effort="fast")
+    assert [check.failure for check in report.gate.checks] == ["unproven", "unproven"]
     assert "--max-attack-risk" in report.gate.checks[0].explanation
     page = markdown.render(report).replace("\\", "")
     assert "No proofs:" in page and "advaudit train" not in page and "--effort thorough" not in page

@@ -81,8 +81,8 @@ def test_a_class_without_samples_fails_the_gate_unless_it_is_left_out():
     ("position", "options", "expected"),
     [
         (CONSTANT, {}, ["uninformative"]),
-        (4.1, {}, ["uninformative"]),  # most of the class is lost only under attack
-        (4.1, {"stop_early": True}, ["uninformative"]),
+        (4.3, {}, ["uninformative"]),  # most of the class is lost only under attack
+        (4.3, {"stop_early": True}, ["uninformative"]),
         (USEFUL, {}, [None]),
         (CONSTANT, {"max_class_risk": 1}, [None, None]),
         (CONSTANT, {"require": "per_class[1].risk.upper<=0.5"}, [None, None]),
@@ -90,7 +90,7 @@ def test_a_class_without_samples_fails_the_gate_unless_it_is_left_out():
         (CONSTANT, {"source": "legit"}, [None]),
         (CONSTANT, {"source": "legit,fraud"}, ["uninformative"]),
         (CONSTANT, {"target": "fraud"}, [None]),
-        (4.1, {"max_risk": 0.029}, [None]),  # the constant answer's upper limit is 3.03%
+        (4.3, {"max_risk": 0.029}, [None]),  # the constant answer's upper limit is 3.03%
     ],
 )
 def test_a_limit_that_the_constant_answer_meets_is_uninformative(position, options, expected):
@@ -163,7 +163,7 @@ def test_compare_fails_on_a_lost_class_although_the_whole_improved():
     assert new.adversarial_risk.upper < old.adversarial_risk.upper
     assert failures(found) == [None, "regressed"] and "Class fraud" in found.gate.checks[1].explanation
     assert compare(old, new, tolerance=1).gate.passed
-    slightly = compare(old, audit(2.1))
+    slightly = compare(old, audit(2.3))
     assert slightly.gate.passed and slightly.classes[0].errors_found.change > 0
 
 

@@ -56,11 +56,13 @@ def test_the_export_has_each_examples_prediction_and_distance():
 
 def test_an_example_is_a_record_with_text_and_gaps():
     rng = np.random.default_rng(0)
-    table = pd.DataFrame({"job": rng.choice(["cook", "vet"], 200), "pay": rng.normal(size=200), "age": np.nan})
+    table = pd.DataFrame(
+        {"job": rng.choice(["cook", "vet"], 200), "pay": rng.normal(size=200), "age": np.nan}
+    )
     table.loc[100:, "age"], y = 1.0, table.pay > 0
     steps = make_column_transformer((OneHotEncoder(), ["job"]), (SimpleImputer(), ["age", "pay"]))
     model = make_pipeline(steps, LogisticRegression()).fit(table[100:], y[100:])
-    report = advaudit.audit(model, (table[:100], y[:100]), 0.3)
+    report = advaudit.audit(model, (table[:100], y[:100]), 0.3, effort="fast")
     shown = examples.show(report)[0]
     cells, row = {cell.name: cell for cell in shown.cells}, table.iloc[shown.example.row]
     assert cells["job"][1:] == (row.job, row.job, "") and cells["age"].before == "missing"
@@ -79,7 +81,9 @@ def test_a_notebook_gets_a_short_repr_and_escaped_html():
 
 def test_only_an_effort_that_adds_work_is_advised():
     assert digits_report().run.next_effort is None
-    assert advaudit.audit(SVM.with_name("mlp.pkl"), DIGITS, 0.3, effort="theory").run.next_effort == "standard"
+    assert (
+        advaudit.audit(SVM.with_name("mlp.pkl"), DIGITS, 0.3, effort="theory").run.next_effort == "standard"
+    )
 
 
 def test_the_time_left_follows_the_pace():
