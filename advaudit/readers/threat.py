@@ -15,10 +15,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from advaudit.core.columns import InputColumn
 from advaudit.core.dataset import Dataset
 from advaudit.errors import InputError
 from advaudit.options import Options, suggestion
 from advaudit.readers.data.feature_scale import feature_scales
+from advaudit.readers.data.labels import canonical_label
 from advaudit.readers.data.ranges import has_fraction
 from advaudit.readers.data.values import covering_clip, rounding
 from advaudit.readers.selection import class_numbers
@@ -125,13 +127,18 @@ def _by_feature(rules: Sequence[FeatureRule], data: Dataset, name: str) -> Tenso
         at = places[feature]
         if at in listed:
             raise InputError(f"{name}: {listed[at]!r} and {feature!r} are the same feature. Remove one.")
-        if rule.budget and data.columns and data.columns[at].categories and data.columns[at].role != "code":
+        if rule.budget and data.columns and _holds_text(data.columns[at]):
             raise InputError(
                 f"{name}: feature {feature!r} has a budget, but it holds text, which never moves. "
                 "Remove its table, or set budget = 0."
             )
         table[at], listed[at] = row(rule), feature
     return table
+
+
+def _holds_text(column: InputColumn) -> bool:
+    """Categories that read as numbers are no text, since `advaudit threat` gives those a budget."""
+    return any(isinstance(label, str) and label for label in map(canonical_label, column.categories))
 
 
 def _limits(

@@ -38,7 +38,7 @@ def within(moves: Tensor, budgets: Tensor, divisors: Tensor, eps: Tensor, order:
             for move, budget, divisor, limit in distinct
         ]
         refused = rows[~torch.tensor(answers, dtype=torch.bool)[number]]
-        return refused.bincount(minlength=len(moves)) == 0
+        return torch.ones(len(moves), dtype=torch.bool).index_fill_(0, refused, False)
 
     used, power = features.unique(), int(order)
     units = [

@@ -82,7 +82,7 @@ def _exactly(value: float) -> str:
 def fractions_note(inputs: AuditInputs, outcome: Outcome) -> str | None:
     """Return a sentence if witnesses put fractions in whole-number columns, and there is no threat file."""
     data = inputs.data.whole or inputs.data
-    is_table = data.stored.ndim == 2 and data.scale == 1
+    is_table = len(data.stored.shape) == 2 and data.scale == 1
     if inputs.options.threat is not None or not is_table or not len(outcome.examples):
         return None
     broken = has_fraction(torch.from_numpy(outcome.examples[:_EXAMPLES_EXAMINED]).double(), 1).any(0)

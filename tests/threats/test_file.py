@@ -2,6 +2,7 @@
 
 import json
 import tomllib
+from dataclasses import replace
 
 import joblib
 import numpy as np
@@ -69,6 +70,12 @@ def test_categories_and_missing_cells_never_move(norm, text):
         changed = X.clone()
         changed[cell] = value
         assert not threat.allows(X, changed, ONES)[cell[0]]
+
+
+def test_a_budget_on_numeric_categories_has_no_effect():
+    data = replace(DATA, columns=(COLUMNS[0], InputColumn("category", ("1", "2")), COLUMNS[2]))
+    threat = make_threat(data, "2", 1, threat_file={"features": {"job": {"budget": 3, "min": 1}}})
+    assert threat.reach.tolist() == [1, 0, 1] and threat.describe().fixed_columns == ("job",)
 
 
 def test_the_fingerprint_is_of_the_meaning():

@@ -11,10 +11,13 @@ from advaudit.core.dataset import Dataset
 from advaudit.core.head import Head, HeadStep
 from advaudit.core.linear_maps import Dense
 from advaudit.core.verdicts import ATTACKED, CERTIFIED, MISCLASSIFIED, UNDECIDED, Control
+from advaudit.engine.batch import Batch, Task
 from advaudit.engine.clean import evaluate_clean
 from advaudit.engine.decide import decide
 from advaudit.engine.radii import bracket
+from advaudit.families.network.activations import activation
 from advaudit.families.network.builder import Builder
+from advaudit.families.network.mixtures import branch_on_mixtures
 from advaudit.families.registry import family_of
 from advaudit.threats.threat import Threat
 from tests.engine.cases import Runtime, allowed_points, classifier, kernel_machine, mlp, verdicts
@@ -72,6 +75,21 @@ def test_a_target_that_only_two_classes_together_keep_down():
     model, threat = aimed(model, Threat("2", 5, 1), (2,))
     data = Dataset(np.array([[1.0]]), torch.tensor([0]), np.arange(1))
     assert verdicts(model, data, threat, "fast").verdict[0] == CERTIFIED
+
+
+@pytest.mark.parametrize(("height", "safe"), [(-0.3, True), (0.01, False)])
+def test_a_network_is_proven_by_a_mixture_of_classes(height, safe):
+    """The scores are t, −t and a constant, for t = relu(Σx) − relu(−Σx). Only a constant above 0 can win."""
+    builder = Builder(20)
+    sums = builder.linear(builder.input, Dense(torch.tensor([[1.0] * 20, [-1.0] * 20]).double()))
+    weight = torch.tensor([[1.0, -1.0], [-1.0, 1.0], [0.0, 0.0]]).double()
+    bent = builder.apply(sums, activation("relu"))
+    scores = builder.linear(bent, Dense(weight), torch.tensor([0, 0, height]).double())
+    model, threat = aimed(classifier(builder.finish(scores)), Threat("inf", 0.1, 20), (2,))
+    x, eps = torch.full((1, 20), 0.02).double(), torch.tensor([0.1]).double()
+    batch = Batch(family_of(model).context(threat, Control()), Task(x, torch.tensor([0]), eps, seed=0))
+    branch_on_mixtures(batch, budget=64)
+    assert (batch.findings(True).verdict[0] == CERTIFIED) == safe
 
 
 def any_model(kind, rng):

@@ -24,7 +24,7 @@ _STEP_SIZE = 0.04  # in units of ε, once the descent has arrived
 
 
 def branch_on_mixtures(batch: Batch, budget: float) -> None:
-    """β-CROWN with `budget` subproblems a sample, for an arg-max with targets whose head does not saturate."""
+    """β-CROWN with `budget` subproblems a sample, for an arg-max whose head does not saturate."""
     model, samples = batch.context.model, batch.open
     size = batch_size(model.function.width * max(1, len(model.rule.classes) // 8), samples.device)
     for part in samples.split(size) if len(samples) else ():
