@@ -18,6 +18,7 @@ from advaudit.threats.region import Region
 _MOMENTUM = 0.25
 _SHRINK, _GROW = 0.75, 1.1  # factors on the step size after the margin has risen, or has not
 _LAST_STEP = 0.03  # where the schedule ends, as a share of the first step size
+_VERTEX_STEP = 3  # under ℓ1, in units of the step size
 _ERROR = 2.0**60  # the loss of any error is at most −_ERROR, which ranks it below every margin
 _COMPACT = 0.8  # finished runs leave the batch when no more than this share is still going
 
@@ -46,6 +47,12 @@ class _Runs(NamedTuple):
     best_loss: Tensor
 
 
+def norm_order(region: Region) -> float:
+    """Return p of the region's ℓp norm."""
+    length = float(region.norm(torch.ones(2)))
+    return math.inf if length == 1 else round(1 / math.log2(length))
+
+
 def descend(
     model: AttackModel,
     x: Tensor,
@@ -62,6 +69,7 @@ def descend(
     A run ends when it finds a clear error, and so do the other runs with the same number in `groups`.
     """
     gradients, rule = model.gradients, model.rule
+    is_sparse = norm_order(region) == 1
     points, losses = start.clone(), x.new_full((len(x),), torch.inf)
     numbers, step_sizes = torch.arange(len(x), device=x.device), x.new_ones(len(x)) * step_size
     runs = _Runs(
@@ -96,7 +104,11 @@ def descend(
             break
         gradient = model.gradient(pullback, rule.pressure(scores, runs.y, row))
         schedule = _LAST_STEP + math.cos(math.pi / 2 * step / steps) ** 2
-        runs = _advance(runs, region, gradient, margin, step_sizes[runs.number] * schedule)
+        if is_sparse:  # the lowest point is usually a vertex, and a step that is spread out never gets there
+            direction = _VERTEX_STEP * region.minimise(gradient)[1]
+        else:
+            direction = region.steepest_descent(gradient, runs.point)
+        runs = _advance(runs, region, direction, margin, step_sizes[runs.number] * schedule)
 
         if int(going.sum()) <= _COMPACT * len(going):
             points[runs.number], losses[runs.number] = runs.best_point, runs.best_loss
@@ -153,10 +165,9 @@ def _keep_best(runs: _Runs, loss: Tensor) -> None:
     torch.minimum(runs.best_loss, loss, out=runs.best_loss)
 
 
-def _advance(runs: _Runs, region: Region, gradient: Tensor, margin: Tensor, step_sizes: Tensor) -> _Runs:
-    """Take one step of steepest descent with momentum, and project it back into the region."""
+def _advance(runs: _Runs, region: Region, direction: Tensor, margin: Tensor, step_sizes: Tensor) -> _Runs:
+    """Take one step with momentum, and project it back into the region."""
     damping = (runs.damping * torch.where(margin > runs.last_margin, _SHRINK, _GROW)).clamp_(max=1)
-    direction = region.steepest_descent(gradient, runs.point)
     point = torch.addcmul(runs.point, direction, (damping * step_sizes)[:, None, None])
     point = region.project(point.add_(runs.velocity, alpha=_MOMENTUM))
     return runs._replace(point=point, velocity=point - runs.point, damping=damping, last_margin=margin)

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from advaudit.attacks.pgd import norm_order
 from advaudit.threats.region import Region
 
 _SMALLEST_SIDE = 8  # of an image
@@ -20,12 +21,6 @@ _SMALLEST_FLAT_SIDE = 16  # a shorter flat input is taken for a row of a table, 
 _FIRST_SHARE = 0.8  # of an image that the first windows may cover
 _HALVINGS = 9  # of that share, over a whole search
 _SHORTEST_MOVE = 0.03  # as a share of ε, where the features share one budget
-
-
-def norm_order(region: Region) -> float:
-    """Return p of the region's ℓp norm."""
-    length = float(region.norm(torch.ones(2)))
-    return math.inf if length == 1 else round(1 / math.log2(length))
 
 
 class Image(NamedTuple):

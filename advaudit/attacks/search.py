@@ -14,6 +14,7 @@ from advaudit.attacks.pgd import descend_in_parts, rescored
 from advaudit.threats.region import Region
 
 _FIRST_STEP_SIZE, _RESUMED_STEP_SIZE = 1.5, 0.5  # in units of ε
+_CLOSE, _SPREADS = 0.25, 10  # a smooth margin has to come this much nearer, or within so many spreads of 0
 _SMALLEST_START = 0.01  # as a share of ε
 
 
@@ -59,6 +60,8 @@ def search(
     # For each sample and each of its nearest rivals: the lowest margin so far, and the point that gave it.
     margins, rows = margins.topk(nearest, largest=False)
     best, clean = x.new_zeros(*rows.shape, x.shape[1]), margins[:, 0].clone()
+    # The most by which two runs against each rival have differed. It is small where the margin is smooth.
+    spread = torch.zeros_like(margins)
 
     def attack(round_: _Round, samples: Tensor, ranks: Tensor) -> None:
         """Run a round on `samples`, against the rivals in the columns `ranks` of the tables."""
@@ -82,6 +85,9 @@ def search(
             found = rescored(model, inputs, labels, which, found, batch)
 
         margin, restart = found.margin.view(-1, restarts).min(1)
+        if round_ is not _ROUNDS[0] and not round_.smoothed:
+            change = (margin - margins[pair_sample, pair_rank]).abs().nan_to_num(0, 0)
+            spread[pair_sample, pair_rank] = torch.maximum(spread[pair_sample, pair_rank], change)
         pairs = (margin < margins[pair_sample, pair_rank]).nonzero()[:, 0]
         improved = pair_sample[pairs], pair_rank[pairs]
         margins[improved] = margin[pairs]
@@ -97,6 +103,7 @@ def search(
         promising = lowest[:, 0] > -torch.inf
         if round_.within < 1:
             promising &= lowest[:, 0] <= round_.within * clean
+            promising &= lowest[:, 0] <= _CLOSE * round_.within * clean + _SPREADS * spread.amax(1)
         if not promising.any():
             continue
         for samples in promising.nonzero()[:, 0].split(max(1, batch // runs)):

@@ -16,6 +16,7 @@ QUERIES, SHORT_QUERIES = 5000, 100  # for each sample; Square gets as many in Au
 
 _QUERIES_PER_FEATURE, _FEWEST_QUERIES = 100, 1600  # a short row needs fewer
 _TRIES = 8  # proposals at each step for a row of a table, which make fewer and larger calls to the runtime
+_STEP_OVERHEAD = 2 * 10**7  # what a step costs beside the model's passes, in multiplications
 _RESTARTS = 4  # for a row of a table
 _FLAT = 0.7  # scores are no guide where this share of the proposals leaves them unchanged
 _PROBE_QUERIES = 16
@@ -42,6 +43,10 @@ def gradient_free_attack(batch: Batch, queries: int, samples: Tensor | None = No
 
     if not len(samples):
         return
+    if proposals.image is not None and queries > SHORT_QUERIES:
+        # While a step is mostly overhead, further proposals in it are free, and each is worth a part of a step.
+        tries = max(1, min(_TRIES, _STEP_OVERHEAD // (len(samples) * batch.context.work)))
+        queries = int(queries * tries**0.5)
     flat = lower_margins(oracle, proposals, samples, SHORT_QUERIES // tries, tries).flat
     if queries <= SHORT_QUERIES:
         return
