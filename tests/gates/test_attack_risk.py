@@ -33,4 +33,5 @@ def test_a_model_without_proofs_never_passes_max_risk():
     assert [check.failure for check in report.gate.checks] == ["unproven", "unproven"]
     assert "--max-attack-risk" in report.gate.checks[0].explanation
     page = markdown.render(report).replace("\\", "")
-    assert "No proofs:" in page and "advaudit train" not in page and "--effort thorough" not in page
+    assert report.model.why_no_proofs in page
+    assert "advaudit train" not in page and "--effort thorough" not in page

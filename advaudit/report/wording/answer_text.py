@@ -98,10 +98,8 @@ def _attack_risk(report: Report) -> str | None:
 
 
 def _no_proofs(report: Report) -> str | None:
-    cause = report.model.why_no_proofs or (
-        "--effort attack tries none." if report.run.effort == "attack" else ""
-    )
-    return f"No proofs: {cause}" if cause else None
+    by_effort = "--effort attack tries no proofs." if report.run.effort == "attack" else None
+    return report.model.why_no_proofs or by_effort
 
 
 def _only_attacks(report: Report) -> bool:

@@ -51,10 +51,8 @@ def answer(curve: Curve) -> str:
 def first_lines(curve: Curve) -> list[str]:
     """List what follows the answer."""
     eps = _last_useful(curve).eps if curve.claim is None else curve.claim.eps or 0.0
-    cause = curve.model.why_no_proofs
-    return [
-        line for line in (worst_class_at(curve, eps), scope(curve), cause and f"No proofs: {cause}") if line
-    ]
+    lines = worst_class_at(curve, eps), scope(curve), curve.model.why_no_proofs
+    return [line for line in lines if line]
 
 
 def point_table(curve: Curve) -> tuple[list[str], list[list[str]]]:
