@@ -94,8 +94,9 @@ def judge(model: Classifier, threat: Threat, points: Tensor, y: Tensor) -> tuple
     Without a runtime, a point whose class depends on the library's rounding is neither.
     """
     if model.runtime is not None:
-        is_error = threat.is_error(torch.from_numpy(model.runtime.predict(points.numpy(), None)), y)
-        return is_error, ~is_error
+        predicted = torch.from_numpy(model.runtime.predict(points.numpy(), None))
+        is_error, answers = threat.is_error(predicted, y), predicted >= 0
+        return is_error & answers, ~is_error & answers
     scores = model.function.forward(points)
     error = model.function.score_error(points) + scores.abs() * 2.0**-50
 
@@ -112,7 +113,8 @@ def _predict(model: Classifier, threat: Threat, points: Tensor, y: Tensor, allow
     if allowed.any():
         points, y = points[allowed], y[allowed]
         if model.runtime is not None:
-            predicted[allowed] = torch.from_numpy(model.runtime.predict(points.numpy(), None))
+            answers = torch.from_numpy(model.runtime.predict(points.numpy(), None))
+            predicted[allowed] = answers.where(answers >= 0, y)
         else:
             scores = model.function.forward(points)
             certain = surely_wrong(model, threat, points, scores, y)

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from advaudit.core.columns import InputColumn
 from advaudit.core.function import ScoreFunction
+from advaudit.core.link import Link
 from advaudit.core.rules import Rule
 
 
@@ -18,7 +19,10 @@ class SourceRuntime(Protocol):
     """The model as its own runtime evaluates it. It can be pickled, for a cluster's workers."""
 
     def predict(self, x: NDArray[np.float64], scores: NDArray[np.float64] | None) -> NDArray[np.int64]:
-        """Class numbers for flat inputs. Raises InputError if our `scores` differ beyond rounding."""
+        """Class numbers for flat inputs. Raises InputError if our `scores` differ beyond rounding.
+
+        A point at which the preprocessing has no result, such as the logarithm of −1, gets −1.
+        """
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +42,11 @@ class Classifier:
     notes: tuple[str, ...] = ()  # sentences on what was folded or stripped
     training_digests: tuple[str, ...] = ()  # of the data that `advaudit train` fitted it on
     follows_input_dtype: bool = False  # as in scikit-learn, float32 input keeps some steps in float32
+    # The same model with its imputers, where `function` is a simpler one that needs every cell.
+    with_gaps: ScoreFunction | None = None
+    link: Link | None = None  # of two classes; None if no threshold on a probability or a score is known
+    threshold: float | None = None  # on the link's result; None is where the scores themselves decide
+    unthresholded: Classifier | None = None  # the model as it was read, if a threshold was put on it
 
     @property
     def kind(self) -> str:
@@ -46,6 +55,12 @@ class Classifier:
     def given(self, dtype: np.dtype[Any]) -> Classifier:
         """The model as it runs on input of this type."""
         return replace(self, function=self.function.for_input(dtype)) if self.follows_input_dtype else self
+
+    def taking_gaps(self) -> Classifier:
+        """The model for data with missing cells."""
+        if self.with_gaps is None:
+            return self
+        return replace(self, function=self.with_gaps, with_gaps=None, support_vectors=None)
 
     def score_error(self, x: Tensor) -> Tensor:
         """(samples, scores): how far the source library's scores can be from ours at float64 points."""

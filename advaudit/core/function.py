@@ -10,6 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from advaudit.errors import InputError
+
 # Takes one cotangent of the scores for each input, and returns the gradients at the inputs.
 Pullback = Callable[[Tensor], Tensor]
 
@@ -63,6 +65,10 @@ class ScoreFunction(ABC):
         A model without a runtime has an error only where it survives this. ∞ means that nothing is known.
         """
         return x.new_full((len(x), self.out_size), torch.inf)
+
+    def thresholded(self, cut: float) -> ScoreFunction:
+        """For two classes: the one score that is the margin, as `Link` defines it, less `cut`."""
+        raise InputError(f"A threshold cannot be applied to a model of the kind {self.kind!r}.")
 
     def for_input(self, dtype: np.dtype[Any]) -> Self:
         """The function as a library computes it whose precision follows the type of its input."""

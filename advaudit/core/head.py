@@ -77,6 +77,7 @@ class Head:
     steps: tuple[HeadStep, ...] = ()
     size: int = 2  # the number of classes
     stored: bool = False  # the last result is an output, so the runtime cannot keep it in a wider type
+    slack: float = 0.0  # what steps that are not listed, such as a threshold on a probability, add to the gap
 
     @property
     def saturates(self) -> bool:
@@ -94,7 +95,8 @@ class Head:
         """A lead above this survives the head. If it saturates, that holds only for a lead over zero."""
         if self.saturates:
             return float(self._rivalled_up_to(torch.zeros((), dtype=torch.float64)))
-        return sum(self._separation)  # the scores are probabilities wherever the relative part is not zero
+        # The scores are probabilities wherever the relative part is not zero.
+        return sum(self._separation) + self.slack
 
     def gaps(self, lower: Tensor, upper: Tensor, wins_ties: Tensor) -> Tensor:
         """For a saturating head, the lead that a score of at least `lower` needs over one of at most `upper`.

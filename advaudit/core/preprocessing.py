@@ -6,7 +6,7 @@ Inputs are rows as `Dataset.take` gives them: float64, with NaN for a missing ce
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeVar
@@ -17,6 +17,7 @@ from torch import Tensor
 
 from advaudit.core.columns import InputColumn
 from advaudit.core.steps import Arithmetic, Bins, Cast, Impute, Lookup, Range, Step, Vector
+from advaudit.results.counts import Label
 
 T = TypeVar("T")
 
@@ -42,6 +43,11 @@ class Feature:
     def direction(self) -> int:
         """1 if it never falls as the cell rises, −1 if it never rises, else 0. A constant may give either."""
         return math.prod(step.direction for step in self.steps)
+
+    @property
+    def is_reproducible(self) -> bool:
+        """Whether every machine computes the same bits."""
+        return all(step.reproducible for step in self.steps)
 
     @property
     def slope(self) -> float | None:
@@ -96,6 +102,11 @@ class Preprocessing:
         """The column that each feature reads."""
         return torch.tensor([feature.column for feature in self.features], dtype=torch.long)
 
+    def then(self, later: Preprocessing) -> Preprocessing:
+        """This, and then preprocessing that takes its features as numbers."""
+        features = tuple(self.features[one.column].then(*one.steps) for one in later.features)
+        return Preprocessing(self.columns, features, later.sparse)
+
     def for_input(self, dtype: np.dtype[Any]) -> Preprocessing:
         """As it runs in a library that keeps float32 input in float32."""
         if dtype != np.float32:
@@ -138,6 +149,55 @@ class Preprocessing:
         ranges = self.propagate(lambda at: (lows[at], highs[at], np.zeros(len(low), bool)), apply)
         least, most, failed = (by_row(list(part)) for part in zip(*ranges, strict=True))
         return least.masked_fill_(failed > 0, math.nan), most.masked_fill_(failed > 0, math.nan)
+
+
+def side_by_side(parts: Sequence[Preprocessing]) -> Preprocessing:
+    """The features of several readers of the same columns. A cell must be one that all of them accept."""
+    columns = tuple(map(_common_column, zip(*(part.columns for part in parts), strict=True)))
+    features = []
+    for part in parts:
+        renumbering = {
+            at: (_renumbering(common.categories, own.categories),)
+            for at, (common, own) in enumerate(zip(columns, part.columns, strict=True))
+            if own.role == "category"
+        }
+        features += [
+            Feature(one.column, renumbering.get(one.column, ()) + one.steps) for one in part.features
+        ]
+    return Preprocessing(columns, tuple(features))
+
+
+def _common_column(uses: tuple[InputColumn, ...]) -> InputColumn:
+    read = [one for one in uses if one.role != "unused"] or list(uses)
+    strict = [set(one.categories) for one in read if one.role != "number" and not one.accepts_unknown]
+    known = dict.fromkeys(category for one in read for category in one.categories)
+    categories = tuple(category for category in known if all(category in taken for taken in strict))
+    role = next((one.role for one in read if not one.movable), "number")
+    return InputColumn(role, categories, not strict, all(one.accepts_missing for one in uses))
+
+
+def _renumbering(common: Sequence[Label], own: Sequence[Label]) -> Lookup:
+    position = {category: at for at, category in enumerate(own)}
+    values = np.array([position.get(category, len(own)) for category in common], float)
+    return Lookup(np.arange(len(common), dtype=float), values, len(own))
+
+
+def first_true(holds: Callable[[Vector], Vector], count: int) -> Vector:
+    """For each of `count` conditions that stay true as a number rises, the least float64 that meets it.
+
+    The result is ∞ if no finite number does. This bisects on the bits of the floats.
+    """
+
+    def number(rank: Vector) -> Vector:
+        return np.copysign(np.abs(rank).view(np.float64), rank)
+
+    high = np.full(count, np.inf).view(np.int64)
+    low = -high
+    for _ in range(65):
+        middle = (low >> 1) + (high >> 1) + (low & high & 1)
+        true = holds(number(middle)) & (middle > low)
+        low, high = np.where(true, low, middle), np.where(true, middle, high)
+    return number(high)
 
 
 def by_column(x: Tensor) -> Vector:

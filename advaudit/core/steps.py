@@ -194,3 +194,14 @@ class Bins(Step):
     def __call__(self, x: Vector) -> Vector:
         edges = self.edges.astype(x.dtype) if self.narrows else self.edges
         return np.where(np.isnan(x), x, np.searchsorted(edges, x, side=self.side).astype(x.dtype))
+
+
+@dataclass(frozen=True, eq=False)
+class Interpolate(Step):
+    """Straight lines between points that never fall, and constant beyond them: an isotonic regression."""
+
+    knots: Vector  # ascending
+    values: Vector
+
+    def __call__(self, x: Vector) -> Vector:
+        return np.interp(x, self.knots, self.values).astype(x.dtype)

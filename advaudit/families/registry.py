@@ -12,12 +12,15 @@ from advaudit.families.network.family import NetworkFamily
 from advaudit.families.network.model import Network
 from advaudit.families.opaque.family import OpaqueFamily
 from advaudit.families.opaque.model import OpaqueFunction
+from advaudit.families.pipeline.family import PipelineFamily
+from advaudit.families.pipeline.model import PipelineFunction
 from advaudit.families.trees.family import TreeFamily
 from advaudit.families.trees.model import TreeEnsemble
 
 FAMILIES: dict[type[ScoreFunction], Callable[[Classifier], Family]] = {
     Network: lambda model: LinearFamily(model) if model.kind == "linear" else NetworkFamily(model),
     KernelMachine: KernelFamily,
+    PipelineFunction: lambda model: PipelineFamily(model, family_of),
     TreeEnsemble: TreeFamily,
     OpaqueFunction: OpaqueFamily,
 }

@@ -86,6 +86,20 @@ class DataOptions:
     output: str | None = option(  # in no group, since `train` has an --output of its own
         None, kinds.Text(), "The model's output that holds the scores.", "NAME|INDEX"
     )
+    preprocess: Any = option(
+        None,
+        kinds.File(),
+        "A fitted transformer, such as a scaler, that runs before the model.",
+        "FILE",
+        "rows",
+    )
+    threshold: float | None = option(
+        None,
+        kinds.ANY_NUMBER,
+        "A two-class model gives its second class from this probability on, or score if it has none.",
+        "P",
+        "rows",
+    )
     layout: str | None = option(
         None, kinds.OneOf(CHOICES["layout"]), "The layout of the data's images.", group="data"
     )

@@ -34,7 +34,7 @@ from advaudit.readers.data.table import Table
 from advaudit.readers.data.values import checked
 from advaudit.readers.files import sha256
 from advaudit.readers.hints import Hints
-from advaudit.readers.models import read_model
+from advaudit.readers.models import read_served
 from advaudit.results.counts import Label
 
 
@@ -51,11 +51,12 @@ def load(
     hints = _hints(data, source, labels, options)
 
     def model_taking(shape: Shape) -> Classifier:
-        read = read_model(model, trust_pickle=trust_pickle, sample_shape=shape, hints=hints)
-        return with_classes(read, options.classes)
+        return with_classes(read_served(model, options, trust_pickle, shape, hints), options.classes)
 
     read = _model_for(source, labels, options, model_taking)
     samples, y, origin = _labelled(source, labels, options, read)
+    if read.with_gaps and np.isnan(samples.x).any():
+        read = read.taking_gaps()
     read = read.given(samples.x.dtype)
     alignment = _align(samples, read, options)
     classifier = normalised(read, alignment, options.mean, options.std)

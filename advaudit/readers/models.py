@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 import os
 import re
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
@@ -16,9 +18,12 @@ import torch
 from advaudit.core.aliases import Shape
 from advaudit.core.classifier import Classifier
 from advaudit.errors import InputError, UnsupportedStructure
+from advaudit.options import DataOptions
+from advaudit.readers import mlflow
 from advaudit.readers.files import MAX_MODEL_BYTES, existing_file, open_archive, sha256
 from advaudit.readers.foreign import START_BYTES, TREES_IN_JSON, foreign_error
 from advaudit.readers.hints import NO_HINTS, Hints
+from advaudit.readers.threshold import with_threshold_option
 
 # What torch.save wrote first before it used zip files, and still does when asked.
 _TORCH_MAGIC = (0x1950A86A20F9469CFC6C).to_bytes(10, "little")
@@ -78,6 +83,21 @@ def read_model(
             # The reader of a folder gives the checksum of the model inside it.
             return replace(model, path=os.fspath(source), sha256=model.sha256 or sha256(file.path))
     raise InputError(f"{file.path}: this is a folder. Give the path of a file.")
+
+
+def read_served(
+    source: object, options: DataOptions, trust_pickle: bool, sample_shape: Shape, hints: Hints
+) -> Classifier:
+    """The model with what its serving code adds: --preprocess before it, and --threshold after it."""
+    read = partial(read_model, source, trust_pickle=trust_pickle)
+    if options.preprocess is None:
+        return with_threshold_option(read(sample_shape=sample_shape, hints=hints), options.threshold)
+    from advaudit.readers.preprocess import behind, read_transformer
+
+    transformer = read_transformer(options.preprocess, math.prod(sample_shape), trust_pickle)
+    shape = sample_shape if transformer.front.keeps_columns else (transformer.front.size,)
+    model = read(sample_shape=shape, hints=Hints(hints.output, hints.classes))
+    return behind(transformer, with_threshold_option(model, options.threshold))
 
 
 def _identify(source: str | os.PathLike[str], trust_pickle: bool, sample_shape: Shape | None) -> ModelFile:
@@ -150,6 +170,11 @@ def _read_lightgbm(file: ModelFile) -> Classifier:
     return read_lightgbm(file.path)
 
 
+def _read_mlflow(file: ModelFile) -> Classifier:
+    path = mlflow.model_file(file.path)
+    return read_model(path, trust_pickle=file.trust_pickle, sample_shape=file.sample_shape, hints=file.hints)
+
+
 def _refusing(reason: str) -> Callable[[ModelFile], NoReturn]:
     def refuse(file: ModelFile) -> NoReturn:
         raise InputError(f"{file.path}: {reason}")
@@ -190,6 +215,7 @@ def _is_npz(file: ModelFile) -> bool:
 
 # The first entry that matches is used. ONNX has no signature, so it takes every file that is left.
 FORMATS = [
+    ModelFormat(lambda file: "MLmodel" in file.members and not file.is_zip, _read_mlflow),
     ModelFormat(lambda file: file.is_zip and "schema.json" in file.members, _read_sklearn),
     ModelFormat(_is_npz, _refusing(_DATA)),
     ModelFormat(lambda file: _XGBOOST.match(file.start) is not None, _read_xgboost),

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from advaudit.bounds.bound import AuditInputs
+from advaudit.core.link import LOGIT, PROBABILITY
 from advaudit.core.verdicts import Control, Outcome, Radii
 from advaudit.engine.efforts import next_effort
 from advaudit.engine.family import Family
@@ -46,6 +47,8 @@ def describe_model(
     family: Family, mean: tuple[float, ...] | None = None, std: tuple[float, ...] | None = None
 ) -> ModelInfo:
     model = family.model
+    # A forest compares its two probabilities, which is a threshold of ½.
+    link = LOGIT if model.link == PROBABILITY and model.threshold is None else model.link
     return ModelInfo(
         path=model.path,
         sha256=model.sha256,
@@ -58,6 +61,8 @@ def describe_model(
         std=std,
         layers=() if family.lipschitz is None else family.lipschitz.layers,
         notes=model.notes + ((QUICK_NORMS,) if family.lipschitz and family.lipschitz.is_quick else ()),
+        threshold=link and (link.value(0.0) if model.threshold is None else model.threshold),
+        threshold_on=link and link.on,
         why_no_proofs=family.why_no_proofs,
     )
 

@@ -69,6 +69,10 @@ class Replay:
             "are not finite. Check --scale, --mean and --std."
         )
 
+    def scores(self, x: NDArray[np.float64]) -> NDArray[np.float64]:
+        """The runtime's own values of the function's scores."""
+        return self.runtime.run(x)[1][:, self.decision.columns].astype(np.float64) - self.decision.offset
+
     def _classes(self, answer: Array) -> NDArray[np.int64]:
         if self.labels is None:
             answer = answer.astype(np.float64)

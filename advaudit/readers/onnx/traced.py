@@ -5,6 +5,7 @@ from advaudit.errors import UnsupportedStructure
 from advaudit.readers.onnx.context import ANY_BATCH
 from advaudit.readers.onnx.decision import decide
 from advaudit.readers.onnx.errors import GraphError
+from advaudit.readers.onnx.link import link_of
 from advaudit.readers.onnx.opened import OpenedGraph, runner_notes
 from advaudit.readers.onnx.replay import Replay
 from advaudit.readers.onnx.signature import Signature
@@ -47,6 +48,7 @@ def _read(model: OpenedGraph, signature: Signature) -> Classifier:
         replay,
         feature_names=model.feature_names(signature, decision.function.in_size),
         support_vectors=decision.support_vectors,
+        link=link_of(head, decision),
         training_digests=model.training_digests,
         notes=(*_notes(model), *runner_notes(runner), *trace.notes),
     )

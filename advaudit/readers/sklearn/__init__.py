@@ -15,8 +15,11 @@ import numpy as np
 
 from advaudit.core.classifier import Classifier
 from advaudit.errors import InputError
+from advaudit.families.pipeline.model import PipelineFunction
 from advaudit.readers.sklearn import arrays, skops, unpickle
+from advaudit.readers.sklearn.bundles import only_estimator
 from advaudit.readers.sklearn.compression import pickled_bytes
+from advaudit.readers.sklearn.decisions import decided_by
 from advaudit.readers.sklearn.estimators import read_pipeline
 from advaudit.readers.sklearn.inert import (
     EstimatorError,
@@ -40,26 +43,33 @@ class NeedsTrust(InputError):
         self.file_format = file_format
 
 
+def read_tree(path: Path) -> tuple[object, list[str], str]:
+    """A file's inert tree, the names of any code that loading it would run, and its format."""
+    with path.open("rb") as stream:
+        if stream.read(2) == b"PK":
+            return *skops.read_tree(path), "skops"
+    contents = pickled_bytes(path)
+    return *unpickle.read_tree(contents), "joblib" if b"joblib.numpy_pickle" in contents else "pickle"
+
+
 def read_pickle(path: Path) -> Classifier:
     """A file written by pickle or joblib, compressed or not."""
-    with _reporting(path):
-        contents = pickled_bytes(path)
-        file_format = "joblib" if b"joblib.numpy_pickle" in contents else "pickle"
-        return _from_file(path, *unpickle.read_tree(contents), file_format)
+    with reporting(path):
+        return _from_file(path, *read_tree(path))
 
 
 def read_skops(path: Path) -> Classifier:
-    with _reporting(path):
+    with reporting(path):
         return _from_file(path, *skops.read_tree(path), "skops")
 
 
 def from_estimator(estimator: object) -> Classifier:
-    with _reporting(type(estimator).__name__):
+    with reporting(type(estimator).__name__):
         return _from_tree(estimator, "sklearn")
 
 
 @contextmanager
-def _reporting(source: Path | str) -> Iterator[None]:
+def reporting(source: Path | str) -> Iterator[None]:
     """Turn every failure into one message. Damaged contents can fail in too many ways to list."""
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -115,6 +125,7 @@ def _needs_trust(path: Path, code: list[str], file_format: str) -> NeedsTrust:
 
 
 def _from_tree(tree: object, file_format: str) -> Classifier:
+    tree, notes = only_estimator(tree)
     if (what := _plain_data(tree)) is not None:
         raise EstimatorError(
             f"this is {what}, not a classifier. Give the fitted estimator itself, "
@@ -123,26 +134,30 @@ def _from_tree(tree: object, file_format: str) -> Classifier:
     shared = ReadState()
     root = EstimatorView(tree, shared)
     pipeline = unwrap(root)
-    predictor = read_pipeline(pipeline)
+    predictor = read_pipeline(replace(pipeline, deciders=()))
     function, names = predictor.function, pipeline.feature_names() or predictor.feature_names
     if names is not None and len(names) != function.in_size:
         raise root.damaged("feature_names_in_")
     if shared.versions and file_format != "sklearn":
         root.note(f"Saved by scikit-learn {' and '.join(shared.versions)}, whose predict the audit follows.")
     is_live = file_format == "sklearn" and predictor.runs_live
-    return Classifier(
+    model = Classifier(
         function,
         predictor.rule,
         (function.in_size,),
         np.dtype(np.float64),
         file_format,
-        runtime=EstimatorRuntime(tree, predictor.rule, names) if is_live else None,
         feature_names=names,
         columns=predictor.columns,
         support_vectors=predictor.support_vectors,
-        notes=tuple(shared.notes),
         follows_input_dtype=True,
+        with_gaps=predictor.with_gaps,
+        link=predictor.link if len(predictor.rule.classes) == 2 else None,
     )
+    model = decided_by(pipeline.deciders, model, predictor.has_decision_function)
+    steps = function.preprocessing if isinstance(function, PipelineFunction) else None
+    runtime = EstimatorRuntime(tree, model.rule, names, model.columns, steps) if is_live else None
+    return replace(model, runtime=runtime, notes=(*notes, *shared.notes))
 
 
 def _plain_data(tree: object) -> str | None:

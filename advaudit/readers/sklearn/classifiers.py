@@ -3,11 +3,14 @@
 import math
 from dataclasses import replace
 
+import torch
 from torch import Tensor
 
 from advaudit.core.head import Head, HeadStep, Operation
 from advaudit.core.linear_maps import Dense
+from advaudit.core.link import LOGIT, SCORE, Link
 from advaudit.core.rules import ArgMax, OneScore, Rule, Votes
+from advaudit.core.steps import Arithmetic, Clip
 from advaudit.families.kernel.model import KernelMachine
 from advaudit.families.network.activations import activation
 from advaudit.readers.libsvm import pairwise_coefficients
@@ -31,7 +34,28 @@ def read_linear(view: EstimatorView, binarizer: str | None = None) -> Predictor:
     weight, bias = view.weights("coef_", count, None), view.weights("intercept_", None)
     if len(bias) not in (1, count):  # without an intercept it is the number 0
         raise view.damaged("intercept_")
-    return Predictor(affine(view.title, Dense(weight), bias, dtype=view.precision("coef_")), rule)
+    dtype = view.precision("coef_")
+    link = _linear_link(view).in_float32() if dtype == torch.float32 else _linear_link(view)
+    return Predictor(affine(view.title, Dense(weight), bias, dtype=dtype), rule, link=link)
+
+
+def _linear_link(view: EstimatorView) -> Link:
+    loss = view.setting("loss")
+    if loss == "modified_huber":
+        return SCORE.then(Clip(-1.0, 1.0), Arithmetic("add", 1.0), Arithmetic("divide", 2.0))
+    if view.setting("multi_class") == "multinomial":  # a softmax of the scores (−s, s)
+        return SCORE.then(Arithmetic("multiply", 2.0), *LOGIT.steps)
+    is_logistic = view.title.startswith(("LogisticRegression", "LinearDiscriminantAnalysis"))
+    return LOGIT if is_logistic or loss in ("log_loss", "log") else SCORE
+
+
+def _platt_link(view: EstimatorView) -> Link:
+    """libsvm couples even two classes by an iteration, which stops within 0.005 of Platt's sigmoid."""
+    if view.setting("probability") is not True:
+        return SCORE
+    slope, offset = -view.weights("_probA", 1).item(), view.weights("_probB", 1).item()
+    link = SCORE.then(Arithmetic("multiply", slope), Arithmetic("add", offset), *LOGIT.steps)
+    return replace(link, error=0.0051)
 
 
 def read_ridge(view: EstimatorView) -> Predictor:
@@ -58,7 +82,8 @@ def read_mlp(view: EstimatorView) -> Predictor:
         layers.append(affine(title, Dense(weight), bias, after, dtype=dtype))
     rule = replace(rule, head=Head((HeadStep(last, dtype),), len(rule.classes)))
     view.note(f"The final {last} function is stripped: margins are taken on the scores before it.")
-    return Predictor(in_series(layers), rule, has_decision_function=False)
+    link = LOGIT.in_float32() if dtype == torch.float32 else LOGIT
+    return Predictor(in_series(layers), rule, has_decision_function=False, link=link)
 
 
 def read_svc(view: EstimatorView) -> Predictor:
@@ -75,15 +100,17 @@ def read_svc(view: EstimatorView) -> Predictor:
         rule = VotesThenScores(classes) if view.setting("break_ties") else Votes(classes)
     if view.setting("probability") is True:
         view.note(f"The audit follows {view.title}'s predict, from which its predict_proba can differ.")
-    front = unchanged(vectors.shape[1])
+    front, link = unchanged(vectors.shape[1]), _platt_link(view) if len(classes) == 2 else None
+    link = link if link and link.rises else None
     if kernel == "linear":
         view.reserve(len(coefficients), front.in_size)
         through = Dense(vectors), Dense(coefficients)  # libsvm never forms their product
         function = affine(view.title, Dense(coefficients @ vectors), intercept, through=through)
-        return Predictor(function, rule, (front, vectors))
+        return Predictor(function, rule, (front, vectors), link=link)
     if (gamma := view.weights("_gamma").item()) < 0:
         raise view.damaged("gamma")
-    return Predictor(KernelMachine(front, vectors, coefficients, intercept, gamma), rule, (front, vectors))
+    machine = KernelMachine(front, vectors, coefficients, intercept, gamma)
+    return Predictor(machine, rule, (front, vectors), link=link)
 
 
 def _pairwise_coefficients(view: EstimatorView, classes: int, vectors: int) -> Tensor:

@@ -5,13 +5,14 @@ from collections.abc import Callable
 from functools import partial
 from typing import NoReturn
 
+from advaudit.readers.sklearn.calibration import read_calibrated
 from advaudit.readers.sklearn.classifiers import read_linear, read_mlp, read_ridge, read_svc
 from advaudit.readers.sklearn.folding import fold_transformers
 from advaudit.readers.sklearn.inert import EstimatorError, UnsupportedSteps
 from advaudit.readers.sklearn.multiclass import read_one_vs_one, read_one_vs_rest
 from advaudit.readers.sklearn.predictor import Predictor
 from advaudit.readers.sklearn.tree_pipeline import TREE_ESTIMATORS
-from advaudit.readers.sklearn.unwrap import FlatPipeline
+from advaudit.readers.sklearn.unwrap import CALIBRATED, FlatPipeline
 from advaudit.readers.sklearn.view import EstimatorView
 
 # It gets the transformers too, since each family has its own way of taking them in.
@@ -25,6 +26,8 @@ _NO_PREDICTOR = re.compile(
 
 
 def read_pipeline(pipeline: FlatPipeline) -> Predictor:
+    if pipeline.deciders:
+        raise UnsupportedSteps(f"{pipeline.deciders[-1].title} inside another classifier")
     # An unknown estimator's transformers are still read, so that one message lists all that is unsupported.
     reader = ESTIMATORS.get(pipeline.final.name, _folding(_refuse))
     return reader(pipeline)
@@ -45,6 +48,7 @@ def _refuse(view: EstimatorView) -> NoReturn:
 
 ESTIMATORS: dict[str, PipelineReader] = {
     **TREE_ESTIMATORS,
+    CALIBRATED: _folding(partial(read_calibrated, read_member=read_pipeline)),
     "sklearn.discriminant_analysis.LinearDiscriminantAnalysis": _folding(read_linear),
     "sklearn.linear_model._logistic.LogisticRegression": _folding(read_linear),
     "sklearn.linear_model._logistic.LogisticRegressionCV": _folding(read_linear),

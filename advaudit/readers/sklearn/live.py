@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
-import importlib.util
 import re
 import sys
 import warnings
@@ -14,8 +12,11 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from advaudit.core.columns import InputColumn
+from advaudit.core.preprocessing import Preprocessing
 from advaudit.core.rules import Rule
 from advaudit.errors import InputError
+from advaudit.readers.frames import as_table
 from advaudit.readers.sklearn.inert import Record, UnsupportedSteps
 from advaudit.results.counts import Label
 
@@ -62,12 +63,17 @@ class EstimatorRuntime:
     estimator: Any
     rule: Rule
     feature_names: tuple[str, ...] | None
+    columns: tuple[InputColumn, ...] | None = None
+    preprocessing: Preprocessing | None = None  # if a step of it may have no result
 
     def predict(self, x: NDArray[np.float64], scores: NDArray[np.float64] | None) -> NDArray[np.int64]:
         number = {label: at for at, label in enumerate(self.rule.classes)}
         name = type(self.estimator).__name__
+        theirs, defined = np.full(len(x), -1), np.ones(len(x), bool)
+        if self.preprocessing is not None:
+            defined = self.preprocessing.forward(torch.tensor(x)).isfinite().all(1).numpy()
         try:
-            theirs = np.array([number[label] for label in self._labels(x)], dtype=np.int64)
+            theirs[defined] = [number[label] for label in self._labels(x[defined])]
         except Exception as error:
             raise InputError(
                 f"{name}: its own predict fails on this data ({type(error).__name__}: {error}). "
@@ -83,9 +89,7 @@ class EstimatorRuntime:
     def _labels(self, x: NDArray[np.float64]) -> list[Label]:
         if not len(x):
             return []
-        table: object = x.copy()  # a scaler with copy=False writes into its input
-        if self.feature_names and importlib.util.find_spec("pandas"):
-            table = importlib.import_module("pandas").DataFrame(table, columns=self.feature_names)
+        table = as_table(x, self.columns, self.feature_names)
         with warnings.catch_warnings(action="ignore"):
             return list(np.ravel(self.estimator.predict(table)).tolist())
 

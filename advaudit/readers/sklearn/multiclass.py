@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from advaudit.core.linear_maps import diagonal
+from advaudit.core.link import SCORE
 from advaudit.core.rules import ArgMax, LastArgMax, OneScore, Rule
 from advaudit.families.kernel.model import KernelMachine
 from advaudit.families.network.model import Network
@@ -24,7 +25,8 @@ MemberReader = Callable[[FlatPipeline], Predictor]
 def read_one_vs_rest(view: EstimatorView, read_member: MemberReader) -> Predictor:
     classes = classes_of(view, "label_binarizer_")
     if len(classes) == 2:
-        return _joined(view, _members(view, read_member, 1), OneScore(classes))
+        members = _members(view, read_member, 1)
+        return replace(_joined(view, members, OneScore(classes)), link=members[0].link)
     rule = LastArgMax(classes) if view.saved_before(1, 8) else ArgMax(classes)
     return _joined(view, _members(view, read_member, len(classes)), rule)
 
@@ -34,7 +36,7 @@ def read_one_vs_one(view: EstimatorView, read_member: MemberReader) -> Predictor
     members = _members(view, read_member, len(classes) * (len(classes) - 1) // 2)
     at_zero = int(members[0].rule.predict(torch.zeros(1, 1)))
     if len(classes) == 2:
-        return _joined(view, members, OneScore(classes, at_zero))
+        return replace(_joined(view, members, OneScore(classes, at_zero)), link=SCORE)
     joined = _joined(view, members, VotesThenScores(classes, at_zero))
     function = joined.function  # its members' positive side is the later class of each pair
     if isinstance(function, KernelMachine):
@@ -77,7 +79,8 @@ def _pooled_support_vectors(members: list[Predictor]) -> tuple[tuple[Network, Te
 
     Members that transform their input do not share a space, so then only the first one's are returned.
     """
-    supports = [member.support_vectors for member in members if member.support_vectors]
+    stored = (member.support_vectors for member in members if member.support_vectors)
+    supports = [(front, vectors) for front, vectors in stored if isinstance(front, Network)]
     if not supports:
         return None, None
     if not all(front.is_affine and front.layers[0].passes_through for front, _ in supports):

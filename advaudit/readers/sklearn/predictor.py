@@ -7,8 +7,8 @@ from torch import Tensor
 
 from advaudit.core.columns import InputColumn
 from advaudit.core.function import ScoreFunction
+from advaudit.core.link import Link
 from advaudit.core.rules import Rule
-from advaudit.families.network.model import Network
 from advaudit.readers.sklearn.inert import EstimatorError
 from advaudit.readers.sklearn.view import EstimatorView
 from advaudit.results.counts import Label
@@ -18,9 +18,11 @@ from advaudit.results.counts import Label
 class Predictor:
     function: ScoreFunction
     rule: Rule
-    support_vectors: tuple[Network, Tensor] | None = None  # as in Classifier
+    support_vectors: tuple[ScoreFunction, Tensor] | None = None  # as in Classifier
     has_decision_function: bool = True
     columns: tuple[InputColumn, ...] | None = None  # as in Classifier
+    with_gaps: ScoreFunction | None = None  # as in Classifier
+    link: Link | None = None  # as in Classifier
     feature_names: tuple[str, ...] | None = None  # if the model holds them apart from `feature_names_in_`
     runs_live: bool = True  # the live object's own `predict` gives labels for the rows that we can hand it
 

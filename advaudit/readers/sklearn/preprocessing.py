@@ -31,7 +31,7 @@ def read_preprocessing(
     flow = read_flow(views, raw.flow(), raw)
     if flow.tail:
         raise UnsupportedSteps("a step that mixes columns, such as PCA, before this estimator")
-    check_size(flow, out_size, "the estimator")
+    check_size(flow.size, out_size, "the estimator")
     return raw.finish(flow, takes_missing)
 
 
@@ -44,10 +44,10 @@ def raw_columns(views: Sequence[EstimatorView], otherwise: int) -> RawColumns:
     return RawColumns(otherwise)
 
 
-def check_size(flow: Flow, wanted: int, title: str) -> None:
-    if flow.size != wanted:
+def check_size(size: int, wanted: int, title: str) -> None:
+    if size != wanted:
         raise EstimatorError(
-            f"{title} takes {wanted:,} features, and the steps before it give {flow.size:,}. "
+            f"{title} takes {wanted:,} features, and the steps before it give {size:,}. "
             "Use the preprocessing that it was fitted behind."
         )
 
@@ -57,7 +57,7 @@ def read_flow(views: Sequence[EstimatorView], flow: Flow, raw: RawColumns) -> Fl
     run_all(partial(_check_known, view) for view in views)
     for view in views:
         if view.has("n_features_in_"):
-            check_size(flow, view.integer("n_features_in_"), view.title)
+            check_size(flow.size, view.integer("n_features_in_"), view.title)
         view.reserve(flow.size, 20)
         if view.name in _READERS and not flow.tail:
             flow = _READERS[view.name](view, flow, raw)

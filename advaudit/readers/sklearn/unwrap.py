@@ -13,6 +13,11 @@ _SEARCHES = (
     "sklearn.model_selection._search_successive_halving.HalvingGridSearchCV",
     "sklearn.model_selection._search_successive_halving.HalvingRandomSearchCV",
 )
+_THRESHOLDS = (
+    "sklearn.model_selection._classification_threshold.FixedThresholdClassifier",
+    "sklearn.model_selection._classification_threshold.TunedThresholdClassifierCV",
+)
+CALIBRATED = "sklearn.calibration.CalibratedClassifierCV"
 ELIMINATORS = ("sklearn.feature_selection._rfe.RFE", "sklearn.feature_selection._rfe.RFECV")
 
 
@@ -22,16 +27,23 @@ class FlatPipeline:
 
     transformers: list[EstimatorView]
     final: EstimatorView
+    deciders: tuple[EstimatorView, ...] = ()  # calibrators and thresholds around `final`, innermost first
+
+    def inside(self, decider: EstimatorView) -> "FlatPipeline":
+        return replace(self, deciders=(*self.deciders, decider))
 
     def after(self, earlier: list[EstimatorView]) -> "FlatPipeline":
         return replace(self, transformers=[*earlier, *self.transformers])
 
     def feature_names(self) -> tuple[str, ...] | None:
         """The column names that the first step saw in training."""
-        first = self.transformers[0] if self.transformers else self.final
-        if not first.has("feature_names_in_"):
-            return None
-        return tuple(map(str, first.labels("feature_names_in_")))
+        return feature_names([*self.transformers, self.final])
+
+
+def feature_names(steps: list[EstimatorView]) -> tuple[str, ...] | None:
+    if not steps or not steps[0].has("feature_names_in_"):
+        return None
+    return tuple(map(str, steps[0].labels("feature_names_in_")))
 
 
 def unwrap(view: EstimatorView) -> FlatPipeline:
@@ -46,6 +58,13 @@ def unwrap(view: EstimatorView) -> FlatPipeline:
         return unwrap(_best_estimator(view))
     if view.name in ELIMINATORS:  # it selects features, and then predicts with an estimator of its own
         return unwrap(view.nested("estimator_")).after([view])
+    if view.name in _THRESHOLDS:  # around a fitted estimator, one with a fixed threshold needs no fit
+        fitted = view.has("estimator_") or not view.has("threshold")
+        return unwrap(view.nested("estimator_" if fitted else "estimator")).inside(view)
+    if view.name == CALIBRATED:
+        folds = view.sequence("calibrated_classifiers_")
+        if len(folds) == 1 and len(view.labels("classes_")) == 2:
+            return unwrap(view.child(folds[0]).nested("estimator")).inside(view)
     return FlatPipeline([], view)
 
 

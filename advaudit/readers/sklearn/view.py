@@ -156,9 +156,9 @@ class EstimatorView:
             labels.append(label)
         return tuple(labels)
 
-    def cell(self, key: str) -> Label | None:
+    def cell(self, key: str, node: object = None) -> Label | None:
         """A value that a table's cell may hold. None stands for NaN and for pandas' NA too."""
-        return self._cell(key, self.node(key))
+        return self._cell(key, self.node(key) if node is None else node)
 
     def cells(self, key: str, node: object = None) -> list[Label | None]:
         array = self.array(key, node)
@@ -183,6 +183,12 @@ class EstimatorView:
         name = node.text if isinstance(node, Name) else str(getattr(node, "__name__", node))
         name = name.removeprefix("numpy.")
         return np.dtype(name) if name in ("float32", "float64") else None
+
+    def function_name(self, key: str) -> str:
+        node = self.node(key)
+        if isinstance(node, Name):
+            return node.text
+        return f"{getattr(node, '__module__', '')}.{getattr(node, '__name__', '')}"
 
     def ufunc(self, key: str) -> str | None:
         """The name of a function of numpy or scipy.special that works on each number alone, if it is one."""

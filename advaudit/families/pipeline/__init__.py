@@ -1,0 +1,1 @@
+"""Per-column preprocessing in front of a model of another family, whose provers and attacks it reuses."""

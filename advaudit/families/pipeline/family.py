@@ -1,0 +1,117 @@
+"""Pipelines: the stages of the model behind the preprocessing, on a relaxation of its features."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import cached_property, partial
+
+import torch
+
+from advaudit.core.classifier import Classifier
+from advaudit.engine.cascade import SMALLEST_SUBPROBLEM, Cascade, attacks_only
+from advaudit.engine.context import GradientFactory
+from advaudit.engine.family import Family
+from advaudit.engine.stage import Stage, StagePlan
+from advaudit.families.pipeline import stages
+from advaudit.families.pipeline.gradients import PipelineGradients
+from advaudit.families.pipeline.model import PipelineFunction
+from advaudit.families.pipeline.space import FeatureSpace
+from advaudit.threats.threat import Threat
+
+_SPLITTING = "input splitting"
+
+
+class PipelineFamily(Family):
+    why_no_lipschitz = (
+        "The model reads categories, missing cells or curved steps on single columns, so it is no network "
+        "of linear layers on the raw columns."
+    )
+
+    def __init__(self, model: Classifier, family_of: Callable[[Classifier], Family]) -> None:
+        super().__init__(model)
+        self.inner = family_of(_inner_model(model))
+
+    def stages(self, plan: StagePlan) -> Iterator[Stage]:
+        return iter(_PipelineCascade(plan, self.inner)) if self.inner.has_proofs else attacks_only(plan)
+
+    @property
+    def why_no_proofs(self) -> str | None:
+        return self.inner.why_no_proofs
+
+    @cached_property
+    def gradients(self) -> GradientFactory | None:
+        inner = self.inner.gradients
+        return inner and partial(_gradients, inner)
+
+    @property
+    def prefers_processes(self) -> bool:
+        return self.inner.prefers_processes
+
+    def facts(self) -> dict[str, int | float | str]:
+        return {"features after preprocessing": self.inner.model.function.in_size, **self.inner.facts()}
+
+
+def _inner_model(model: Classifier) -> Classifier:
+    assert isinstance(model.function, PipelineFunction)
+    inner = model.function.inner
+    return replace(model, function=inner, input_shape=(inner.in_size,), runtime=None, columns=None)
+
+
+def _gradients(
+    inner: GradientFactory, model: Classifier, threat: Threat, dtype: torch.dtype, device: str
+) -> PipelineGradients:
+    assert isinstance(model.function, PipelineFunction)
+    space = FeatureSpace(model.function.preprocessing, threat)
+    behind = inner(_inner_model(model), space.inner_threat, dtype, device)
+    return PipelineGradients(behind.function, behind, space)
+
+
+class _PipelineCascade(Cascade):
+    """Attacks and input splitting work on the raw columns, and every other proof is the inner family's."""
+
+    def __init__(self, plan: StagePlan, inner: Family) -> None:
+        super().__init__(plan)
+        self._gradients, self._space = inner.gradients, plan.context.tool(stages.feature_space)
+        context = plan.context.tool(stages.inner_context, self._gradients)
+        listed = inner.stages(replace(plan, context=context))
+        self._proofs = (stage for stage in listed if stage.proves and stage.name != _SPLITTING)
+        self._next: Stage | None = None
+        self._is_linear = context.model.kind == "linear"
+
+    @property
+    def relaxation_work(self) -> int:
+        return 20 * self.rivals * self.work
+
+    def __iter__(self) -> Iterator[Stage]:
+        if self._is_linear:  # its closed form comes first at every effort
+            first = self._wrapped(next(self._proofs))
+            exact = self._space.is_affine and not self.plan.context.threat.has_whole_numbers
+            yield first._replace(bisects=True, exhaustive=first.exhaustive and exact)
+            if first.exhaustive and exact:
+                return
+        yield from super().__iter__()
+
+    def relaxations(self, attack_steps: int) -> Iterator[Stage]:
+        """The inner family's proofs that come before any branching."""
+        if any(numbering.direction for numbering in self._space.bins):
+            size = self.plan.task_size(1000 * self.work)
+            yield Stage("attack on bins", stages.attack_bins, size, proves=False, bisects=True)
+        self._next = next(self._proofs, None)
+        while self._next is not None and self._next.bisects:
+            yield self._wrapped(self._next)
+            self._next = next(self._proofs, None)
+
+    def branching(self, allowance: int, level: int) -> Iterator[Stage]:
+        while (stage := self._next) is not None:
+            yield self._wrapped(stage)
+            self._next = next(self._proofs, None)
+            if stage.last_resort:
+                break
+        boxes = 4 * allowance // max(self.relaxation_work, SMALLEST_SUBPROBLEM)
+        run = partial(stages.split_input, budget=boxes)
+        yield Stage(_SPLITTING, run, self.plan.task_size(allowance // 4))
+
+    def _wrapped(self, stage: Stage) -> Stage:
+        run = partial(stages.on_features, run=stage.run, gradients=self._gradients)
+        return stage._replace(run=run, exhaustive=stage.exhaustive and self._space.is_affine)

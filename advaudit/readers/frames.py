@@ -1,0 +1,26 @@
+"""Rows as a live estimator takes them: with its categories as they were, and its column names."""
+
+import importlib
+import importlib.util
+from collections.abc import Sequence
+
+import numpy as np
+
+from advaudit.core.aliases import Array
+from advaudit.core.columns import InputColumn
+
+
+def as_table(x: Array, columns: Sequence[InputColumn] | None, names: Sequence[str] | None) -> object:
+    """A copy, since a scaler with copy=False writes into its input."""
+    cells = [_cells(*pair) for pair in zip(columns or [InputColumn()] * x.shape[1], x.T, strict=True)]
+    if names is None or not importlib.util.find_spec("pandas"):
+        return np.stack(cells, 1)
+    return importlib.import_module("pandas").DataFrame(dict(zip(names, cells, strict=True)))
+
+
+def _cells(column: InputColumn, values: Array) -> Array:
+    if column.role != "category":
+        return values.copy()
+    unseen = len(column.categories)
+    cells = np.array([*column.categories, "(unseen)", np.nan], object)
+    return cells[np.nan_to_num(values.clip(max=unseen), nan=unseen + 1).astype(int)]
