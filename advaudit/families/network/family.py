@@ -12,6 +12,7 @@ from torch import Tensor
 
 from advaudit.core.classifier import Classifier
 from advaudit.core.function import ScoreFunction
+from advaudit.core.rules import ArgMax
 from advaudit.engine.cascade import MOST_RELAXATION_WORK, Cascade
 from advaudit.engine.context import GradientFactory
 from advaudit.engine.family import CleanEvaluator, Family
@@ -23,6 +24,7 @@ from advaudit.families.network.gradients import NetworkGradients
 from advaudit.families.network.lipschitz.certificate import RadiusProver
 from advaudit.families.network.lipschitz.constants import LipschitzAnalysis, analyse_network
 from advaudit.families.network.margin_bounds import FEW_FEATURES, FEWEST_BOXES, affordable_boxes
+from advaudit.families.network.mixtures import branch_on_mixtures
 from advaudit.families.network.model import Network
 from advaudit.families.network.tools import bound_graph
 from advaudit.threats.threat import Threat
@@ -117,7 +119,10 @@ class NetworkCascade(Cascade):
         run = partial(stages.refine, budget=allowance // self.subproblem_work, level=level)
         size = self.plan.task_size(4 * self.relaxation_work + allowance // 8)
         yield Stage("branching", run, size, last_resort=True)
-        threat = self.plan.context.threat
+        rule, threat = self.plan.context.model.rule, self.plan.context.threat
+        if rule.targets and isinstance(rule, ArgMax) and not rule.saturates:
+            run = partial(branch_on_mixtures, budget=allowance // self.subproblem_work)
+            yield Stage("branching", run, size)
         if int((threat.reach > 0).sum()) <= FEW_FEATURES or threat.has_whole_numbers:
             boxes = max(FEWEST_BOXES, affordable_boxes(allowance, self.relaxation_work))
             run = partial(stages.split_input, budget=boxes)
