@@ -30,7 +30,8 @@ class Meter(Observer):
         if isinstance(first, Tensor) and not (
             op.is_view or name == "_unsafe_view" or first.layout != torch.strided
         ):
-            copied = self.writer(args[0]) if name in ("_to_copy", "clone") and not args[0].is_sparse else None
+            is_copy = name in ("_to_copy", "clone") and isinstance(args[0], Tensor) and not args[0].is_sparse
+            copied = self.writer(args[0]) if is_copy else None
             self._writers[first.untyped_storage().data_ptr()] = copied or name
             if first.is_floating_point():
                 self.unit = max(self.unit, torch.finfo(first.dtype).eps)
