@@ -2,15 +2,10 @@
 
 import numpy as np
 
+from advaudit.families.trees.costs import UNIT, two_sum
 from advaudit.families.trees.jit import compiled, inlined
 from advaudit.families.trees.prune import append_leaf
 from advaudit.families.trees.workspace import Workspace
-
-
-@inlined
-def cell_cost(work: Workspace, axis: int, cell: int) -> float:
-    home = work.axes[axis]["home"]
-    return 0.0 if cell == home else float(work.open_cuts[cell - 1 if cell > home else cell]["cost"])
 
 
 @inlined
@@ -20,6 +15,28 @@ def nearest_cell(work: Workspace, number: int, wanted: bool) -> int:
     if wanted:
         return int(min(max(axis["home"], axis["wanted_low"]), axis["wanted_high"]))
     return int(min(max(axis["home"], axis["low"]), axis["high"]))
+
+
+@compiled
+def overspent(work: Workspace, axes: int, wanted: bool, limit: float) -> bool:
+    """Whether the point that `nearest_cell` gives is sure to cost more than `limit`, or does not exist.
+
+    For the subproblem's own point, this also sets what each axis has spent.
+    """
+    total = rest = size = 0.0
+    for number in range(axes):
+        axis, cell = work.axes[number], nearest_cell(work, number, wanted)
+        if (axis["wanted_low"] > axis["wanted_high"]) if wanted else (axis["low"] > axis["high"]):
+            return True
+        cost = 0.0
+        if cell != axis["home"]:
+            cut = work.open_cuts[cell - 1 if cell > axis["home"] else cell]
+            cost = cut["cost"]
+            total, lost = two_sum(total, cost)
+            rest, size = rest + lost + cut["correction"], size + abs(lost) + abs(cut["correction"])
+        if not wanted:
+            axis["spent"] = cost
+    return total - limit + rest > 4 * UNIT * axes * size
 
 
 @compiled

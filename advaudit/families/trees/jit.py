@@ -53,6 +53,6 @@ def announcing(announce: Callable[[], None]) -> Iterator[None]:
 
 @cache
 def _source_digest() -> str:
-    names = "jit", "layout", "scores", "workspace", "prune", "bound", "search"
+    names = "jit", "layout", "scores", "workspace", "costs", "prune", "bound", "search"
     sources = b"".join(Path(__file__).with_name(f"{name}.py").read_bytes() for name in names)
     return hashlib.sha256(sources).hexdigest()[:12]

@@ -18,7 +18,7 @@ _NODE = np.dtype(
         ("cut", "f8"),  # the first of its cuts
         ("feature", "i4"),  # negative at a leaf
         ("count", "i4"),  # of its cuts
-        ("first", "i4"),  # their place in `ranks`
+        ("first", "i4"),  # their place in `ranks`, or the rank itself if there is one cut
         ("left", "i4"),
         ("right", "i4"),
         ("missing", "i4"),  # the child that takes NaN
@@ -36,6 +36,7 @@ class Layout(NamedTuple):
     roots: Integers
     outputs: Integers
     values: Floats
+    extremes: Floats  # (trees, width, 2): a lower and an upper bound on each tree's values
     base: Floats
     offsets: Floats  # subtracted from the scores at the end
     magnitudes: Floats  # as in TreeEnsemble
@@ -77,12 +78,19 @@ def lay_out(
     terms = int(np.bincount(outputs).max()) if values.shape[1] == 1 else len(outputs)
     roundings = (terms + 4) * unit
     quantum = 2.0 ** math.ceil(math.log2(16 * unit * max(float(magnitudes.max()), 2.0**-40)))
+    ranks, cuts = _distinct_cuts(records["feature"][nodes.owners], nodes.cuts)
+    records["first"][counts == 1] = ranks[nodes.starts[:-1][counts == 1]]
+    extremes, leaves = np.zeros((len(outputs), values.shape[1], 2)), nodes.is_leaf
+    np.minimum.at(extremes[..., 0], nodes.tree[leaves], values[leaves])
+    np.maximum.at(extremes[..., 1], nodes.tree[leaves], values[leaves])
     return Layout(
         records,
-        *_distinct_cuts(records["feature"][nodes.owners], nodes.cuts),
+        ranks,
+        cuts,
         np.array(nodes.roots, np.int64),
         np.array(outputs, np.int64),
         values,
+        extremes,
         base,
         offsets,
         magnitudes,

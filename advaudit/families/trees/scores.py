@@ -35,6 +35,7 @@ def bound_boxes(
 
 @inlined
 def cuts_below(layout: Layout, node: int, value: float) -> int:
+    """For a split that has any number of cuts but one."""
     first, low, high = layout.nodes[node]["first"], 0, int(layout.nodes[node]["count"])
     while low < high:
         middle = (low + high) // 2

@@ -7,18 +7,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from advaudit.families.trees.bound import (
-    cell_cost,
     contested_cut,
     drop_losing_sides,
     narrow,
     nearest_cell,
+    overspent,
     restrict,
     weigh,
 )
+from advaudit.families.trees.costs import budget_of, limit_of
 from advaudit.families.trees.cuts import Floats
 from advaudit.families.trees.jit import compiled, entry_point, inlined
 from advaudit.families.trees.layout import Layout
-from advaudit.families.trees.prune import budget_of, number_cuts, prune, score_of
+from advaudit.families.trees.prune import number_cuts, prune, score_of
 from advaudit.families.trees.scores import HIGH, LOW, score_range
 from advaudit.families.trees.workspace import KEPT_SHARE, Query, Workspace
 
@@ -73,13 +74,16 @@ def _branch(
     """Search the pruned trees depth first, the more promising side of each cut first."""
     axes, budget = number_cuts(layout, query, work, sample, size), budget_of(query, sample)
     start = changes = branches = np.int64(0)
-    end, result = size, SAFE
+    end, result, limit = size, SAFE, limit_of(query, sample)
     while True:
         allowance -= end - start + axes
         if allowance < 0 or work.stop[0]:
             return max(result, UNFINISHED)
-        remaining, closed = _remaining(work, axes, budget), True
-        if remaining >= 0:
+        closed = overspent(work, axes, False, limit)
+        if not closed:
+            remaining = budget
+            for number in range(axes):
+                remaining -= work.axes[number]["spent"]
             copy, copy_end = end, restrict(work, start, end, duels, remaining)
             tightest, excess, reached, close = _standing(work, duels)
             closed = excess < 0
@@ -87,8 +91,8 @@ def _branch(
             if copy_end - copy <= KEPT_SHARE * (end - start):
                 start, end = copy, copy_end
             weigh(work, copy, copy_end, axes, tightest)
-            cost, settled = _wanted_cost(work, axes), copy_end - copy == duels
-            if reached or cost <= budget:
+            shared, settled = not overspent(work, axes, True, limit), copy_end - copy == duels
+            if reached or shared:
                 allowance -= len(layout.roots) * layout.depth
                 _set_box(query, work, sample, axes, True, not reached)
                 found = _judge(layout, query, work, sample, rival, duels)
@@ -103,13 +107,13 @@ def _branch(
                 closed = settled
             if close and not closed:
                 allowance -= len(layout.roots) * layout.depth + size
-                _set_box(query, work, sample, axes, axes < 0, reached)
+                _set_box(query, work, sample, axes, False, False)
                 closed = _judge(layout, query, work, sample, rival, duels) == SAFE
         if not closed:
             before, changes = changes, drop_losing_sides(work, axes, changes, excess)
             if changes > before:
                 continue
-            price = excess / remaining if cost > budget and remaining > 0 else 0.0
+            price = excess / remaining if remaining > 0 else 0.0
             cut, above = contested_cut(work, axes, excess, price)
             if cut < 0:
                 cut = work.pruned[copy]["cut"]
@@ -134,18 +138,6 @@ def _branch(
 
 
 @inlined
-def _remaining(work: Workspace, axes: int, budget: float) -> float:
-    """The budget that is left at the subproblem's nearest point. It is negative if there is no such point."""
-    for number in range(axes):
-        axis = work.axes[number]
-        if axis["low"] > axis["high"]:
-            return -1.0
-        axis["spent"] = cell_cost(work, number, nearest_cell(work, number, axes < 0))
-        budget -= axis["spent"]
-    return budget
-
-
-@inlined
 def _standing(work: Workspace, duels: int) -> tuple[int, float, bool, bool]:
     """The duel whose bound is least above its floor, and by how much.
 
@@ -159,16 +151,6 @@ def _standing(work: Workspace, duels: int) -> tuple[int, float, bool, bool]:
         reached = reached and duel["nearest"] >= duel["floor"]
         close = close or duel["bound"] <= duel["slack"]
     return tightest, excess, reached, close
-
-
-@inlined
-def _wanted_cost(work: Workspace, axes: int) -> float:
-    """The cost of reaching all the best leaves at once, or NaN if they share no point."""
-    cost, shared = 0.0, True
-    for number in range(axes):
-        shared = shared and work.axes[number]["wanted_low"] <= work.axes[number]["wanted_high"]
-        cost += cell_cost(work, number, nearest_cell(work, number, axes >= 0))
-    return cost if shared else np.nan
 
 
 @compiled

@@ -13,6 +13,7 @@ from advaudit.families.trees.solver import Answers, ensemble_of, solve
 
 _WHOLE_SPACE = 1e150  # an ε whose square is still finite
 _PRECISION = 2.0**-36  # relative, of an exact distance
+_TINY = 1e-30  # LightGBM's thresholds beside zero are smaller, and zero itself is the plainer witness
 _ROUNDS = 200
 
 
@@ -48,6 +49,7 @@ def _witness_forms(context: StageContext, x: Tensor, points: Tensor) -> list[Ten
     start, end = x.numpy(), points.numpy()
     moved, rounded = (end != start) & (start == start), end.copy()
     rounded[moved] = to_float32(end[moved], end[moved] - start[moved])
+    rounded[moved & (np.abs(end) < _TINY) & (end * start > 0)] = 0
     return [torch.from_numpy(rounded)] + ([] if _takes_float32(context) else [points])
 
 

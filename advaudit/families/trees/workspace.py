@@ -45,7 +45,7 @@ def _record(floats: str, integers: str) -> np.dtype[np.void]:
 
 
 # A pruned tree is stored in preorder, so a split's near child is the next node.
-#   value   a leaf's value, or the best value below a split
+#   value   a leaf's value, or the best value below a split (its cost, while the tree is built)
 #   paid    the cost of the farthest move of this feature that the path to the split has made
 #   cut     the number of its open cut; −1 at a leaf
 #   parent  the split above it, while the tree is built
@@ -53,8 +53,9 @@ def _record(floats: str, integers: str) -> np.dtype[np.void]:
 #   duel    at a root, which difference of scores the tree adds to
 _PRUNED = _record("value paid", "cut far parent end duel")
 #   point      the nearest allowed value on its far side, and `cost` what moving there takes from the budget
+#   correction as in `far_side`
 #   if_below   what the bound loses if the feature is held below the cut, and `if_above` if above it
-_OPEN_CUT = _record("value point cost if_below if_above", "axis")
+_OPEN_CUT = _record("value point cost correction if_below if_above", "axis")
 #   home            the sample's cell, among those from `first` to `last`
 #   low, high       the subproblem's cells, the nearest of which costs `spent`
 #   wanted_*        the best leaves need a cell of at least `wanted_low` and at most `wanted_high`

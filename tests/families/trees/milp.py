@@ -12,7 +12,11 @@ class Program:
         self.trees, self.x, self.order = trees, x.tolist(), order
         self.budget = eps if order == np.inf else eps**order
         nodes = trees.nodes
-        self.feature, self.left, self.right = nodes.feature.tolist(), nodes.left.tolist(), nodes.right.tolist()
+        self.feature, self.left, self.right = (
+            nodes.feature.tolist(),
+            nodes.left.tolist(),
+            nodes.right.tolist(),
+        )
         self.cuts, self.starts = nodes.cuts.tolist(), nodes.starts.tolist()
 
     def cost(self, feature, cut):
@@ -73,7 +77,9 @@ class Program:
         limits = LinearConstraint(matrix, [row[1] for row in self.rows], [row[2] for row in self.rows])
         # Any feasible point answers the question, so the objective only steers the search.
         options = {"time_limit": seconds, "mip_rel_gap": np.inf}
-        result = milp(-np.array(self.gains), constraints=limits, integrality=whole, bounds=Bounds(0, 1), options=options)
+        result = milp(
+            -np.array(self.gains), constraints=limits, integrality=whole, bounds=Bounds(0, 1), options=options
+        )
         return True if result.x is not None else False if result.status == 2 else None
 
     def _order_crossings(self):
@@ -87,7 +93,9 @@ class Program:
             spending |= dict(zip(variables, costs / self.budget, strict=True))
             self.rows += [({a: 1, b: -1}, 0, np.inf) for a, b in zip(variables, variables[1:], strict=False)]
             if rises and (feature, False) in ladders:
-                self.rows.append(({variables[0]: 1, self.crossed[feature, ladders[feature, False][0]]: 1}, 0, 1))
+                self.rows.append(
+                    ({variables[0]: 1, self.crossed[feature, ladders[feature, False][0]]: 1}, 0, 1)
+                )
         if self.order != np.inf:
             self.rows.append((spending, 0, 1))
 

@@ -8,7 +8,11 @@ import lightgbm
 import numpy as np
 import pytest
 import xgboost
-from sklearn.ensemble import GradientBoostingClassifier, HistGradientBoostingClassifier, RandomForestClassifier
+from sklearn.ensemble import (
+    GradientBoostingClassifier,
+    HistGradientBoostingClassifier,
+    RandomForestClassifier,
+)
 
 import advaudit
 from advaudit.readers.models import read_model
@@ -31,7 +35,11 @@ MODELS = {
 def fitted(name, classes, folder, features=3, whole=True):
     """A model, its file, and rows that it has not seen. A file has no runtime to lean on."""
     random = np.random.default_rng(classes)
-    x = random.integers(-4, 5, (340, features)).astype(float) if whole else 3 * random.normal(size=(340, features))
+    x = (
+        random.integers(-4, 5, (340, features)).astype(float)
+        if whole
+        else 3 * random.normal(size=(340, features))
+    )
     signal = x[:, 0] + x[:, 1] * np.sign(x[:, 2] + 0.1) + random.normal(size=len(x))
     y = np.digitize(signal, np.quantile(signal, np.arange(1, classes) / classes))
     model = MODELS[name]().fit(x[40:], y[40:])
@@ -55,7 +63,10 @@ def replay(model, report, x, eps, order, is_error):
 def test_whole_numbers_agree_with_enumeration(name, classes, tmp_path):
     model, path, x, y = fitted(name, classes, tmp_path)
     x[::5, 1] = x[::5, 1] if name == "boosting" else np.nan
-    threat = {"default": {"integer": True, "min": -4, "max": 4}, "features": {"2": {"budget": 2, "integer": True, "direction": "up"}}}
+    threat = {
+        "default": {"integer": True, "min": -4, "max": 4},
+        "features": {"2": {"budget": 2, "integer": True, "direction": "up"}},
+    }
     moves = np.array(list(itertools.product(range(-3, 4), range(-3, 4), range(7))), float)
     points = x[:, None] + moves
     labels = model.predict(points.reshape(-1, 3)).reshape(len(x), -1)
@@ -73,7 +84,10 @@ def distances_by_enumeration(model, path, x, y, order):
     sides = [np.unique(nodes.cuts[nodes.feature[nodes.owners] == at]) for at in range(3)]
     distances = []
     for row, label in zip(x, y, strict=True):
-        axes = [np.r_[at, np.where(cuts < at, cuts, np.nextafter(cuts, np.inf))] for at, cuts in zip(row, sides, strict=True)]
+        axes = [
+            np.r_[at, np.where(cuts < at, cuts, np.nextafter(cuts, np.inf))]
+            for at, cuts in zip(row, sides, strict=True)
+        ]
         points = np.stack(np.meshgrid(*axes), -1).reshape(-1, 3)
         distances.append(np.linalg.norm(points - row, order, axis=1)[model.predict(points) != label].min())
     return np.array(distances)
@@ -94,7 +108,9 @@ def test_a_curve_has_each_exact_distance(name, classes, norm, tmp_path):
         assert 0.3 < curve.points[-1].eps / np.quantile(truth[truth > 0], 0.75) < 3
 
 
-@pytest.mark.parametrize(("name", "classes", "targets"), [("xgboost", 2, None), ("boosting", 3, None), ("histogram", 4, [0, 2])])
+@pytest.mark.parametrize(
+    ("name", "classes", "targets"), [("xgboost", 2, None), ("boosting", 3, None), ("histogram", 4, [0, 2])]
+)
 @pytest.mark.parametrize(("norm", "eps"), [("inf", 0.9), ("2", 1.3), ("1", 1.7)])
 def test_verdicts_agree_with_a_milp(name, classes, targets, norm, eps, tmp_path):
     model, path, x, y = fitted(name, classes, tmp_path, features=6, whole=False)
@@ -106,7 +122,9 @@ def test_verdicts_agree_with_a_milp(name, classes, targets, norm, eps, tmp_path)
 
     report = advaudit.audit(path, (x, y), eps, norm=norm, target=targets, keep_examples=True)
     broken = [has_error(trees, *row, eps, ORDERS[norm], targets) for row in zip(x, y, strict=True)]
-    assert verdicts(report) == "".join(np.select([is_error(model.predict(x), y), np.array(broken)], ["m", "a"], "c"))
+    assert verdicts(report) == "".join(
+        np.select([is_error(model.predict(x), y), np.array(broken)], ["m", "a"], "c")
+    )
     assert {"a", "c"} <= set(verdicts(report))
     replay(model, report, x, eps, ORDERS[norm], is_error)
 
@@ -127,7 +145,9 @@ def test_a_live_model_and_attacks_alone_find_the_same_errors(tmp_path):
     exact = verdicts(advaudit.audit(path, (x, y), 1.2, clip=(-4, 4)))
     assert verdicts(advaudit.audit(model, (x, y), 1.2, clip=(-4, 4))) == exact
     assert verdicts(advaudit.audit(model.get_booster(), (x, y), 1.2, clip=(-4, 4))) == exact
-    assert verdicts(advaudit.audit(path, (x, y), 1.2, clip=(-4, 4), effort="attack")) == exact.replace("c", "u")
+    assert verdicts(advaudit.audit(path, (x, y), 1.2, clip=(-4, 4), effort="attack")) == exact.replace(
+        "c", "u"
+    )
 
 
 def test_a_normalisation_is_folded_into_the_thresholds(tmp_path):
