@@ -124,8 +124,10 @@ def _from_object(source: object, sample_shape: Shape | None, hints: Hints) -> Cl
     except UnsupportedStructure as error:
         reason = error.reason
     from advaudit.readers.opaque.estimator import read_estimator
+    from advaudit.readers.sklearn.bundles import only_estimator
 
-    return read_estimator(source, reason, sample_shape, hints)
+    estimator, notes = only_estimator(source)
+    return replace(read_estimator(estimator, reason, sample_shape, hints), notes=notes)
 
 
 def _read_onnx(file: ModelFile) -> Classifier:

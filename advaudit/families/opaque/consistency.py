@@ -29,8 +29,8 @@ def check_consistent(function: OpaqueFunction, x: Tensor) -> Tensor:
         alone = torch.cat([function.forward(one[None]) for one in x[-count:]])
         if _differ(function, scores[-count:], alone, _tolerance(function)):
             raise InputError(
-                f"{name} gives a sample an answer that depends on the batch: on its other samples or on its "
-                "size. Remove that from the model, or export it to ONNX with the batch size fixed at 1."
+                f"{name} gives a sample an answer that depends on the batch: it works across the samples, or "
+                "uses their number. Remove that, or export the model to ONNX with a batch size of 1."
             )
     return scores
 

@@ -58,7 +58,9 @@ class SurrogateFunction(DifferentiableFunction):
         def pullback(rows: Tensor) -> Tensor:
             if not logits.requires_grad:
                 return torch.zeros_like(point)
-            return torch.autograd.grad(logits, point, rows, retain_graph=True, materialize_grads=True)[0]
+            with torch.inference_mode(False), torch.enable_grad():
+                total = (logits * rows.clone()).sum()  # grad_outputs would make torch import sympy
+                return torch.autograd.grad(total, point, retain_graph=True, materialize_grads=True)[0]
 
         return logits.detach(), pullback
 

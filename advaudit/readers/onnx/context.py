@@ -89,7 +89,7 @@ class NodeContext:
         raise UnsupportedStructure(reason, f"cannot be audited: {reason}. {remedy}")
 
     def reject(self, cause: str, remedy: str = "Export the model without it.") -> NoReturn:
-        """Stop at a node that shows the model to be broken, or its answers to depend on the batch."""
+        """Stop at a node that shows the model to be broken, or its answers to depend on the batch size."""
         raise GraphError(f"cannot be audited: its {self.node} {cause}. {remedy}")
 
     def get(self, attribute: str, default: Any = None) -> Any:
@@ -154,7 +154,7 @@ class NodeContext:
     def across_samples(self) -> None:
         """Record that the node works along axis 0, which is allowed only for a batch of one sample."""
         if self.trace.batch != 1:
-            self.reject("works across the samples of a batch, so one sample could change another's class")
+            self.refuse("works across the samples of a batch, so one sample could change another's class")
         self.trace.separable = False
 
     def axis(self, axis: int, tensor: Traced) -> int:

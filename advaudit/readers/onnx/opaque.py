@@ -78,6 +78,7 @@ def _read(model: OpenedGraph, signature: Signature, reason: str) -> Classifier:
     surrogate: TorchProgram | NoGradient
     try:
         surrogate = compile_graph(graph, signature, logits)
+        one_row_each(model.name, surrogate.output_shape[(signature.batch or 1) > 1 :])
     except NoGradient as obstacle:
         check_unread_nodes(graph, [node.proto for node in nodes])
         surrogate = obstacle

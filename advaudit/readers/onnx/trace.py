@@ -64,9 +64,9 @@ def trace_sample(graph: OnnxGraph, head: OnnxHead, signature: Signature) -> tupl
     except BatchOfOne:
         trace, end = _trace_with_batch(graph, head, signature, 1)
         if not trace.separable:
-            raise GraphError(
-                "declares a free batch size, but works across the samples of a batch. "
-                "Export it with the batch size fixed at 1."
+            raise unsupported(
+                "declares a free batch size, but works across the samples of a batch",
+                "Export it with the batch size fixed at 1.",
             ) from None
         return trace, end
 

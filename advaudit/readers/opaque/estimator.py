@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import math
 import warnings
 from dataclasses import dataclass, replace
@@ -12,9 +11,9 @@ import numpy as np
 
 from advaudit.core.aliases import Array, Shape
 from advaudit.core.classifier import Classifier
-from advaudit.core.columns import InputColumn
 from advaudit.errors import InputError
 from advaudit.families.opaque.model import Outputs, Scale
+from advaudit.readers.frames import as_table
 from advaudit.readers.hints import Hints
 from advaudit.readers.opaque.classifier import NoGradient, Runnable, opaque_classifier, random_inputs
 from advaudit.readers.opaque.table import TableInput, table_input
@@ -53,7 +52,8 @@ class EstimatorSource:
 
     def call(self, method: str, x: Array) -> Array:
         """The method's result, with one row for each flat sample."""
-        given = x.reshape(-1, *self.shape).copy() if self.table is None else self._frame(self.table, x)
+        table = self.table
+        given = as_table(x, table.columns, table.names) if table else x.reshape(-1, *self.shape).copy()
         try:
             with warnings.catch_warnings(action="ignore"):
                 result = np.asarray(getattr(self.estimator, method)(given))
@@ -65,21 +65,6 @@ class EstimatorSource:
                 "Check that the model is fitted, and that it and the data belong together."
             ) from error
         return result.reshape(len(x), -1)
-
-    @staticmethod
-    def _frame(table: TableInput, x: Array) -> object:
-        cells = [_cells(column, values) for column, values in zip(table.columns, x.T, strict=True)]
-        if table.names is None:
-            return np.stack(cells, 1)
-        return importlib.import_module("pandas").DataFrame(dict(zip(table.names, cells, strict=True)))
-
-
-def _cells(column: InputColumn, values: Array) -> Array:
-    if column.role != "category":
-        return values.copy()
-    unseen = len(column.categories)
-    cells = np.array([*column.categories, "(unseen)", np.nan], object)
-    return cells[np.nan_to_num(values.clip(max=unseen), nan=unseen + 1).astype(int)]
 
 
 def read_estimator(estimator: Any, reason: str, sample_shape: Shape | None, hints: Hints) -> Classifier:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -47,7 +46,7 @@ def table_input(estimator: Any, hints: Hints) -> TableInput | None:
     example = torch.tensor(
         [[_example(column, row) for column in columns] for row in range(2)], dtype=torch.float64
     )
-    return TableInput(names if find_spec("pandas") else None, columns, example)
+    return TableInput(names, columns, example)
 
 
 def _column(known: list[Any] | None, seen: InputColumn | None) -> InputColumn:

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from advaudit.core.aliases import Array
-from advaudit.readers.onnx.errors import GraphError, unsupported
+from advaudit.readers.onnx.errors import unsupported
 from advaudit.readers.pytorch.tape import Tape
 
 Translation = Callable[[Tape, Arguments], str | None]
@@ -170,9 +170,9 @@ def _convolution(tape: Tape, a: Arguments) -> str:
 
 def _batch_norm(tape: Tape, a: Arguments) -> str | None:
     if getattr(a, "training", False):
-        raise GraphError(
-            "normalises by the statistics of its input, as instance normalisation does, and batch "
-            "normalisation in training mode. advaudit can only bound the use of running statistics."
+        raise unsupported(
+            "normalises by the statistics of its input",
+            "Use batch normalisation with running statistics, in evaluation mode.",
         )
     gain = torch.ones_like(a.running_var) if a.weight is None else a.weight
     shift = torch.zeros_like(a.running_var) if a.bias is None else a.bias

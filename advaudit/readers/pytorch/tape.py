@@ -70,8 +70,8 @@ class Tape:
         """Add a node, and return the name of its output."""
         names = [self._name(one) for one in inputs]
         if len(self._graph.node) >= MAX_NODES:
-            raise GraphError(
-                f"is too large: it runs more than {MAX_NODES:,} operators. Audit a smaller model."
+            raise unsupported(
+                f"is too large: it runs more than {MAX_NODES:,} operators", "Audit a smaller model."
             )
         output = f"{op} {len(self._graph.node)}"
         self._graph.node.append(helper.make_node(op, names, [output], **attributes))

@@ -141,6 +141,33 @@ def test_mean_and_std_come_first(tmp_path):
         )
 
 
+def test_a_threshold_is_on_the_probability():
+    module, lead = Module(lambda s: s[:, :2].softmax(1)), lambda x: np.diff(np.sinh(x @ W[:, :2]))[:, 0]
+    assert audited(module, lambda x: lead(x) >= np.log(4), (X, (lead(X) > 0).astype(int)), threshold=0.8)
+    neighbours = KNeighborsClassifier(5).fit(X, Y % 2)
+    assert audited(neighbours, lambda x: neighbours.predict_proba(x)[:, 1] >= 0.2, (X, Y % 2), threshold=0.2)
+
+
+class Recurrent(nn.GRU):
+    def forward(self, x):
+        return super().forward(x[:, :, None])[0][:, -1]
+
+
+@pytest.mark.parametrize(
+    "module",
+    [
+        Recurrent(1, 3, batch_first=True),
+        nn.Sequential(nn.Unflatten(1, (1, 4)), nn.InstanceNorm1d(1), nn.Flatten(), nn.Linear(4, 3)),
+    ],
+)
+def test_what_only_seems_to_mix_the_samples_is_run(module):
+    model = read_model(module, sample_shape=(4,))
+    assert family_of(model).facts()["gradient"] == "exact"
+    np.testing.assert_allclose(
+        model.function.forward(torch.tensor(X)), module(torch.tensor(X)).detach(), 1e-5
+    )
+
+
 def test_a_curve_has_only_lower_limits():
     points = advaudit.risk_curve(Module(), (X, Y), [EPS / 2, EPS], norm="inf").points
     assert [point.certified for point in points] == [0, 0]
@@ -262,6 +289,7 @@ class Measuring:
     [
         (Module(lambda s: s + 0.01 * torch.randn_like(s)), "random answers"),
         (Module(lambda s: s - s.mean(0)), "depends on the batch"),
+        (nn.Sequential(nn.BatchNorm1d(4, track_running_stats=False), Module()), "depends on the batch"),
         (Module(lambda s: s.reshape(-1, 3, 1) * s.reshape(-1, 1, 3)), "no row of class scores"),
         (graph(lambda g, s: g.Add(s, g.RandomNormalLike(s))), "random answers"),
         (graph(lambda g, s: g.Sub(s, g.ReduceMean(s, [0]))), "depends on the batch"),

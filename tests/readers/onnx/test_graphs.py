@@ -65,9 +65,18 @@ MIXING = {
 
 @pytest.mark.parametrize("batch", ["N", 4])
 @pytest.mark.parametrize("name", MIXING)
-def test_mixing_samples_is_refused(name, batch):
+@pytest.mark.usefixtures("bounded_only")
+def test_mixing_samples_is_not_bounded(name, batch):
     g = Sketch(4, batch=batch)
     with pytest.raises(InputError, match="across the samples"):
+        read(g.model(MIXING[name](g)))
+
+
+@pytest.mark.parametrize("batch", ["N", 4])
+@pytest.mark.parametrize("name", [name for name in MIXING if name != "reshape"])  # that one undoes it
+def test_mixing_samples_is_not_attacked_either(name, batch):
+    g = Sketch(4, batch=batch)
+    with pytest.raises(InputError, match=r"across the samples|not one score a class|does not run on"):
         read(g.model(MIXING[name](g)))
 
 

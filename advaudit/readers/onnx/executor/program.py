@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from advaudit.core.aliases import Array
+from advaudit.core.aliases import Array, Shape
 from advaudit.readers.onnx.errors import MALFORMED, MAX_WEIGHTS, GraphError, checked_size
 from advaudit.readers.onnx.executor import arithmetic, layout, quantised, recurrent, spatial
 from advaudit.readers.onnx.executor.settings import Operator, Settings
@@ -50,6 +50,7 @@ class TorchProgram:
     constants: dict[str, Tensor]
     signature: Signature
     output: str
+    output_shape: Shape  # for the file's batch, or for one sample if it leaves that open
 
     def __call__(self, x: Tensor) -> Tensor:
         count, size = len(x), self.signature.batch or 1
@@ -112,7 +113,9 @@ def compile_graph(graph: OnnxGraph, signature: Signature, output: str) -> TorchP
             raise GraphError(
                 "is too large: its intermediate tensors exceed the limit. Audit a smaller model."
             )
-    return TorchProgram(tuple(_expiring(kept, output)), constants, signature, output)
+    return TorchProgram(
+        tuple(_expiring(kept, output)), constants, signature, output, tuple(known[output].shape)
+    )
 
 
 def _expiring(steps: list[_Step], output: str) -> list[_Step]:
