@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+import importlib
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import ClassVar, NamedTuple
 
 import numpy as np
-from scipy import special
 
 from advaudit.core.steps import Range, Step, Vector
 
@@ -25,9 +25,13 @@ class _Function(NamedTuple):
     direction: int = 1
 
 
+def _special(name: str, *arguments: Vector | float) -> Vector:
+    """A function of scipy.special, which takes a while to import and which few models need."""
+    return np.asarray(getattr(importlib.import_module("scipy.special"), name)(*arguments))
+
+
 def _probit(x: Vector) -> Vector:
-    result: Vector = special.ndtri(np.clip(x.astype(np.float64), _LEAST_SHARE, 1 - _LEAST_SHARE))
-    return result
+    return _special("ndtri", np.clip(x.astype(np.float64), _LEAST_SHARE, 1 - _LEAST_SHARE))
 
 
 FUNCTIONS = {
@@ -37,13 +41,13 @@ FUNCTIONS = {
     "cbrt": _Function(np.cbrt, lambda x: 1 / (3 * np.cbrt(x) ** 2)),
     "exp": _Function(np.exp, np.exp),
     "exp2": _Function(np.exp2, lambda x: math.log(2) * np.exp2(x)),
-    "expit": _Function(special.expit, lambda x: special.expit(x) * special.expit(-x)),
+    "expit": _Function(partial(_special, "expit"), lambda x: 0.25 / np.cosh(x / 2) ** 2),
     "expm1": _Function(np.expm1, np.exp),
     "log": _Function(np.log, lambda x: 1 / x),
     "log10": _Function(np.log10, lambda x: 1 / (math.log(10) * x)),
     "log1p": _Function(np.log1p, lambda x: 1 / (1 + x)),
     "log2": _Function(np.log2, lambda x: 1 / (math.log(2) * x)),
-    "logit": _Function(special.logit, lambda x: 1 / (x * (1 - x)), 0.5),
+    "logit": _Function(partial(_special, "logit"), lambda x: 1 / (x * (1 - x)), 0.5),
     "probit": _Function(_probit, lambda x: math.sqrt(2 * math.pi) * np.exp(_probit(x) ** 2 / 2), 0.5),
     "sinh": _Function(np.sinh, np.cosh),
     "sqrt": _Function(np.sqrt, lambda x: 0.5 / np.sqrt(np.abs(x))),
@@ -97,7 +101,7 @@ class Power(Step):
     def __call__(self, x: Vector) -> Vector:
         if self.box_cox:
             positive = np.where(x > 0, x, np.nan).astype(np.float64)
-            return np.asarray(special.boxcox(positive, self.exponent), x.dtype)
+            return _special("boxcox", positive, self.exponent).astype(x.dtype)
         size = np.abs(x)
         halves = self._half(size, self.exponent), -self._half(size, 2 - self.exponent)
         return np.where(x >= 0, *halves).astype(x.dtype, copy=False)

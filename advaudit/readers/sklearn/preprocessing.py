@@ -69,8 +69,12 @@ def read_flow(views: Sequence[EstimatorView], flow: Flow, raw: RawColumns) -> Fl
 
 
 def _check_known(view: EstimatorView) -> None:
+    """Look into the branches too, so that one message lists every unknown step."""
     if view.name not in _READERS and view.name not in TRANSFORMERS:
         raise UnsupportedSteps(view.title)
+    if view.name == COLUMN_TRANSFORMER:
+        steps = [inner for _, step, _ in branches_of(view) for inner in unwrap_transformer(view, step)]
+        run_all(partial(_check_known, step) for step in steps)
 
 
 def _behind(flow: Flow, raw: RawColumns, networks: list[Network]) -> Flow:

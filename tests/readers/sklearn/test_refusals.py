@@ -8,8 +8,7 @@ import numpy as np
 import pytest
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
-from sklearn.ensemble import RandomForestClassifier
-from sklearn.impute import SimpleImputer
+from sklearn.decomposition import PCA
 from sklearn.linear_model import Lasso, LinearRegression, LogisticRegression, Ridge
 from sklearn.model_selection import GridSearchCV
 from sklearn.multiclass import OneVsRestClassifier
@@ -20,6 +19,7 @@ from sklearn.preprocessing import (
     MinMaxScaler,
     Normalizer,
     PolynomialFeatures,
+    PowerTransformer,
     StandardScaler,
 )
 from sklearn.svm import SVC, SVR
@@ -58,14 +58,14 @@ def refused(tmp_path):
         (MLPRegressor(max_iter=1), Y, "MLPRegressor, a regressor"),
         (make_pipeline(StandardScaler(), SVR()), Y, "SVR, a regressor"),
         (OneVsRestClassifier(Ridge()), Y, "Ridge, a regressor"),
-        (RandomForestClassifier(2), Y, "contains RandomForestClassifier."),
-        (CalibratedClassifierCV(zoo.ridge(), cv=2), Y, "contains CalibratedClassifierCV."),
+        (CalibratedClassifierCV(zoo.ridge(), cv=2), Y, "several folds and classes"),
+        (CalibratedClassifierCV(SVC(), cv=2), Y > 0, "averages several RBF SVMs"),
         (StandardScaler(), Y, "cannot audit StandardScaler."),
         (make_pipeline(StandardScaler(), "passthrough"), Y, "does not end in a classifier"),
         (SVC(kernel="poly"), Y, "SVC with kernel='poly'"),
-        (make_pipeline(MinMaxScaler(clip=True), SVC()), Y, "clip=True before an RBF kernel"),
-        (make_pipeline(FunctionTransformer(np.tanh), SVC()), Y, "FunctionTransformer with a function"),
-        (make_pipeline(SimpleImputer(missing_values=0), SVC()), Y, "missing_values other than NaN"),
+        (make_pipeline(PCA(), MinMaxScaler(clip=True), SVC()), Y, "clip=True between a step that mixes"),
+        (make_pipeline(FunctionTransformer(np.sin), SVC()), Y, "with the function sin"),
+        (make_pipeline(PCA(), PowerTransformer(), SVC()), Y, "PowerTransformer behind a step that mixes"),
         (OneVsRestClassifier(zoo.mlp(activation="identity")), Y, "anything but linear models"),
         (OneVsRestClassifier(make_pipeline(StandardScaler(), SVC())), Y, "anything but linear models"),
         (GridSearchCV(zoo.ridge(), {}, cv=2, refit=False), Y, "refit=False"),
@@ -83,7 +83,7 @@ def test_all_unsupported_steps_are_listed_at_once(refused):
     inner = make_column_transformer((PolynomialFeatures(), [0]), (MinMaxScaler(clip=True), [1]))
     pipeline = make_pipeline(make_pipeline(Normalizer(), StandardScaler()), inner, SVC(kernel="sigmoid"))
     message = refused(pipeline.fit(X, Y))
-    assert all(step in message for step in ("Normalizer", "PolynomialFeatures", "clip=True", "'sigmoid'"))
+    assert all(step in message for step in ("Normalizer", "PolynomialFeatures", "'sigmoid'"))
     assert "StandardScaler" not in message
 
 
@@ -147,7 +147,7 @@ def test_attributes_that_do_not_fit_together(name, key, value, refused):
 @pytest.mark.parametrize(
     ("thing", "words"),
     [
-        ({"model": SVC(), "scaler": None}, "a dict with the keys 'model', 'scaler'"),
+        ({"weights": X, "scaler": None}, "a dict with the keys 'weights', 'scaler'"),
         ([SVC()], "type list"),
         (X, "an array"),
     ],
