@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 
+import advaudit
 from advaudit.core.dataset import Dataset
 from advaudit.core.linear_maps import Dense
 from advaudit.core.verdicts import ATTACKED, CERTIFIED, UNDECIDED, Control
@@ -278,3 +279,21 @@ def test_no_certified_sample_falls_on_the_runtime(dtype, offset, eps, head, hidd
     certified = decide(*proofs, Control("fast")).verdict == CERTIFIED
     assert certified.sum() >= 10 and falls.any()
     assert not (falls & certified).any()
+
+
+def test_budgets_targets_and_curves():
+    rng = np.random.default_rng(2)
+    layers = [torch.nn.Linear(30, size) for size in (30, 30, 3)]
+    for layer in layers:
+        layer.weight.data = torch.linalg.qr(normal(rng, 30, 30)).Q[: layer.out_features].float()
+        layer.bias.data.zero_()
+    module = torch.nn.Sequential(layers[0], torch.nn.ReLU(), layers[1], torch.nn.LeakyReLU(0.1), layers[2])
+    x = torch.from_numpy(rng.normal(size=(60, 30))).float()
+    data, eps = (x.numpy(), module(x).argmax(1).numpy()), 0.6
+    options = {"effort": "fast", "feature_scale": [1.0] * 25 + [0.5] * 4 + [0.0]}
+
+    plain, targeted = (advaudit.audit(module, data, eps, **options, **more) for more in ({}, {"target": [0]}))
+    for report in (plain, targeted):
+        assert DUAL in str(report.to_dict())
+    curve = advaudit.risk_curve(module, data, [eps / 2, eps], **options)
+    assert curve.points[-1].samples.certified >= plain.to_dict()["samples"]["certified"]

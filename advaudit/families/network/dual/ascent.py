@@ -62,7 +62,7 @@ class Dual:
     """Problems of the form offset + form > 0, with one row each."""
 
     layers: Sequence[Layer]  # the hidden ones
-    neurons: list[Neurons]
+    neurons: Sequence[Neurons]
     balls: list[Ball]
     region: Region
     form: LinearForm

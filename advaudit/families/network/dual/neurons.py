@@ -5,10 +5,11 @@ Here a is the change of a pre-activation, and h that of an output. Tensors are (
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, fields, replace
 from itertools import pairwise
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -68,7 +69,8 @@ class Allowances(NamedTuple):
         w, g, ball, later = multipliers
         squares = (ball * self.ball + later * self.later_balls)[..., 0]
         total = dot(w.abs(), self.outputs) + dot(g.abs(), self.inputs) + squares
-        return total * (1 + 2 * sum_error(g.shape[-1], g.dtype)) + torch.finfo(g.dtype).tiny ** 0.5
+        underflow = math.sqrt(torch.finfo(g.dtype).tiny)
+        return total * (1 + 2 * sum_error(g.shape[-1], g.dtype)) + underflow
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,7 +83,9 @@ class Neurons(ABC):
 
     def pick(self, index: Tensor) -> Self:
         parts = {each.name: getattr(self, each.name) for each in fields(self)}
-        picked = {name: part[index] for name, part in parts.items() if isinstance(part, Tensor)}
+        picked: dict[str, Any] = {
+            name: part[index] for name, part in parts.items() if isinstance(part, Tensor)
+        }
         return replace(self, allowances=Allowances(*(part[index] for part in self.allowances)), **picked)
 
     @abstractmethod
@@ -188,7 +192,7 @@ def _around_curve(
     knots = torch.stack([lower, *inner, upper]).cummax(0).values
     starts, ends, heights = knots[:-1], knots[1:], function.forward(knots)
     slopes = (heights.diff(dim=0) / (ends - starts).clamp_(min=1e-30)).clamp_(*function.slopes)
-    parts = []
+    parts: list[tuple[Tensor, Tensor, Tensor, Tensor]] = []
     for side in (1, -1):
         intercepts = touching(function, slopes, centre.new_tensor(side), centre, starts, ends)[0]
         parts += zip(starts, ends, slopes, intercepts - side * function.slack, strict=True)

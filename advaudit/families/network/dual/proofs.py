@@ -64,9 +64,9 @@ class OpenDuals(OpenBounds):
             return found
         sample = torch.arange(len(self), device=found.device)[part].repeat_interleave(found.shape[1])
         single = {source: rows.flatten(0, 1)[:, None] for source, rows in form.items()}
-        rows = Specifications(sample, single, found.new_zeros(len(sample), 1, dtype=dtype))
+        each = Specifications(sample, single, found.new_zeros(len(sample), 1, dtype=dtype))
         return torch.maximum(
-            found, self._ascend(rows, Schedule(schedule.steps, gives_up=False, goal=torch.inf)).view_as(found)
+            found, self._ascend(each, Schedule(schedule.steps, gives_up=False, goal=torch.inf)).view_as(found)
         )
 
     def _ascend(self, specifications: Specifications, schedule: Schedule) -> Tensor:

@@ -14,8 +14,8 @@ from advaudit.families.network.open_bounds import OpenBounds
 
 _BRIEF = Schedule(steps=8, slope_rate=0.12, decay=0.9)
 _LONG = Schedule(steps=30, gives_up=False)
-# Without CROWN's boxes the dual seldom certifies five times the Lipschitz radius, and hardly ever twenty.
-LIKELY_SHARE, POSSIBLE_SHARE = 0.2, 0.05
+# Without CROWN's boxes the dual seldom certifies five times the Lipschitz radius, and hardly ever ten.
+LIKELY_SHARE, POSSIBLE_SHARE = 0.2, 0.1
 _CROWDED = 0.7  # from this `Promise.crowding` on, the balls add to linear relaxation
 _VERY_CROWDED = 6  # and from this one on, tighter boxes add little to the balls
 _NEAR, _NEAR_BRIEFLY = 0.8, 0.65  # relative gaps of CROWN that the dual may close
@@ -30,6 +30,10 @@ def without_relaxation(batch: Batch, least_share: float, budget: float | None = 
     likely = torch.cat([promise.lipschitz_share(batch, part) for part in samples.split(size)]) >= least_share
     for part in samples[likely].split(size) if likely.any() else ():
         duals = OpenDuals.of(OpenBounds.on(batch, part, batch.dtype), blocks=budget is not None)
+        # The proven norms can be well above the estimates. An infinite gap says nothing about the margin.
+        duals = duals[
+            ((duals.relative_gap <= 1 - least_share) | (duals.gaps == torch.inf).any(1)).nonzero()[:, 0]
+        ]
         if budget is None:
             duals.ascend(_BRIEF)
         else:
