@@ -66,7 +66,7 @@ class ScoreFunction(ABC):
         """
         return x.new_full((len(x), self.out_size), torch.inf)
 
-    def thresholded(self, cut: float) -> ScoreFunction:
+    def thresholded(self, cut: float, second_alone: bool) -> ScoreFunction:
         """For two classes: the one score that is the margin, as `Link` defines it, less `cut`."""
         raise InputError(f"A threshold cannot be applied to a model of the kind {self.kind!r}.")
 

@@ -20,6 +20,7 @@ from advaudit.readers.sklearn.inert import EstimatorError, Record, UnsupportedSt
 from advaudit.readers.sklearn.networks import in_series
 from advaudit.readers.sklearn.predictor import Predictor
 from advaudit.readers.sklearn.preprocessing import check_size
+from advaudit.readers.sklearn.tree_pipeline import trees_behind
 from advaudit.readers.sklearn.trusted import load_trusted
 from advaudit.readers.sklearn.unwrap import feature_names, unwrap_transformer
 from advaudit.readers.sklearn.view import EstimatorView, ReadState
@@ -116,6 +117,4 @@ def _trees_behind(front: Front, model: Classifier) -> Classifier:
             "before trees it must keep the columns apart, and the trees must take its numbers as they are. "
             "Save the preprocessing and the model as one Pipeline."
         )
-    return replace(
-        model, function=model.function.behind(front.preprocessing), columns=front.preprocessing.columns
-    )
+    return trees_behind(front.preprocessing, model)

@@ -119,7 +119,7 @@ def _above(function: ScoreFunction, row: Tensor, cut: float) -> ScoreFunction:
     if isinstance(function, KernelMachine):
         return replace(function, intercept=function.intercept - cut)
     if not isinstance(function, Network):
-        return function.thresholded(cut)
+        return function.thresholded(cut, second_alone=not row[0])
     builder = Builder(function.in_size)
     scores = builder.cast(builder.network(builder.input, function), torch.float64)
     margin = scores if len(row) == 1 else builder.linear(scores, Dense(row[None]))

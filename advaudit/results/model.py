@@ -42,7 +42,7 @@ class ModelInfo:
     format: str
     """Such as onnx, pickle, joblib, skops or torch."""
     kind: str
-    """linear, mlp, cnn, residual or rbf_svm."""
+    """linear, mlp, cnn, residual, trees or rbf_svm."""
     description: str
     """The kind in words."""
     input_shape: tuple[int, ...]

@@ -103,10 +103,10 @@ def schema_text():
             "properties": {name: node for name, node in curve.items() if name not in report},
         },
         "else": {
-            "if": {"description": "An inspection has no more than that.", "minProperties": len(always) + 1},
+            "if": {"description": "An inspection has only facts besides.", "minProperties": len(always) + 2},
             "then": {"required": [name for name in report if name in RELEASED and name not in always]},
         },
-        "properties": {"schema_version": version} | report,
+        "properties": {"schema_version": version} | report | {"facts": describe(Inspection)["facts"]},
     }
     return json.dumps(schema, indent=2, ensure_ascii=False) + "\n"
 

@@ -48,6 +48,7 @@ class TreeEnsemble(ScoreFunction):
     divisor: float = 1.0
     offset: float = 0.0
     noise: float = 0.0  # bounds any further error in the library's sum, such as that of weighting a leaf
+    absent_is_missing: bool = False  # as in XGBoost, a zero that a sparse matrix leaves out is missing
     unfolded: tuple[Nodes, Preprocessing] | None = None  # what `nodes` was made from, by `behind`
     float32_data: bool = False  # it is audited on float32 data, so witnesses are float32 numbers too
 
@@ -102,6 +103,23 @@ class TreeEnsemble(ScoreFunction):
             )
         nodes, size = self.nodes, len(preprocessing.columns)
         return replace(self, in_size=size, nodes=fold(nodes, preprocessing), unfolded=(nodes, preprocessing))
+
+    def thresholded(self, cut: float, second_alone: bool) -> Self:
+        if self.out_size == 1:
+            return replace(self, offset=self.offset + cut)
+        layout, signs = self.layout, np.array([0.0 if second_alone else -1.0, 1.0])
+        columns = self.outputs[self.nodes.tree, None] + np.arange(self.values.shape[1])
+        one_score = replace(
+            self,
+            values=(layout.values * signs[columns]).sum(1, keepdims=True),
+            outputs=np.zeros_like(self.outputs),
+            base=layout.base[None] @ signs,
+            offset=self.offset + cut,
+        )
+        if second_alone:
+            return one_score
+        noise = 2 * self.noise + layout.rounding * float(self.magnitudes.sum())  # of the library's two sums
+        return replace(one_score, precision=np.float64, ordered=False, noise=noise)
 
     def for_input(self, dtype: np.dtype[Any]) -> Self:
         if dtype != np.float32 or self.float32_data:

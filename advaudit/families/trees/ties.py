@@ -11,7 +11,7 @@ from advaudit.core.rules import ArgMax, LastArgMax, OneScore, Rule
 def tie_winner(rule: Rule) -> int:
     """1 if the first of two classes with equal scores wins, −1 if the last does, and 0 if that is unknown."""
     operations = {step.operation for step in rule.head.steps}
-    if "sigmoid" in operations or (isinstance(rule, LastArgMax) and rule.saturates):
+    if rule.head.slack or "sigmoid" in operations or (isinstance(rule, LastArgMax) and rule.saturates):
         return 0  # an approximation need not keep the order of close scores
     return -1 if isinstance(rule, LastArgMax) or (isinstance(rule, OneScore) and rule.at_zero) else 1
 

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from advaudit.core.classifier import Classifier
 from advaudit.core.columns import InputColumn
 from advaudit.core.head import Head, HeadStep
+from advaudit.core.link import PROBABILITY
 from advaudit.core.rules import ArgMax, OneScore, Rule
 from advaudit.families.trees import cuts
 from advaudit.families.trees.cuts import Floats
@@ -22,7 +23,14 @@ from advaudit.readers.sklearn.inert import EstimatorError, UnsupportedSteps
 from advaudit.readers.sklearn.node_arrays import node_fields
 from advaudit.readers.sklearn.predictor import classes_of
 from advaudit.readers.sklearn.view import EstimatorView
-from advaudit.readers.trees.common import first_nodes, joined, renumbered, split_features, tree_classifier
+from advaudit.readers.trees.common import (
+    first_nodes,
+    joined,
+    logistic,
+    renumbered,
+    split_features,
+    tree_classifier,
+)
 from advaudit.results.counts import Label
 
 _TREE = "sklearn.tree._tree.Tree"
@@ -59,7 +67,7 @@ def read_forest(view: EstimatorView) -> Classifier:
         divisor=len(members),
     )
     column = InputColumn(accepts_missing=not view.saved_before(*takes_gaps_from))
-    return tree_classifier(trees, ArgMax(classes), "sklearn", [column] * trees.in_size, "probability")
+    return tree_classifier(trees, ArgMax(classes), "sklearn", [column] * trees.in_size, PROBABILITY)
 
 
 def read_gradient_boosting(view: EstimatorView) -> Classifier:
@@ -67,8 +75,7 @@ def read_gradient_boosting(view: EstimatorView) -> Classifier:
     members = list(map(view.child, _flattened(view.array("estimators_"))))
     (nodes, values), base = _read_trees(members, takes_gaps=False), _prior_scores(view, len(classes))
     values = values * float(view.weights("learning_rate", 1))
-    if view.setting("loss") == "exponential":  # its probability is the sigmoid of twice the score
-        values = 2 * values
+    link = logistic(2 if view.setting("loss") == "exponential" else 1)
     trees = TreeEnsemble(
         feature_count(view),
         nodes,
@@ -80,7 +87,7 @@ def read_gradient_boosting(view: EstimatorView) -> Classifier:
         noise=2.0**-48 * (1 + float(np.abs(base).max())) if base.any() else 0.0,
     )
     rule = boosting_rule(classes, by_probability=view.saved_before(1, 4), at_zero=1)
-    return tree_classifier(trees, rule, "sklearn", [InputColumn()] * trees.in_size, "logit")
+    return tree_classifier(trees, rule, "sklearn", [InputColumn()] * trees.in_size, link)
 
 
 def boosting_rule(classes: tuple[Label, ...], by_probability: bool, at_zero: int) -> Rule:
@@ -116,7 +123,7 @@ def _prior_scores(view: EstimatorView, classes: int) -> Floats:
     least = float(np.finfo(np.float32 if view.saved_before(1, 6) else np.float64).eps)
     prior = init.weights("class_prior_", classes).numpy().clip(least, 1 - least)
     if classes == 2:
-        return np.log(prior[1:] / (1 - prior[1:]))
+        return np.log(prior[1:] / (1 - prior[1:])) / (2 if view.setting("loss") == "exponential" else 1)
     logs: Floats = np.log(prior)
     return logs if view.saved_before(1, 4) else logs - logs.mean()
 

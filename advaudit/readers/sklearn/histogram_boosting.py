@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from advaudit.core.classifier import Classifier
 from advaudit.core.columns import InputColumn
+from advaudit.core.link import LOGIT
 from advaudit.core.preprocessing import Feature, Preprocessing
 from advaudit.core.steps import Lookup
 from advaudit.families.trees import cuts
@@ -52,7 +53,7 @@ def read_histogram_boosting(view: EstimatorView) -> Classifier:
     outputs = np.arange(len(members)) % len(base)
     trees = TreeEnsemble(len(columns), nodes, values[:, None], outputs, base, "boosted trees", ordered=True)
     rule = boosting_rule(classes, by_probability=view.saved_before(1, 6), at_zero=0)
-    return tree_classifier(trees, rule, "sklearn", columns, "logit")
+    return tree_classifier(trees, rule, "sklearn", columns, LOGIT)
 
 
 def _read_trees(view: EstimatorView, members: list[EstimatorView]) -> tuple[Nodes, Floats]:

@@ -37,7 +37,8 @@ class UnsupportedSteps(UnsupportedStructure):
         super().__init__(
             f"it contains {listed}",
             f"cannot audit {listed}. Use a linear classifier, an SVC with a linear or RBF "
-            "kernel or an MLPClassifier, behind affine steps such as the scalers and PCA.",
+            "kernel or an MLPClassifier, behind affine steps such as the scalers and PCA, or a forest or "
+            "boosted trees behind steps on single columns.",
         )
 
 

@@ -1,6 +1,7 @@
 """Tree ensembles as the last step of a pipeline. Steps on single columns are folded into their thresholds."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import NoReturn
@@ -28,39 +29,53 @@ TreeReader = Callable[[EstimatorView], Classifier]
 
 def _read_pipeline(read_final: TreeReader, pipeline: FlatPipeline) -> Predictor:
     final = pipeline.final
-    try:
+    with _reporting(final.title):
         model = read_final(final)
-        trees, columns, names = model.function, model.columns or (), model.feature_names
-        assert isinstance(trees, TreeEnsemble)
-        # A Booster answers with probabilities, and a library's own categories need pandas' type for them.
-        runs_live = final.name not in (boosters.XGBOOST, boosters.LIGHTGBM) and all(
-            c.movable for c in columns
-        )
-        if pipeline.transformers:
-            preprocessing = read_preprocessing(
-                pipeline.transformers, trees.in_size, columns[0].accepts_missing
-            )
-            if preprocessing.sparse and model.format == "xgboost":  # it takes every absent entry as missing
-                nodes = trees.nodes.missing_within(float(cuts.below(0.0)), 0.0, trees.nodes.is_split)
-                trees = replace(trees, nodes=nodes)
-            trees, columns, names = trees.behind(preprocessing), _raw_columns(preprocessing, columns), None
+    columns = model.columns or ()
+    # A Booster answers with probabilities, and a library's own categories need pandas' type for them.
+    runs_live = final.name not in (boosters.XGBOOST, boosters.LIGHTGBM) and all(c.movable for c in columns)
+    if pipeline.transformers:
+        steps = read_preprocessing(pipeline.transformers, len(columns), columns[0].accepts_missing)
+        model = trees_behind(steps, model)
+    for note in model.notes:
+        final.note(note)
+    # LGBMClassifier gained its decision_function in 4.7, together with this attribute.
+    gives_scores = final.name in _BOOSTING or final.has("_fitted_with_feature_names")
+    return Predictor(
+        model.function,
+        model.rule,
+        has_decision_function=gives_scores,
+        columns=model.columns,
+        link=model.link,
+        feature_names=model.feature_names,
+        runs_live=runs_live,
+    )
+
+
+def trees_behind(preprocessing: Preprocessing, model: Classifier) -> Classifier:
+    """A tree ensemble on the raw columns of these steps."""
+    trees = model.function
+    assert isinstance(trees, TreeEnsemble)
+    with _reporting("the model"):
+        if preprocessing.sparse and trees.absent_is_missing:
+            nodes = trees.nodes.missing_within(float(cuts.below(0.0)), 0.0, trees.nodes.is_split)
+            trees = replace(trees, nodes=nodes)
+        columns = _raw_columns(preprocessing, model.columns or (InputColumn(),) * trees.in_size)
+        return replace(model, function=trees.behind(preprocessing), columns=columns, feature_names=None)
+
+
+@contextmanager
+def _reporting(title: str) -> Iterator[None]:
+    try:
+        yield
     except Refusal as error:
         raise EstimatorError(str(error)) from None
     except InvalidTrees as error:
-        raise EstimatorError(f"{final.title} cannot be read, because {error}.") from None
+        raise EstimatorError(f"{title} cannot be read, because {error}.") from None
     except NotMonotone as error:
-        step = f"a step that is not monotone in column {error.args[0]}, before {final.title}"
-        raise UnsupportedSteps(step) from None
-    for note in model.notes:
-        final.note(note)
-    return Predictor(
-        trees,
-        model.rule,
-        has_decision_function=final.name not in FORESTS and model.format == "sklearn",
-        columns=columns,
-        feature_names=names,
-        runs_live=runs_live,
-    )
+        raise UnsupportedSteps(
+            f"a step before trees that is not monotone in column {error.args[0]}"
+        ) from None
 
 
 def _raw_columns(preprocessing: Preprocessing, inner: tuple[InputColumn, ...]) -> tuple[InputColumn, ...]:
@@ -85,12 +100,15 @@ def _refuse_catboost(pipeline: FlatPipeline) -> NoReturn:
     raise UnsupportedSteps(f"a CatBoost model in its own format (for proofs, run {CATBOOST_EXPORT})")
 
 
-_READERS: dict[str, TreeReader] = {
-    **dict.fromkeys(FORESTS, read_forest),
+_BOOSTING: dict[str, TreeReader] = {
     "sklearn.ensemble._gb.GradientBoostingClassifier": read_gradient_boosting,
     "sklearn.ensemble._hist_gradient_boosting.gradient_boosting.HistGradientBoostingClassifier": (
         read_histogram_boosting
     ),
+}
+_READERS: dict[str, TreeReader] = {
+    **dict.fromkeys(FORESTS, read_forest),
+    **_BOOSTING,
     boosters.XGBOOST: boosters.read_xgboost,
     "xgboost.sklearn.XGBClassifier": boosters.read_xgboost,
     "xgboost.sklearn.XGBRFClassifier": boosters.read_xgboost,

@@ -8,7 +8,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from advaudit.core.classifier import Classifier
 from advaudit.core.columns import InputColumn
+from advaudit.core.link import LOGIT, SCORE, Link
 from advaudit.core.rules import Rule
+from advaudit.core.steps import Arithmetic
 from advaudit.families.trees.model import TreeEnsemble
 from advaudit.families.trees.nodes import MAX_NODES, Integers, InvalidTrees, check_size
 from advaudit.results.counts import Label
@@ -66,12 +68,17 @@ def bitset_members(words: ArrayLike) -> Integers:
     return np.unpackbits(np.asarray(words).astype("<u4").view(np.uint8), bitorder="little").nonzero()[0]
 
 
+def logistic(slope: float) -> Link:
+    """The link to the sigmoid of so many times the score."""
+    return LOGIT if slope == 1 else SCORE.then(Arithmetic("multiply", slope), *LOGIT.steps)
+
+
 def tree_classifier(
     trees: TreeEnsemble,
     rule: Rule,
     file_format: str,
     columns: Sequence[InputColumn],
-    link: Any,
+    link: Link,
     names: Sequence[str] = (),
     notes: Sequence[str] = (),
 ) -> Classifier:
@@ -88,6 +95,7 @@ def tree_classifier(
         file_format,
         feature_names=tuple(map(str, names)) or None,
         columns=tuple(columns),
+        link=link if len(rule.classes) == 2 else None,
         notes=tuple(notes),
         follows_input_dtype=True,
     )

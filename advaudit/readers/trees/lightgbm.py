@@ -6,6 +6,7 @@ LightGBM compares in float64, goes left if the input is at most the threshold, a
 import json
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,7 @@ from advaudit.readers.trees.common import (
     categorical,
     first_nodes,
     joined,
+    logistic,
     not_a_classifier,
     renumbered,
     split_features,
@@ -71,20 +73,24 @@ def read(text: str, iterations: int = 0) -> Classifier:
 
     nodes, values = _nodes(trees)
     slope = next((float(option[8:]) for option in options if option.startswith("sigmoid:")), 1.0)
-    is_forest, names = "average_output" in header, header["feature_names"].split(" ")
+    if "average_output" in header:  # the raw scores are sums, and are averaged on the way to probabilities
+        slope /= len(trees) // scores
+    if not 0 < slope < np.inf:
+        raise InvalidTrees("the slope of its sigmoid is not positive")
+    scaled = objective == "multiclassova" and slope != 1  # its head saturates, so the scale matters
     ensemble = TreeEnsemble(
         int(header["max_feature_idx"]) + 1,
         nodes,
-        values[:, None] * slope,
+        values[:, None] * (slope if scaled else 1),
         np.arange(len(trees)) % scores,
         np.zeros(scores),
-        "random forest" if is_forest else "boosted trees",
-        ordered=slope == 1,
-        divisor=len(trees) // scores if is_forest else 1,
+        "random forest" if "average_output" in header else "boosted trees",
+        ordered=not scaled,
     )
-    columns = _columns(header["feature_infos"].split(" "), footer, notes)
-    link = "score" if objective == "multiclassova" else "logit"
-    return tree_classifier(ensemble, _rule(objective, scores), "lightgbm", columns, link, names, notes)
+    columns, names = _columns(header["feature_infos"].split(" "), footer, notes), header["feature_names"]
+    rule = _rule(objective, scores, 1 if scaled else slope)
+    model = tree_classifier(ensemble, rule, "lightgbm", columns, logistic(slope), names.split(" "), notes)
+    return replace(model, link=None) if objective == "multiclassova" else model
 
 
 def _section(text: str) -> Section:
@@ -145,13 +151,16 @@ def _category_cuts(tree: Section, number: float) -> Floats:
     return cuts.left_within(np.where(members == 0, -1.0, cuts.below(members)), cuts.below(members + 1))
 
 
-def _rule(objective: str, scores: int) -> Rule:
+def _rule(objective: str, scores: int, slope: float) -> Rule:
     if objective.startswith("multiclass") != (scores > 1):
         raise InvalidTrees("its objective does not match its number of classes")
-    step = HeadStep("softmax" if objective == "multiclass" else "logistic", torch.float64)
-    if scores > 1:
-        return ArgMax(tuple(range(scores)), head=Head((step,), scores))
-    return OneScore((0, 1), head=Head((step, HeadStep("round", torch.float64))))
+    steps = [HeadStep("softmax" if objective == "multiclass" else "logistic", torch.float64)]
+    if scores == 1:  # the first class's probability is 1 − p
+        steps.append(HeadStep("round", torch.float64))
+    head = Head(tuple(steps), max(scores, 2))
+    if slope != 1:  # the head sees the scores times the slope, rounded
+        head = Head(slack=head.gap / slope + 2.0**-30)
+    return ArgMax(tuple(range(scores)), head=head) if scores > 1 else OneScore((0, 1), head=head)
 
 
 def _columns(ranges: list[str], footer: str, notes: list[str]) -> list[InputColumn]:

@@ -15,7 +15,9 @@ import torch
 from advaudit.core.classifier import Classifier
 from advaudit.core.columns import InputColumn
 from advaudit.core.head import Head, HeadStep
+from advaudit.core.link import LOGIT, SCORE, Link
 from advaudit.core.rules import ArgMax, OneScore, Rule
+from advaudit.core.steps import Arithmetic
 from advaudit.families.trees import cuts
 from advaudit.families.trees.cuts import Floats
 from advaudit.families.trees.model import MAX_SCORES, MAX_VALUES, TreeEnsemble
@@ -83,11 +85,21 @@ def read(learner: Document, estimator: bool | None = None, missing: float = math
     # XGBClassifier compares even a raw margin with one half.
     offset = 0.5 if objective == "binary:logitraw" and estimator else 0.0
     ensemble = TreeEnsemble(
-        features, nodes, values, outputs, base, "boosted trees", np.float32, not noise, 1.0, offset, noise
+        features,
+        nodes,
+        values,
+        outputs,
+        base,
+        "boosted trees",
+        precision=np.float32,
+        ordered=not noise,
+        offset=offset,
+        noise=noise,
+        absent_is_missing=True,
     )
-    link = (
-        "score" if objective == "binary:hinge" or (objective == "binary:logitraw" and estimator) else "logit"
-    )
+    link = SCORE if objective in ("binary:hinge", "binary:logitraw") else LOGIT.in_float32()
+    if offset:
+        link = Link("score", (Arithmetic("add", offset),))
     columns, names = _columns(learner, model, trees, features), learner.get("feature_names", ())
     return tree_classifier(ensemble, _rule(objective, scores), "xgboost", columns, link, names, notes)
 

@@ -111,9 +111,7 @@ def test_exponential_loss(tmp_path):
     x, y = table(gaps=False)
     estimator = ensemble.GradientBoostingClassifier(n_estimators=8, loss="exponential").fit(x, y)
     points = hard_points(model := through_file(estimator, tmp_path), x, gaps=False)
-    assert_agrees(
-        model, points, estimator.predict(points), 2 * estimator.decision_function(points), exact=False
-    )
+    assert_agrees(model, points, estimator.predict(points), estimator.decision_function(points), exact=False)
 
 
 XGBOOST = {
@@ -186,19 +184,11 @@ def test_lightgbm(name, tmp_path):
     codes = [3] if name == "codes" else "auto"
     estimator.fit(x[100:], y[100:] * 5 + 1, eval_set=[(x[:100], y[:100] * 5 + 1)], categorical_feature=codes)
     points = hard_points(read_model(estimator), x)
-    scores = (
-        estimator.predict(points, raw_score=True)
-        * {"slope": 0.7}.get(name, 1)
-        / (12 if name == "forest" else 1)
-    )
-    assert_agrees(
-        through_file(estimator, tmp_path), points, estimator.predict(points), scores, name != "slope"
-    )
+    scores = estimator.predict(points, raw_score=True)
+    assert_agrees(through_file(estimator, tmp_path), points, estimator.predict(points), scores)
     text = estimator.booster_.model_to_string().replace("\n", "\r\n")
     (tmp_path / "model.txt").write_bytes(text.encode())
-    assert_agrees(
-        read_model(tmp_path / "model.txt"), points, estimator.predict(points) // 5, scores, name != "slope"
-    )
+    assert_agrees(read_model(tmp_path / "model.txt"), points, estimator.predict(points) // 5, scores)
 
 
 def test_a_lightgbm_booster_stops_at_its_best_iteration(tmp_path):
