@@ -11,6 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -44,8 +45,11 @@ class Oracle:
     def ask(self, samples: Tensor, perturbations: Tensor) -> Tensor:
         """Return the margin at each perturbation, which is −∞ at an error."""
         self.check()
-        y = self.y[samples]
-        scores = self.scores(self.threat.input_map.perturb(self.x[samples], perturbations[:, 0].double()))
+        x, y = self.x[samples], self.y[samples]
+        points = self.threat.input_map.perturb(x, perturbations[:, 0].double())
+        if self.threat.has_whole_numbers:
+            points = self.threat.representable(x, points, np.dtype(np.float64))
+        scores = self.scores(points)
         is_error = self.threat.is_error(self.rule.answer(scores), y) & ~scores.isnan().any(1)
         if scores.shape[1] > 1 and (scores >= 0).all() and ((scores.sum(1) - 1).abs() < 1e-3).all():
             # Probabilities flatten out near 1, and their logarithms do not.

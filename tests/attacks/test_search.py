@@ -28,7 +28,7 @@ def broken_samples(model, threat, x, y):
     return predictions
 
 
-@pytest.mark.parametrize(("norm", "dual"), [("2", 2), ("inf", 1)])
+@pytest.mark.parametrize(("norm", "dual"), [("2", 2), ("inf", 1), ("1", np.inf)])
 def test_the_search_breaks_what_the_closed_form_of_a_linear_model_does(norm, dual):
     rng = np.random.default_rng(0)
     model, x, scale = classifier(mlp(rng, [5, 4])), normal(rng, 40, 5), normal(rng, 5).abs()
