@@ -296,4 +296,4 @@ def test_budgets_targets_and_curves():
     for report in (plain, targeted):
         assert DUAL in str(report.to_dict())
     curve = advaudit.risk_curve(module, data, [eps / 2, eps], **options)
-    assert curve.points[-1].samples.certified >= plain.to_dict()["samples"]["certified"]
+    assert curve.points[-1].certified >= plain.to_dict()["samples"]["certified"]
