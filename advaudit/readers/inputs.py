@@ -18,12 +18,17 @@ from advaudit.core.classifier import Classifier
 from advaudit.core.dataset import Dataset
 from advaudit.errors import InputError
 from advaudit.options import DataOptions
-from advaudit.readers.data.class_file import class_names
 from advaudit.readers.data.copies import mark_copies
 from advaudit.readers.data.features import read_array, read_table
 from advaudit.readers.data.folder import ImageFolder, model_for_folder, read_folder
 from advaudit.readers.data.label_file import read_labels
-from advaudit.readers.data.labels import find_classes, match_labels, one_label_per_row, with_classes
+from advaudit.readers.data.labels import (
+    find_classes,
+    match_labels,
+    named_classes,
+    one_label_per_row,
+    with_classes,
+)
 from advaudit.readers.data.layout import Alignment, align_columns, align_shape
 from advaudit.readers.data.normalisation import normalised
 from advaudit.readers.data.overlap import detect_training_data
@@ -71,7 +76,7 @@ def _hints(data: Any, source: Source, labels: Any, options: DataOptions) -> Hint
 
     def classes() -> Sequence[Label]:
         if options.classes or options.self_label:
-            return class_names(options.classes or ())
+            return named_classes(options.classes) if options.classes else ()
         with suppress(InputError):
             samples, origin = _features(source, labels, options, None, any_cells=True), source.name
             if labels is not None:

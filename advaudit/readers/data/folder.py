@@ -180,6 +180,9 @@ def _by_name(folder: ImageFolder, classes: Sequence[Label]) -> list[int | None]:
     for pattern in (r"(?s)(?<=^n\d{8}) .*", r"(?s)^n\d{8} |,.*"):
         shorter = classes_by_name(folder.subfolders, [re.sub(pattern, "", str(label)) for label in classes])
         found = [new if old is None else old for old, new in zip(found, shorter, strict=True)]
+    if set(found) == {None} and all(isinstance(label, str) for label in classes):  # they may be positions
+        positions = classes_by_name(folder.subfolders, range(len(classes)))
+        return found if None in positions else positions
     return found
 
 

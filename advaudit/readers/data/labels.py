@@ -34,6 +34,11 @@ def with_classes(model: Classifier, classes: Sequence[Label] | None) -> Classifi
     return replace(model, rule=replace(model.rule, classes=_given(classes)))
 
 
+def named_classes(classes: Sequence[Label]) -> tuple[Label, ...]:
+    """The labels that --classes stands for."""
+    return _given(class_names(classes))
+
+
 def match_labels(y: NDArray[Any], classes: Sequence[Label], name: str) -> tuple[Codes, tuple[str, ...]]:
     """Return each row's class number, and a note if the labels are not the classes themselves."""
     if _is_one_hot(y, name):

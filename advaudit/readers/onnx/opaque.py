@@ -18,6 +18,7 @@ from advaudit.readers.onnx.replay import Runner
 from advaudit.readers.onnx.side_branches import check_unread_nodes
 from advaudit.readers.onnx.signature import Signature
 from advaudit.readers.opaque.classifier import NoGradient, Runnable, one_row_each, opaque_classifier
+from advaudit.results.counts import Label
 
 _RANDOM = ("Bernoulli", "Multinomial", "Random")  # how the names of such operators begin
 _ROUNDING = ("Cast", "DequantizeLinear", "QuantizeLinear", *RESHAPES)
@@ -36,7 +37,7 @@ class GraphSource:
     """The `Source` of an ONNX file."""
 
     runner: Runner
-    labels: tuple[object, ...] | None = None  # what the file answers for each class, if it gives labels
+    labels: tuple[Label, ...] | None = None  # what the file answers for each class, if it gives labels
     has_scores: bool = True
 
     @property
@@ -95,14 +96,12 @@ def _read(model: OpenedGraph, signature: Signature, reason: str) -> Classifier:
         runner = answering.runner(signature, 1)
     source = _labelling(model, runner, zeros) if head.gives_labels else GraphSource(runner)
     _check_output_shape(model)
-    names = source.labels and head.class_labels(len(source.labels))
-    if source.labels and not (head.classes or head.declared):
-        names = tuple(map(_label, source.labels))
+    names = head.classes or head.declared or source.labels
     runnable = Runnable(
         source,
         signature.shape,
         signature.dtype,
-        lambda count: names or head.class_labels(count),
+        lambda count: replace(head, classes=names).class_labels(count or len(names or ())),
         scale,
         surrogate if source.has_scores else NoGradient("it gives only labels"),
         unit=max(
@@ -130,10 +129,6 @@ def _with_classifier(graph: OnnxGraph, head: OnnxHead) -> OnnxHead:
     return head
 
 
-def _label(value: object) -> int | str:
-    return value if isinstance(value, int) else str(value)
-
-
 def _runs(runner: Runner, x: Array) -> bool:
     try:
         return bool(runner.answers(x).shape[1] == runner.answers(x[:1]).shape[1])
@@ -150,6 +145,8 @@ def _labelling(model: OpenedGraph, runner: Runner, x: Array) -> GraphSource:
         known = tuple(model.hints.classes())
         if len(known) < 2:
             raise GraphError("gives only labels, and does not list its classes. Name them with --classes.")
+        if runner.answers(x).dtype.kind in "biu" and all(isinstance(one, str) for one in known):
+            known = tuple(range(len(known)))
         return GraphSource(runner, known, has_scores=False)
     labels = head.labels(len(known) if known else count)
     assert labels is not None

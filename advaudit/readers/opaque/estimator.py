@@ -150,8 +150,8 @@ def _unlisted_classes(name: str, answers: Array, count: int, hints: Hints) -> tu
         )
     known = tuple(hints.classes())
     are_numbers = answers.dtype.kind in "biuf"
-    if count and (len(known) != count or (are_numbers and all(isinstance(one, str) for one in known))):
+    if count and len(known) != count:
         return tuple(range(count))
     if len(known) < 2:
         raise InputError(f"{name} has no `classes_`. Name its classes with --classes.")
-    return known
+    return tuple(range(len(known))) if are_numbers and all(isinstance(one, str) for one in known) else known

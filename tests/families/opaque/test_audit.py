@@ -11,6 +11,8 @@ import pandas as pd
 import pytest
 import torch
 from click.testing import CliRunner
+from PIL import Image
+from skl2onnx import to_onnx
 from sklearn.cluster import KMeans
 from sklearn.compose import make_column_transformer
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
@@ -231,6 +233,30 @@ def test_class_names_come_from_a_hugging_face_configuration():
     module = Module()
     module.config = SimpleNamespace(id2label={0: "crane", 1: "owl", 2: "crane"})
     assert read_model(module).rule.classes == ("crane (0)", "owl", "crane (2)")
+
+
+def test_subfolders_may_be_the_positions_of_named_classes(tmp_path):
+    module = nn.Sequential(nn.Conv2d(3, 12, 1), nn.Mish(), nn.AdaptiveAvgPool2d(1), nn.Flatten())
+    module.config = SimpleNamespace(id2label=dict(enumerate("abcdefghijkl")))
+    for number in (2, 10):
+        (tmp_path / str(number)).mkdir()
+        Image.new("RGB", (4, 4), (number, 0, 0)).save(tmp_path / str(number) / "photo.png")
+    report = advaudit.audit(module, tmp_path, 0.01, scale=255, effort="theory")
+    assert sorted(report.evidence.verdicts.label) == [2, 10]
+
+
+def test_a_graph_that_gives_only_labels_takes_its_classes_from_the_data(tmp_path):
+    proto = graph(lambda g, s: g.Cast(g.Greater(g.Gather(s, 0, axis=1), 0.0), to=7))
+    proto.graph.output[0].type.tensor_type.elem_type = onnx.TensorProto.INT64
+    assert audited(saved(proto, tmp_path), lambda x: x @ W[:, 0] > 0, (X, (X @ W[:, 0] > 0).astype(int)))
+
+
+@pytest.mark.parametrize("y", [Y, Y % 2])
+@pytest.mark.parametrize("estimator", [KNeighborsClassifier(3), SVC(kernel="poly")])
+def test_an_exported_estimator_is_searched(estimator, y, tmp_path):
+    path = saved(to_onnx(estimator.fit(X, y), X[:1]), tmp_path)
+    session = onnxruntime.InferenceSession(path)
+    assert audited(path, lambda x: session.run(None, {"X": x})[0], (X, y))
 
 
 class OnlyPredict:

@@ -75,7 +75,7 @@ def _layer_norm(node: Settings, x: Tensor, scale: Tensor, bias: Tensor | None = 
 
 def _rms_norm(node: Settings, x: Tensor, scale: Tensor) -> Tensor:
     axes = tuple(range(node.get("axis", -1) % x.ndim, x.ndim))
-    return x * (x.square().mean(axes, True) + node.get("epsilon", 1e-5)).rsqrt() * scale
+    return x * torch.rsqrt(x.square().mean(axes, True) + node.get("epsilon", 1e-5)) * scale
 
 
 def _group_norm(node: Settings, x: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
@@ -89,7 +89,7 @@ def _local_response_norm(node: Settings, x: Tensor) -> Tensor:
     size = node.get("size")
     squares = functional.pad(x.square().movedim(1, -1), ((size - 1) // 2, size // 2))
     means = squares.unfold(-1, size, 1).mean(-1).movedim(-1, 1)
-    return x / (node.get("bias", 1.0) + node.get("alpha", 1e-4) * means) ** node.get("beta", 0.75)
+    return x / torch.pow(node.get("bias", 1.0) + node.get("alpha", 1e-4) * means, node.get("beta", 0.75))
 
 
 def _attention(node: Settings, query: Tensor, key: Tensor, value: Tensor, mask: Any = None) -> Tensor:
@@ -106,7 +106,7 @@ def _attention(node: Settings, query: Tensor, key: Tensor, value: Tensor, mask: 
         weights = weights.where(mask, -torch.inf) if mask.dtype == torch.bool else weights + mask
     if node.get("is_causal"):
         weights = weights.where(query.new_ones(weights.shape[-2:], dtype=torch.bool).tril(), -torch.inf)
-    result = weights.softmax(-1) @ value
+    result: Tensor = weights.softmax(-1) @ value
     return result.transpose(1, 2).flatten(2) if joined else result
 
 

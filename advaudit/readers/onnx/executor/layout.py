@@ -130,7 +130,7 @@ def _depth_to_space(node: Settings, x: Tensor) -> Tensor:
 
 def _space_to_depth(node: Settings, x: Tensor) -> Tensor:
     blocks = functional.pixel_unshuffle(x, node.get("blocksize"))
-    return blocks.unflatten(1, (x.shape[1], -1)).transpose(1, 2).flatten(1, 2)
+    return torch.unflatten(blocks, 1, (x.shape[1], -1)).transpose(1, 2).flatten(1, 2)
 
 
 def _triangle(node: Settings, x: Tensor, offset: Tensor | int = 0) -> Tensor:

@@ -95,7 +95,8 @@ def compile_graph(graph: OnnxGraph, signature: Signature, output: str) -> TorchP
     )
     size = checked_size((signature.batch or 1, *signature.shape), MAX_WEIGHTS)
     known = _inputs(signature, torch.zeros(size).view(-1, math.prod(signature.shape)))
-    varying, kept, constants = set(known), [], {}
+    constants: dict[str, Tensor] = {}
+    varying, kept = set(known), []
     for node, step in zip(nodes, steps, strict=True):
         try:
             for name in graph.constants.keys() & set(step.inputs) - known.keys():

@@ -31,7 +31,7 @@ def _quantised(
 ) -> Tensor:
     limits = torch.iinfo(kind if zero is None else zero.dtype)
     steps = x.float() / along(scale, axis, x.ndim)
-    offset = 0 if zero is None else along(zero.float(), axis, x.ndim)
+    offset = steps.new_zeros(()) if zero is None else along(zero.float(), axis, x.ndim)
     # The range comes first, since a quantiser leaves it to do the work of a ReLU.
     return straight_through(torch.round, steps.clamp(limits.min - offset, limits.max - offset)) + offset
 
