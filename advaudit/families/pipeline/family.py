@@ -14,9 +14,10 @@ from advaudit.engine.context import GradientFactory
 from advaudit.engine.family import Family
 from advaudit.engine.stage import Stage, StagePlan
 from advaudit.families.pipeline import stages
+from advaudit.families.pipeline.bins import attack_bins, bin_cuts
 from advaudit.families.pipeline.gradients import PipelineGradients
 from advaudit.families.pipeline.model import PipelineFunction
-from advaudit.families.pipeline.space import FeatureSpace
+from advaudit.families.pipeline.space import FeatureSpace, feature_space
 from advaudit.threats.threat import Threat
 
 _SPLITTING = "input splitting"
@@ -72,7 +73,7 @@ class _PipelineCascade(Cascade):
 
     def __init__(self, plan: StagePlan, inner: Family) -> None:
         super().__init__(plan)
-        self._gradients, self._space = inner.gradients, plan.context.tool(stages.feature_space)
+        self._gradients, self._space = inner.gradients, plan.context.tool(feature_space)
         context = plan.context.tool(stages.inner_context, self._gradients)
         listed = inner.stages(replace(plan, context=context))
         self._proofs = (stage for stage in listed if stage.proves and stage.name != _SPLITTING)
@@ -94,9 +95,9 @@ class _PipelineCascade(Cascade):
 
     def relaxations(self, attack_steps: int) -> Iterator[Stage]:
         """The inner family's proofs that come before any branching."""
-        if any(numbering.direction for numbering in self._space.bins):
+        if self.plan.context.tool(bin_cuts):
             size = self.plan.task_size(1000 * self.work)
-            yield Stage("attack on bins", stages.attack_bins, size, proves=False, bisects=True)
+            yield Stage("attack on bins", attack_bins, size, proves=False, bisects=True)
         self._next = next(self._proofs, None)
         while self._next is not None and self._next.bisects:
             yield self._wrapped(self._next)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from advaudit.core.preprocessing import Preprocessing, by_column, by_row, step_range
@@ -32,6 +33,14 @@ class Lines(NamedTuple):
     height: Tensor
     slope: Tensor
     error: Tensor
+
+    def covering(self, other: Lines, extent: Tensor) -> Lines:
+        """The same lines, widened to hold the others for cells within `extent` of the sample."""
+        apart = (self.height - other.height).abs() + (self.slope - other.slope).abs() * extent.nan_to_num(0)
+        error = torch.maximum(self.error, (other.error + apart) * (1 + _SLOPE_ERROR))
+        return Lines(
+            self.low.minimum(other.low), self.high.maximum(other.high), self.height, self.slope, error
+        )
 
 
 def relax(preprocessing: Preprocessing, x: Tensor, lower: Tensor, upper: Tensor) -> Lines:

@@ -26,6 +26,7 @@ class PipelineFunction(ScoreFunction):
 
     preprocessing: Preprocessing
     inner: ScoreFunction
+    float32_data: bool = False  # then proofs also cover the steps being taken in float32
     inner_follows: bool = True  # its precision follows the type of the input, as the preprocessing's does
 
     @property
@@ -65,10 +66,12 @@ class PipelineFunction(ScoreFunction):
 
     def score_error(self, x: Tensor) -> Tensor:
         features = self.preprocessing.forward(x).to(x)
-        if self._is_reproducible:
+        if self._is_reproducible and not self.float32_data:
             return self.inner.score_error(features)
-        low, high = (end.to(x) for end in self.preprocessing.enclose(x, x))
-        moves = torch.maximum(high - features, features - low)
+        ways = in_each_type(self.preprocessing, self.float32_data)
+        moves = (
+            (torch.stack([end for way in ways for end in way.enclose(x, x)]).to(x) - features).abs().amax(0)
+        )
         # Twice, since the library's rounding in the model is that at its own features.
         error = 2 * (self.inner.score_error(features) + _largest_change(self.inner, moves))
         return error.nan_to_num(math.inf, math.inf)
@@ -79,7 +82,12 @@ class PipelineFunction(ScoreFunction):
 
     def for_input(self, dtype: np.dtype[Any]) -> PipelineFunction:
         inner = self.inner.for_input(dtype) if self.inner_follows else self.inner
-        return replace(self, preprocessing=self.preprocessing.for_input(dtype), inner=inner)
+        return replace(self, float32_data=dtype == np.float32, inner=inner)
+
+
+def in_each_type(preprocessing: Preprocessing, float32_data: bool) -> list[Preprocessing]:
+    """The ways in which the library may compute the features, float64 first."""
+    return [preprocessing, preprocessing.for_input(np.dtype(np.float32))] if float32_data else [preprocessing]
 
 
 def behind(preprocessing: Preprocessing, function: ScoreFunction) -> PipelineFunction:

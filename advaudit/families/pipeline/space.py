@@ -13,7 +13,9 @@ from torch import Tensor
 
 from advaudit.core.preprocessing import Feature, Preprocessing
 from advaudit.core.steps import Vector
+from advaudit.engine.context import StageContext
 from advaudit.families.pipeline.lines import Lines, relax
+from advaudit.families.pipeline.model import PipelineFunction, in_each_type
 from advaudit.families.pipeline.region import BinGroup, FeatureRegion, Ties
 from advaudit.threats.region import Region
 from advaudit.threats.threat import FeatureBox, Threat
@@ -44,15 +46,18 @@ class Mapped(NamedTuple):
 class FeatureSpace:
     preprocessing: Preprocessing
     threat: Threat
+    float32_data: bool = False
 
     @cached_property
     def moving(self) -> Tensor:
         """The features that the adversary or the library's rounding can change. There is at least one."""
-        reach = self.threat.reach.tolist()
+        reach, columns = self.threat.reach.tolist(), self.preprocessing.columns
         found = [
             at
             for at, one in enumerate(self.preprocessing.features)
-            if (reach[one.column] and one.slope != 0) or not one.is_reproducible
+            if (reach[one.column] and one.slope != 0)
+            or not one.is_reproducible
+            or (self.float32_data and columns[one.column].movable)
         ]
         return torch.tensor(found or [0])
 
@@ -86,7 +91,12 @@ class FeatureSpace:
         for at, feature in enumerate(self.moved.features):
             if found := feature.at_bins():
                 rest = Feature(feature.column, feature.steps[len(found[0].steps) :])
-                if rest.is_reproducible and np.isfinite(found[1]).all():
+                narrow = (
+                    rest.forward(np.arange(len(found[1]), dtype=np.float32))
+                    if self.float32_data
+                    else found[1]
+                )
+                if rest.is_reproducible and np.isfinite(found[1]).all() and (narrow == found[1]).all():
                     groups[found[0]][at] = found[1]
         return dict(groups)
 
@@ -100,11 +110,16 @@ class FeatureSpace:
     def _one_each(self) -> bool:
         return len(self.moved.sources.unique()) == len(self.moving)
 
-    def region(self, x: Tensor, raw: Region, dtype: torch.dtype) -> Mapped:
-        """The changes of the features, for float64 perturbations of the rows x that lie in `raw`."""
+    def region(self, x: Tensor, raw: Region, dtype: torch.dtype, box: FeatureBox | None = None) -> Mapped:
+        """The changes of the features, for float64 perturbations in `raw` that keep the rows x in `box`."""
         features = self.preprocessing.forward(x).to(x.device)
-        box = self._box(x, raw)
-        lines = Lines(*(part.to(x.device) for part in relax(self.moved, x, box.lower, box.upper)))
+        box = box or self.box(x, raw)
+        lines, *others = (
+            Lines(*(part.to(x.device) for part in relax(way, x, box.lower, box.upper)))
+            for way in in_each_type(self.moved, self.float32_data)
+        )
+        for other in others:
+            lines = lines.covering(other, torch.maximum(box.upper - x, x - box.lower)[:, self.moved.sources])
         defined = (lines.error + lines.low + lines.high).isfinite().all(1)
         moving, units, reach = (part.to(x.device) for part in (self.moving, self._units, self.reach))
         centre = features[:, moving]
@@ -135,7 +150,7 @@ class FeatureSpace:
         rise = (self.moved.forward(upper) - self.moved.forward(lower)).to(lower.device)
         return (rise / (upper - lower)[:, self.moved.sources]).nan_to_num(0, 0, 0)
 
-    def _box(self, x: Tensor, raw: Region) -> FeatureBox:
+    def box(self, x: Tensor, raw: Region) -> FeatureBox:
         """The range of each cell. It keeps to the grid of whole numbers, at which steps often jump."""
         box, reach = self.threat.feature_box(x, raw.eps.flatten()), self.threat.reach.to(x.device)
         down, up = raw.low[:, 0] * reach, raw.high[:, 0] * reach
@@ -153,10 +168,19 @@ class FeatureSpace:
         for numbering, members in self.bins.items():
             places = torch.tensor(list(members))
             values = torch.from_numpy(np.stack(list(members.values()), 1)) / self._units[places]
-            first, last = replace(self.moved, features=(numbering,)).enclose(box.lower, box.upper)
+            ways = in_each_type(replace(self.moved, features=(numbering,)), self.float32_data)
+            first, last = torch.stack(
+                [end for way in ways for end in way.enclose(box.lower, box.upper)]
+            ).aminmax(dim=0)
             numbers = torch.arange(len(values))
             reachable = ~((numbers < first) | (numbers > last))  # all, if the ends are unknown
             at_sample = centre[:, None, places] / self._units[places].to(centre)
             parts = (part.to(centre.device) for part in (places, values, at_sample, reachable[:, None]))
             groups.append(BinGroup(*parts))
         return tuple(groups)
+
+
+def feature_space(context: StageContext) -> FeatureSpace:
+    function = context.model.function
+    assert isinstance(function, PipelineFunction)
+    return FeatureSpace(function.preprocessing, context.threat, function.float32_data)

@@ -1,35 +1,24 @@
-"""The stages of a pipeline: those of the model behind it, input splitting, and an attack on bins."""
+"""The stages of a pipeline: those of the model behind it, and input splitting on the raw columns."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from advaudit.core.linear_maps import diagonal
-from advaudit.core.preprocessing import Feature, first_true
-from advaudit.core.verdicts import Method
 from advaudit.engine.batch import Batch
 from advaudit.engine.context import GradientFactory, StageContext
 from advaudit.families.kernel.model import KernelMachine
 from advaudit.families.kernel.tangents import KernelProver
 from advaudit.families.network.margin_bounds import Minimiser, branch_on_inputs, crown_minimiser
 from advaudit.families.network.tools import bound_graph
+from advaudit.families.pipeline.bins import bin_cuts, split_at_bins
 from advaudit.families.pipeline.model import PipelineFunction
-from advaudit.families.pipeline.space import FeatureSpace, Mapped
+from advaudit.families.pipeline.space import Mapped, feature_space
 from advaudit.threats.region import Region
-
-_INSIDE = 1 - 2**-30  # of the budget, which leaves room for the rounding of a distance
-_SWEEPS = 2  # of the attack on bins, over all their columns
-
-
-def feature_space(context: StageContext) -> FeatureSpace:
-    function = context.model.function
-    assert isinstance(function, PipelineFunction)
-    return FeatureSpace(function.preprocessing, context.threat)
 
 
 def inner_context(context: StageContext, gradients: GradientFactory | None) -> StageContext:
@@ -101,75 +90,18 @@ def split_input(batch: Batch, budget: float) -> None:
 
     def minimise(x: Tensor, region: Region, rows: Tensor) -> tuple[Tensor, Tensor]:
         batch.context.check()
-        features, changes, defined = space.region(x, region, torch.float64)
+        owner, cells, box = split_at_bins(batch.context.tool(bin_cuts), space, x, region)
+        features, changes, defined = space.region(x[owner], cells, torch.float64, box)
         assert changes.ties is not None
-        bounds, slopes = inner.tool(_inner_minimiser)(features, changes, rows)
-        return bounds.where(defined[:, None], -torch.inf), changes.ties.gradient(slopes)
+        bounds, slopes = inner.tool(_inner_minimiser)(features, changes, rows[owner])
+        bounds = bounds.nan_to_num(-torch.inf, torch.inf, -torch.inf).where(defined[:, None], -torch.inf)
+        lowest = bounds.new_full(rows.shape[:2], torch.inf).scatter_reduce_(
+            0, owner[:, None].expand_as(bounds), bounds, "amin"
+        )
+        # The slopes within the worst cell, and towards it from the middle of the box.
+        towards = (region.low + region.high)[owner] - (cells.low + cells.high)
+        steering = (changes.ties.gradient(slopes) + towards) * (bounds == lowest[owner])[..., None]
+        return lowest, steering.new_zeros(len(x), *steering.shape[1:]).index_add_(0, owner, steering)
 
     is_read = torch.zeros_like(space.threat.reach).index_fill_(0, space.moved.sources, 1)
     branch_on_inputs(batch, budget, minimise, [diagonal(is_read.to(batch.x.device))], torch.float64)
-
-
-def _bin_ends(context: StageContext) -> list[tuple[int, float, float]]:
-    """The column of each bin that the adversary can enter, and the first and last raw value in it."""
-    ends = []
-    for numbering, members in context.tool(feature_space).bins.items():
-        if numbering.direction:
-            cuts = _cuts(numbering, len(next(iter(members.values()))))
-            firsts, lasts = [-np.inf, *cuts], [*np.nextafter(cuts, -np.inf), np.inf]
-            ends += [(numbering.column, float(a), float(b)) for a, b in zip(firsts, lasts, strict=True)]
-    return ends
-
-
-def _cuts(numbering: Feature, bins: int) -> list[float]:
-    """The raw values at which the bin changes, ascending."""
-    goals = np.arange(1, bins)
-    if numbering.direction > 0:
-        return list(first_true(lambda cells: numbering.forward(cells) >= goals, len(goals)))
-    return list(first_true(lambda cells: numbering.forward(cells) < goals[::-1], len(goals)))
-
-
-def attack_bins(batch: Batch) -> None:
-    """Coordinate descent, in which a binned column moves to the nearest point of each of its bins in turn."""
-    model, threat, samples = batch.context.attack_model, batch.context.threat, batch.open
-    x, y, eps = batch.x[samples], batch.y[samples], batch.eps[samples]
-    region, box = batch.region(samples, torch.float64), threat.feature_box(x, eps)
-    to_perturbation = threat.input_map.to(x.dtype, x.device).inverse
-
-    def margin(points: Tensor) -> Tensor:
-        return model.margins(model.gradients.scores(points.to(model.dtype)), y).amin(1).nan_to_num(torch.inf)
-
-    def spending_the_rest(points: Tensor) -> Tensor:
-        """The other columns go downhill with the budget that the binned ones leave."""
-        used = to_perturbation(points - x).nan_to_num(0)[:, None] * binned
-        scores, pullback = model.gradients.linearise(points.to(model.dtype))
-        rows = model.rule.pressure(scores, y, model.margins(scores, y).argmin(1))
-        left = eps
-        if box.order != torch.inf:
-            left = (eps**box.order - region.norm(used).flatten() ** box.order).clamp(min=0) ** (1 / box.order)
-        rest = threat.region(x, left, torch.float64)
-        step = rest.minimise(model.gradient(pullback, rows).double() * ~binned, exact=True)[1][:, 0]
-        moved = threat.input_map.to(x.dtype, x.device).perturb(x, step * _INSIDE)
-        return points.where(binned, moved)
-
-    ends = batch.context.tool(_bin_ends)
-    binned = torch.zeros_like(box.whole).index_fill_(0, torch.tensor([end[0] for end in ends]).to(y), True)
-    best, lowest = x.clone(), torch.full_like(eps, torch.inf)
-    for column, first, last in ends * _SWEEPS:
-        batch.context.check()
-        cell = x[:, column].clamp(first, last)
-        if box.whole[column]:
-            count = cell * box.steps_per_unit
-            cell = torch.where(cell > x[:, column], count.ceil(), count.floor()) / box.steps_per_unit
-        possible = (box.lower[:, column] <= cell) & (cell <= box.upper[:, column])
-        if not possible.any():
-            continue
-        for start in (best, x):  # under ℓ2 and ℓ1 a bin may be in reach only once the others give way
-            points = start.clone()
-            points[:, column] = cell.where(possible, start[:, column])
-            points = spending_the_rest(points)
-            reached = margin(points)
-            affordable = region.norm(to_perturbation(points - x).nan_to_num(0))[:, 0] <= eps
-            better = affordable & (reached < lowest)
-            best[better], lowest[better] = points[better], reached[better].to(lowest)
-    batch.offer_points(samples, best, Method.FULL_ATTACK)

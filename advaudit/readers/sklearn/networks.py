@@ -50,11 +50,11 @@ def in_series(networks: Sequence[Network]) -> Network:
 
 
 def side_by_side(view: EstimatorView, networks: Sequence[Network]) -> Network:
-    """One affine network whose output is those of several, one after another."""
+    """One network whose output is those of several, one after another."""
     size = networks[0].in_size
     view.reserve(sum(network.out_size for network in networks), size)
     layers = [network.layers[0] for network in networks]
-    if all(map(_is_one_product, layers)):
+    if all(network.is_affine for network in networks) and all(map(_is_one_product, layers)):
         weight = torch.cat([layer.terms[0].op.matrix() for layer in layers])
         dtype = reduce(coarser, (layer.dtype or torch.float64 for layer in layers))
         return affine(view.title, Dense(weight), torch.cat([layer.bias for layer in layers]), dtype=dtype)

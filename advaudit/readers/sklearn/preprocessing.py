@@ -17,10 +17,8 @@ from advaudit.readers.sklearn.flow import Flow, RawColumns, Wire
 from advaudit.readers.sklearn.inert import EstimatorError, UnsupportedSteps
 from advaudit.readers.sklearn.networks import affine, in_series, selection, side_by_side
 from advaudit.readers.sklearn.transformers import TRANSFORMERS
-from advaudit.readers.sklearn.unwrap import unwrap_transformer
+from advaudit.readers.sklearn.unwrap import FEATURE_UNION, input_reader, unwrap_transformer
 from advaudit.readers.sklearn.view import EstimatorView, run_all
-
-_FEATURE_UNION = "sklearn.pipeline.FeatureUnion"
 
 
 def read_preprocessing(
@@ -37,7 +35,7 @@ def read_preprocessing(
 
 def raw_columns(views: Sequence[EstimatorView], otherwise: int) -> RawColumns:
     """The input of these steps. One that does not know its size has no state, and keeps the size."""
-    for view in views:
+    for view in map(input_reader, views):
         if view.has("n_features_in_"):
             view.reserve(size := view.integer("n_features_in_"), 100)
             return RawColumns(size)
@@ -145,7 +143,7 @@ def _in_one_type(wires: list[Wire]) -> tuple[Wire, ...]:
 
 _READERS: dict[str, Callable[[EstimatorView, Flow, RawColumns], Flow]] = {
     COLUMN_TRANSFORMER: _read_branches,
-    _FEATURE_UNION: _read_branches,
+    FEATURE_UNION: _read_branches,
     "sklearn.impute._base.MissingIndicator": encoders.read_indicator,
     "sklearn.impute._base.SimpleImputer": encoders.read_imputer,
     "sklearn.preprocessing._data.Binarizer": column_steps.read_binarizer,

@@ -17,6 +17,7 @@ _THRESHOLDS = (
     "sklearn.model_selection._classification_threshold.FixedThresholdClassifier",
     "sklearn.model_selection._classification_threshold.TunedThresholdClassifierCV",
 )
+FEATURE_UNION = "sklearn.pipeline.FeatureUnion"
 CALIBRATED = "sklearn.calibration.CalibratedClassifierCV"
 ELIMINATORS = ("sklearn.feature_selection._rfe.RFE", "sklearn.feature_selection._rfe.RFECV")
 
@@ -41,9 +42,18 @@ class FlatPipeline:
 
 
 def feature_names(steps: list[EstimatorView]) -> tuple[str, ...] | None:
-    if not steps or not steps[0].has("feature_names_in_"):
+    if not steps or not (first := input_reader(steps[0])).has("feature_names_in_"):
         return None
-    return tuple(map(str, steps[0].labels("feature_names_in_")))
+    return tuple(map(str, first.labels("feature_names_in_")))
+
+
+def input_reader(step: EstimatorView) -> EstimatorView:
+    """The estimator that records this step's input. A FeatureUnion leaves that to its branches."""
+    if step.name == FEATURE_UNION:
+        for _, node in step.sequence("transformer_list"):
+            if not isinstance(node, str) and (inner := unwrap_transformer(step, node)):
+                return input_reader(inner[0])
+    return step
 
 
 def unwrap(view: EstimatorView) -> FlatPipeline:
