@@ -44,7 +44,7 @@ def gradient_free_attack(batch: Batch, queries: int, samples: Tensor | None = No
     if not len(samples):
         return
     if proposals.image is not None and queries > SHORT_QUERIES:
-        # While a step is mostly overhead, further proposals in it are free, and each is worth a part of a step.
+        # While a step is mostly overhead, further proposals are free, and each is worth a part of a step.
         tries = max(1, min(_TRIES, _STEP_OVERHEAD // (len(samples) * batch.context.work)))
         queries = int(queries * tries**0.5)
     flat = lower_margins(oracle, proposals, samples, SHORT_QUERIES // tries, tries).flat
