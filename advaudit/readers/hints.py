@@ -17,6 +17,7 @@ class Hints:
     output: str | None = None  # --output: a name, or a position from 0
     classes: Callable[[], Sequence[Label]] = tuple  # those of --classes or of the data's labels, if any
     features: Callable[[], Dataset | None] = lambda: None  # the data, read without regard to the model
+    proving: bool = True  # if not, the reading only steers attacks, and need not hold for every input
 
     def named_output(self, model: str, names: Sequence[str]) -> str | None:
         """The output that --output asks for, if it is given."""

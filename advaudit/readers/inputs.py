@@ -44,16 +44,17 @@ from advaudit.results.counts import Label
 
 
 def load(
-    model: Any, data: Any, options: DataOptions, trust_pickle: bool = False
+    model: Any, data: Any, options: DataOptions, trust_pickle: bool = False, proving: bool = True
 ) -> tuple[Classifier, Dataset]:
     """Read the model, with --classes, --mean and --std built in, and the samples to audit it on.
 
     `model` is a path, a fitted estimator or an `nn.Module`. `data` is a path, a pair (x, y), a DataFrame, or
     a torch Dataset or DataLoader.
+    Without `proving`, checks that only a certificate rests on are left out.
     With --self-label the data needs no labels, and every row gets class 0 until the caller labels it.
     """
     source, labels = open_data(data, options, for_training=False)
-    hints = _hints(data, source, labels, options)
+    hints = replace(_hints(data, source, labels, options), proving=proving)
 
     def model_taking(shape: Shape) -> Classifier:
         return with_classes(read_served(model, options, trust_pickle, shape, hints), options.classes)

@@ -27,7 +27,7 @@ def load_rows(model: Any, data: Any, options: Options) -> AuditedRows:
     source, target = options.source, options.target
     by_class = source is not None or target is not None
     reading = replace(options.data, limit=None) if by_class else options.data
-    classifier, samples = load(model, data, reading, options.trust_pickle)
+    classifier, samples = load(model, data, reading, options.trust_pickle, proving=options.effort != "attack")
     if options.data.self_label:
         samples = replace(samples, y=_predictions(classifier, samples))
     classes = classifier.rule.classes

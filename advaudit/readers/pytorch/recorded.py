@@ -16,19 +16,26 @@ from advaudit.readers.onnx.traced import read_traced
 from advaudit.readers.pytorch.export import check_straight_line
 from advaudit.readers.pytorch.opened import OpenedModule
 from advaudit.readers.pytorch.record import Recording, record
+from advaudit.readers.pytorch.source import summary
 
 
 def read_recorded(opened: OpenedModule, objections: tuple[str, ...]) -> Classifier:
     source, runtime, batch = opened.source, opened.runtime, opened.example.batch
     module = runtime.module.get()
-    recording = _record_twice(module, batch, runtime.output)
+    try:
+        recording = _record_twice(module, batch, runtime.output)
+    except (GraphError, InputError):
+        raise
+    except Exception as error:  # the module has run already, so it is the recording that fails
+        raise unsupported(f"cannot be recorded ({summary(error)})", "Export it to ONNX.") from error
     model = read_onnx(
         recording.graph,
         name=source.name,
         runner=lambda head: replace(runtime, head=recording.heads.get(head.scores)),
         readers=[read_traced],
     )
-    check_straight_line(source, module, batch, runtime.output)
+    if opened.hints.proving:
+        check_straight_line(source, module, batch, runtime.output)
     model = _rounded_as_pytorch(model, torch.bfloat16 in recording.types)
     _check_batch_sizes(model, len(batch))
     return model

@@ -176,6 +176,16 @@ def test_a_curve_has_only_lower_limits():
     assert 0 < points[0].attacked < points[1].attacked == BREAKABLE
 
 
+def test_attacks_alone_do_not_pay_for_torch_export(monkeypatch):
+    class Custom(Module):
+        def forward(self, x):
+            return x @ self.weight.T
+
+    monkeypatch.delattr("advaudit.readers.pytorch.export._export")
+    counts = advaudit.audit(Custom(), (X, Y), EPS, norm="inf", effort="attack").to_dict()["samples"]
+    assert (counts["attacked"], counts["certified"]) == (BREAKABLE, 0)
+
+
 def test_a_proof_is_never_claimed():
     report = advaudit.audit(Module(), (X, Y), 1e-9, max_risk=0.99, effort="fast")
     assert not report.gate.passed and "sinh" in report.model.why_no_proofs
