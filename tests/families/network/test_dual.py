@@ -27,6 +27,7 @@ from advaudit.families.network.dual.neurons import Multipliers, segments
 from advaudit.families.network.dual.pool import windows
 from advaudit.families.network.dual.promise import Promise
 from advaudit.families.network.dual.proofs import DUAL
+from advaudit.families.network.dual.tighten import tighten_last_layer
 from advaudit.families.network.model import Layer, MaxPool
 from advaudit.families.network.relaxation import NeuronBounds
 from advaudit.families.registry import family_of
@@ -202,6 +203,21 @@ def test_it_beats_alpha_crown_and_the_lipschitz_bound():
     change = ascend(dual, dual.start(), TO_THE_END).bound - dual.offset[:, 0]
     relaxed = crown_bound(bounds.relaxed, dual.form, AdamSchedule(20))[:, 0]
     assert (change > 0.8 * relaxed).all() and (change > -0.8 * 0.5 * dual.form[3].norm(dim=-1)[:, 0]).all()
+
+
+def test_it_tightens_the_last_boxes_and_no_attack_leaves_them():
+    rng = np.random.default_rng(0)
+    network, x, threat = orthogonal_network(rng), 0.3 * normal(rng, 1, 40), Threat("2", 0.5, 40)
+    dual, bounds = dual_of(network, x, threat, normal(rng, 1, 3), crown=True)
+    box = bounds.neurons[2]
+    before = (box.upper - box.lower).sum()
+    tighten_last_layer(bounds, dual.balls)
+    assert (box.upper - box.lower).sum() < 0.95 * before
+
+    hidden = replace(network, layers=(*network.layers[:2], replace(network.layers[2], nonlinearity=None)))
+    rows, region = torch.cat([torch.eye(40), -torch.eye(40)]).double(), dual.region[torch.zeros(80).long()]
+    z = hidden.forward(attacked(hidden, x.expand(80, -1), threat, rows, region, 0 * region.low))
+    assert (box.lower <= z).all() and (z <= box.upper).all()
 
 
 @pytest.mark.parametrize("large", [False, True])

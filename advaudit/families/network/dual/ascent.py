@@ -102,13 +102,16 @@ def problems(
     boxes: Sequence[NeuronBounds] | None = None,
     splits: SplitConstraints | None = None,
 ) -> Dual:
-    """The duals of some specifications, on their samples' own boxes or on those that `splits` leave."""
-    sample, layers = specifications.sample[which], root.graph.layers[:-1]
+    """The duals of some specifications, on their samples' own boxes or on those that `splits` leave.
+
+    They cover as many layers as there are balls.
+    """
+    sample, layers = specifications.sample[which], root.graph.layers[: len(balls)]
     own = [ball.pick(sample) for ball in balls]
     neurons = [
         (windows if isinstance(layer.nonlinearity, MaxPool) else segments)(layer, box, ball.live)
         for layer, box, ball in zip(
-            layers, boxes or [box.pick(sample) for box in root.neurons[:-1]], own, strict=True
+            layers, boxes or [box.pick(sample) for box in root.neurons[: len(balls)]], own, strict=True
         )
     ]
     form, offset = specifications.objective(which)
@@ -118,6 +121,17 @@ def problems(
 def batch_problems(graph: BoundGraph) -> int:
     """How many problems to hold at once. A curve takes several times the numbers of a ReLU."""
     return batch_size(graph.working.width * (8 if any(graph.smooth) else 2), graph.layers[0].bias.device)
+
+
+def ascended_bounds(
+    root: LayerBounds, balls: Sequence[Ball], specifications: Specifications, schedule: Schedule
+) -> Tensor:
+    """A lower bound on each specification, in float64."""
+    numbers, found = torch.arange(len(specifications.sample), device=specifications.sample.device), []
+    for part in numbers.split(batch_problems(root.graph)):
+        dual = problems(root, balls, specifications, part)
+        found.append(ascend(dual, dual.start(), schedule).bound)
+    return torch.cat(found)
 
 
 class _Pass(NamedTuple):

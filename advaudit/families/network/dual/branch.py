@@ -18,7 +18,7 @@ from advaudit.families.network.model import MaxPool
 from advaudit.families.network.relaxation import NeuronBounds, branching_point
 
 _ROOT = Schedule(steps=30, gives_up=False)
-_CHILD = Schedule(steps=5, slope_rate=0.025, ball_rate=0.1, split_rate=0.15, decay=0.8, gives_up=False)
+_CHILD = Schedule(steps=6, slope_rate=0.02, ball_rate=0.1, split_rate=0.12, decay=0.8, gives_up=False)
 
 
 class DualBranching(BranchAndBound):

@@ -13,9 +13,10 @@ from advaudit.core.verdicts import Method
 from advaudit.families.network.crown.backward import LinearForm
 from advaudit.families.network.crown.branch import Specifications
 from advaudit.families.network.crown.optimise import AdamSchedule
-from advaudit.families.network.dual.ascent import Schedule, ascend, batch_problems, problems
+from advaudit.families.network.dual.ascent import Schedule, ascended_bounds
 from advaudit.families.network.dual.balls import Ball, map_norms, propagate_balls
 from advaudit.families.network.dual.branch import DualBranching
+from advaudit.families.network.dual.tighten import tighten_last_layer
 from advaudit.families.network.open_bounds import OpenBounds
 from advaudit.families.network.relaxation import output_range
 
@@ -70,12 +71,7 @@ class OpenDuals(OpenBounds):
         )
 
     def _ascend(self, specifications: Specifications, schedule: Schedule) -> Tensor:
-        numbers = torch.arange(len(specifications.sample), device=self.samples.device)
-        found = []
-        for part in numbers.split(batch_problems(self.layer_bounds.graph)):
-            dual = problems(self.layer_bounds, self.balls, specifications, part)
-            found.append(ascend(dual, dual.start(), schedule).bound)
-        return torch.cat(found)
+        return ascended_bounds(self.layer_bounds, self.balls, specifications, schedule)
 
     def _raise(self, wanted: Tensor, schedule: Schedule) -> None:
         """Raise the bounds of the unproven rows in a mask (samples, rivals)."""
@@ -105,6 +101,11 @@ class OpenDuals(OpenBounds):
             some._lower_required_gaps(AdamSchedule(schedule.steps))
             left.gaps[close] = some.gaps
         return left.remaining(DUAL)
+
+    def tightened(self) -> OpenDuals:
+        """With the dual's own boxes on the last hidden layer, and the smaller balls that follow."""
+        tighten_last_layer(self.layer_bounds, self.balls)
+        return OpenDuals.of(self, blocks=True)
 
     def branch(self, budget: float) -> None:
         """Branch and bound, with up to `budget` subproblems a sample."""

@@ -17,7 +17,6 @@ _LONG = Schedule(steps=30, gives_up=False)
 # Without CROWN's boxes the dual seldom certifies five times the Lipschitz radius, and hardly ever ten.
 LIKELY_SHARE, POSSIBLE_SHARE = 0.2, 0.1
 _CROWDED = 0.7  # from this `Promise.crowding` on, the balls add to linear relaxation
-_VERY_CROWDED = 6  # and from this one on, tighter boxes add little to the balls
 _NEAR, _NEAR_BRIEFLY = 0.8, 0.65  # relative gaps of CROWN that the dual may close
 _BRANCHES = 0.35  # and those of the dual that branching may close
 _BETTER = 0.8  # the dual takes over branching if it leaves at most this share of α-CROWN's shortfall
@@ -74,9 +73,5 @@ def at_length(bounds: OpenBounds, budget: float, level: int) -> OpenBounds:
     batch.forecast[taken] = torch.inf
     duals = duals.within(branches)
     if len(duals):
-        loose = batch.context.tool(Promise.of).crowding(duals.layer_bounds) < _VERY_CROWDED
-        duals[(~loose).nonzero()[:, 0]].branch(budget)
-        if loose.any():
-            tightened = duals[loose.nonzero()[:, 0]].tighten_layers(steps=4 + min(level, 4))
-            OpenDuals.of(tightened, blocks=True).branch(budget)
+        duals.tightened().branch(budget)
     return bounds[(batch.still_open(bounds.samples) & ~torch.isin(bounds.samples, taken)).nonzero()[:, 0]]
