@@ -43,7 +43,7 @@ class Image(NamedTuple):
         if len(sizes) == 3 and sizes[2] < min(sizes[:2]):
             image = Image(sizes[2], sizes[0], sizes[1], channels_last=True)
         else:
-            image = Image(math.prod(sizes[:-2]), *sizes[-2:])
+            image = Image(math.prod(sizes[:-2]), sizes[-2], sizes[-1])
         return image if min(image.height, image.width) >= _SMALLEST_SIDE else None
 
     def flat(self, pictures: Tensor) -> Tensor:
