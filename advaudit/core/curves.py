@@ -152,6 +152,10 @@ class Quantiles(Step):
             bottom, top = x == first, x == last
         return np.where(np.isnan(x), x, np.where(bottom, 0, np.where(top, 1, share))).astype(x.dtype)
 
+    @property
+    def ties(self) -> Vector:
+        return np.unique(self.quantiles[1:][np.diff(self.quantiles) == 0])
+
     @cached_property
     def _slope_tables(self) -> Range:
         """Row k holds the least and the greatest slope of each run of 2^k pieces, the flat ends included."""

@@ -132,8 +132,14 @@ class Preprocessing:
 
     def forward(self, x: Tensor) -> Tensor:
         """(samples, features) in float64 on the CPU. It is not finite where a step has no result."""
-        cells = by_column(x)
-        return by_row(self.propagate(cells.__getitem__, lambda step, values: step(values)))
+
+        def apply(step: Step, values: Vector) -> Vector:
+            results = step(values)
+            if isinstance(step, Arithmetic | Cast | Lookup):
+                return results
+            return np.where(np.isinf(values), values, results)  # libraries reject an infinite input
+
+        return by_row(self.propagate(by_column(x).__getitem__, apply))
 
     def enclose(self, low: Tensor, high: Tensor) -> tuple[Tensor, Tensor]:
         """Bounds on the library's features, rounding included, for all rows between the ends.
@@ -172,7 +178,7 @@ def _common_column(uses: tuple[InputColumn, ...]) -> InputColumn:
     strict = [set(one.categories) for one in read if one.role != "number" and not one.accepts_unknown]
     known = dict.fromkeys(category for one in read for category in one.categories)
     categories = tuple(category for category in known if all(category in taken for taken in strict))
-    role = next((one.role for one in read if not one.movable), "number")
+    role = next((one for one in read if not one.movable), read[0]).role
     return InputColumn(role, categories, not strict, all(one.accepts_missing for one in uses))
 
 

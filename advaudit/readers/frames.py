@@ -23,4 +23,4 @@ def _cells(column: InputColumn, values: Array) -> Array:
         return values.copy()
     unseen = len(column.categories)
     cells = np.array([*column.categories, "(unseen)", np.nan], object)
-    return cells[np.nan_to_num(values.clip(max=unseen), nan=unseen + 1).astype(int)]
+    return np.asarray(cells[np.nan_to_num(values.clip(max=unseen), nan=unseen + 1).astype(int)])

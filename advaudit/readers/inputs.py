@@ -32,7 +32,7 @@ from advaudit.readers.data.labels import (
 from advaudit.readers.data.layout import Alignment, align_columns, align_shape
 from advaudit.readers.data.normalisation import normalised
 from advaudit.readers.data.overlap import detect_training_data
-from advaudit.readers.data.samples import Samples
+from advaudit.readers.data.samples import Samples, chunks
 from advaudit.readers.data.selection import has_names, sample_shape
 from advaudit.readers.data.sources import Source, open_data, reading
 from advaudit.readers.data.table import Table
@@ -61,7 +61,7 @@ def load(
 
     read = _model_for(source, labels, options, model_taking)
     samples, y, origin = _labelled(source, labels, options, read)
-    if read.with_gaps and np.isnan(samples.x).any():
+    if read.with_gaps and any(np.isnan(part).any() for _, part in chunks(samples.x)):
         read = read.taking_gaps()
     read = read.given(_source_dtype(source, samples)) if read.follows_input_dtype else read
     alignment = _align(samples, read, options)

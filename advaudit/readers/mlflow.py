@@ -10,7 +10,8 @@ _FILE = re.compile(r"^ +(?:pickled_model|model_data|data): +['\"]?(.+?)['\"]? *$
 
 
 def model_file(folder: Path) -> Path:
-    for name in _FILE.findall((folder / "MLmodel").read_text("utf-8", "replace")):
+    names: list[str] = _FILE.findall((folder / "MLmodel").read_text("utf-8", "replace"))
+    for name in names:
         for path in (folder / name, folder / name / "model.pth", folder / name / "model.pt2"):
             if path.is_file() and not Path(name).is_absolute() and ".." not in Path(name).parts:
                 return path

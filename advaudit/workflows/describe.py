@@ -61,8 +61,8 @@ def describe_model(
         std=std,
         layers=() if family.lipschitz is None else family.lipschitz.layers,
         notes=model.notes + ((QUICK_NORMS,) if family.lipschitz and family.lipschitz.is_quick else ()),
-        threshold=link and (link.value(0.0) if model.threshold is None else model.threshold),
-        threshold_on=link and link.on,
+        threshold=link.value(0.0) if link and model.threshold is None else model.threshold,
+        threshold_on=link.on if link else None,
         why_no_proofs=family.why_no_proofs,
     )
 

@@ -1,4 +1,7 @@
-"""Bins of a movable column: where they change in the raw units, boxes cut there, and an attack on them."""
+"""Where a movable column's features jump, boxes that are cut there, and an attack across the jumps.
+
+A "bin" is the stretch between two jumps. A value at which quantiles tie is a bin by itself.
+"""
 
 from __future__ import annotations
 
@@ -8,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from advaudit.core.curves import Quantiles
 from advaudit.core.preprocessing import Feature, first_true
 from advaudit.core.steps import Vector
 from advaudit.core.verdicts import Method
@@ -19,6 +23,7 @@ from advaudit.threats.threat import FeatureBox
 
 _MOST_CELLS = 16  # into which one box is cut
 _INSIDE = 1 - 2**-30  # of the budget, which leaves room for the rounding of a distance
+_FAR = 2.0**40  # a domain that starts beyond this is of no concern
 _SWEEPS = 2  # of the attack, over all the bins
 
 
@@ -27,15 +32,37 @@ def bin_cuts(context: StageContext) -> dict[int, Tensor]:
     found: dict[int, list[Vector]] = {}
     for numbering, members in context.tool(feature_space).bins.items():
         if numbering.direction and (bins := len(next(iter(members.values())))) > 1:
-            found.setdefault(numbering.column, []).append(_cuts(numbering, bins))
+            found.setdefault(numbering.column, []).append(_cuts(numbering, np.arange(1.0, bins)))
+    for feature in context.tool(feature_space).moved.features:
+        for at, step in enumerate(feature.steps):
+            before = Feature(feature.column, feature.steps[:at])
+            if isinstance(step, Quantiles) and before.direction and len(ties := step.ties):
+                found.setdefault(feature.column, []).append(
+                    _cuts(before, np.append(ties, np.nextafter(ties, np.inf)))
+                )
     return {column: torch.from_numpy(np.unique(np.concatenate(cuts))) for column, cuts in found.items()}
 
 
-def _cuts(numbering: Feature, bins: int) -> Vector:
-    """Outside the domain of an earlier step, a cell counts as below every cut."""
-    goals = np.arange(1, bins)
-    reached = np.greater_equal if numbering.direction > 0 else np.less
-    return first_true(lambda cells: reached(numbering.forward(cells), goals), len(goals))
+def _cuts(feature: Feature, goals: Vector) -> Vector:
+    """The raw values at which a monotone feature crosses the goals. Outside its domain it is below them."""
+    reached = np.greater_equal if feature.direction > 0 else np.less
+    return first_true(lambda cells: reached(feature.forward(cells), goals), len(goals))
+
+
+def goals_of_attack(context: StageContext) -> list[tuple[int, float, float]]:
+    """Stretches of a column that a gradient does not lead to: each bin, and the lower end of a domain."""
+    cuts = context.tool(bin_cuts)
+    goals = [(column, first, last) for column in cuts for first, last in _ends(cuts[column]).T.tolist()]
+    for feature in context.tool(feature_space).moved.features:
+        if not feature.is_reproducible and (end := _domain_start(feature)) > -_FAR:
+            goals.append((feature.column, end, end))
+    return goals
+
+
+def _domain_start(feature: Feature) -> float:
+    if np.isfinite(feature.forward(np.array([-_FAR]))).all():
+        return -np.inf
+    return float(first_true(lambda cells: np.isfinite(feature.forward(cells)) | (cells > _FAR), 1)[0])
 
 
 def _ends(cuts: Tensor) -> Tensor:
@@ -102,11 +129,7 @@ def attack_bins(batch: Batch) -> None:
         moved = threat.input_map.to(x.dtype, x.device).perturb(x, step * _INSIDE)
         return points.where(binned, moved)
 
-    ends = [
-        (column, first, last)
-        for column, cuts in batch.context.tool(bin_cuts).items()
-        for first, last in _ends(cuts).T.tolist()
-    ]
+    ends = batch.context.tool(goals_of_attack)
     binned = torch.zeros_like(box.whole).index_fill_(0, torch.tensor([end[0] for end in ends]).to(y), True)
     best, lowest = x.clone(), torch.full_like(eps, torch.inf)
     for column, first, last in ends * _SWEEPS:

@@ -7,14 +7,19 @@ from dataclasses import replace
 from functools import cached_property, partial
 
 import torch
+from torch import Tensor
 
 from advaudit.core.classifier import Classifier
+from advaudit.core.function import ScoreFunction
+from advaudit.core.preprocessing import Feature, Preprocessing
+from advaudit.core.steps import Arithmetic
 from advaudit.engine.cascade import SMALLEST_SUBPROBLEM, Cascade, attacks_only
 from advaudit.engine.context import GradientFactory
 from advaudit.engine.family import Family
 from advaudit.engine.stage import Stage, StagePlan
+from advaudit.errors import InputError
 from advaudit.families.pipeline import stages
-from advaudit.families.pipeline.bins import attack_bins, bin_cuts
+from advaudit.families.pipeline.bins import attack_bins, goals_of_attack
 from advaudit.families.pipeline.gradients import PipelineGradients
 from advaudit.families.pipeline.model import PipelineFunction
 from advaudit.families.pipeline.space import FeatureSpace, feature_space
@@ -51,6 +56,20 @@ class PipelineFamily(Family):
 
     def facts(self) -> dict[str, int | float | str]:
         return {"features after preprocessing": self.inner.model.function.in_size, **self.inner.facts()}
+
+    def _normalised_function(self, function: ScoreFunction, mean: Tensor, std: Tensor) -> ScoreFunction:
+        if not all(column.movable for column in self.model.columns or ()):
+            raise InputError(
+                "--mean and --std cannot be applied to a model that reads categories or drops columns. "
+                "Make the normalisation a part of the pipeline."
+            )
+        features = (
+            Feature(column, (Arithmetic("subtract", centre), Arithmetic("divide", scale)))
+            for column, (centre, scale) in enumerate(zip(mean.tolist(), std.tolist(), strict=True))
+        )
+        assert isinstance(function, PipelineFunction)
+        first = Preprocessing(function.preprocessing.columns, tuple(features))
+        return replace(function, preprocessing=first.then(function.preprocessing))
 
 
 def _inner_model(model: Classifier) -> Classifier:
@@ -95,9 +114,9 @@ class _PipelineCascade(Cascade):
 
     def relaxations(self, attack_steps: int) -> Iterator[Stage]:
         """The inner family's proofs that come before any branching."""
-        if self.plan.context.tool(bin_cuts):
+        if self.plan.context.tool(goals_of_attack):
             size = self.plan.task_size(1000 * self.work)
-            yield Stage("attack on bins", attack_bins, size, proves=False, bisects=True)
+            yield Stage("attack across jumps", attack_bins, size, proves=False, bisects=True)
         self._next = next(self._proofs, None)
         while self._next is not None and self._next.bisects:
             yield self._wrapped(self._next)

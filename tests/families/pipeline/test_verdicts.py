@@ -154,3 +154,17 @@ def test_proofs_on_float32_data_cover_steps_in_float32():
     assert model.predict(np.float32([[0.125 + eps]])) != model.predict([[0.125 + eps]])
     assert advaudit.audit(model, (data.astype(float), [False]), eps).samples.certified == 1
     assert advaudit.audit(model, (data, [False]), eps).samples.certified == 0
+
+
+def test_a_logarithm_is_attacked_at_the_end_of_its_domain():
+    x = np.linspace(0, 9, 40)[:, None]
+    model = make_pipeline(FunctionTransformer(np.log1p), LogisticRegression()).fit(x, x[:, 0] > 6)
+    model[1].intercept_[:] = 20 * model[1].coef_[0]  # it changes its answer only within e⁻²⁰ of −1
+    assert advaudit.audit(model, (x[:3], [True] * 3), 2).samples.attacked == 3
+
+
+def test_mean_and_std_come_before_the_steps():
+    x, y = TABLE[NUMBERS].fillna(3).to_numpy(), np.digitize(SIGNAL, [0])
+    model = make_pipeline(PowerTransformer(), LogisticRegression()).fit(x, y)
+    plain = advaudit.audit(model, (x, y), EPS, norm="inf")
+    assert advaudit.audit(model, (4 * x + 1, y), 4 * EPS, norm="inf", mean=1, std=4).samples == plain.samples
