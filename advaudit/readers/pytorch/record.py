@@ -26,6 +26,10 @@ _CASTING = {"_to_copy": "self", "copy": "src"}
 # These give Python the values of a tensor without running an operator.
 _CONVERSIONS = {"__array__", "__dlpack__", "numpy", "tolist"}
 
+# Layers that cannot be bounded. A few may lie on a branch that the scores do not depend on.
+_LAYERS = ("aten._scaled_dot_product", "aten.hardswish", "aten.native_group_norm", "aten.native_layer_norm")
+_MOST_UNKNOWN_LAYERS = 3
+
 
 @dataclass(frozen=True, eq=False)
 class Recording:
@@ -60,6 +64,7 @@ class _Recorder(Observer):
         self.heads: dict[str, Call] = {}
         self.error: GraphError | UnsupportedStructure | None = None
         self._calls: Counter[str] = Counter()
+        self._unknown_calls: list[str] = []
 
     def observe(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         try:
@@ -114,6 +119,7 @@ class _Recorder(Observer):
         elif not results or op.namespace != "aten" or _sized_by_values(op):
             raise reads_values(f"in {op.name()}")
         else:
+            self._count_unknown(name)
             self._unknown(name, varying, [*results, *_written(op, arguments)])
         return result
 
@@ -130,6 +136,15 @@ class _Recorder(Observer):
             return [self._as_origins(one) for one in value]
         floating = isinstance(value, Tensor) and value.is_floating_point()
         return self.tape.origins(value).double() if floating else value
+
+    def _count_unknown(self, name: str) -> None:
+        """Give up early on a model such as a transformer, whose recording would be long and of no use."""
+        self._unknown_calls.append(f"aten.{name}")
+        if sum(one.startswith(_LAYERS) for one in self._unknown_calls) > _MOST_UNKNOWN_LAYERS:
+            raise unsupported(
+                f"uses operators that advaudit cannot bound: {', '.join(sorted(set(self._unknown_calls)))}",
+                "Give a dense, convolutional or residual network.",
+            )
 
     def _unknown(self, name: str, operands: list[Tensor], results: list[Tensor]) -> None:
         """The graph's reader refuses such a node if the scores depend on it."""

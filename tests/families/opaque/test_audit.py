@@ -186,6 +186,11 @@ def test_attacks_alone_do_not_pay_for_torch_export(monkeypatch):
     assert (counts["attacked"], counts["certified"]) == (BREAKABLE, 0)
 
 
+def test_a_deep_model_is_not_recorded_to_its_end():
+    layers = [nn.Linear(4, 4), *(nn.LayerNorm(4) for _ in range(5)), nn.Mish(), nn.Linear(4, 3)]
+    assert read_model(nn.Sequential(*layers)).function.reason.endswith("bound: aten.native_layer_norm")
+
+
 def test_a_proof_is_never_claimed():
     report = advaudit.audit(Module(), (X, Y), 1e-9, max_risk=0.99, effort="fast")
     assert not report.gate.passed and "sinh" in report.model.why_no_proofs
