@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from advaudit.core.linear_maps import Chain, Conv, Dense, Gather, Linear, factors, identity
+from advaudit.core.pairwise import Pairwise
 
 SMALL_MATRIX = 2**22  # entries
 
@@ -36,7 +37,7 @@ def _merge(first: Linear, second: Linear) -> list[Linear] | None:
     small = first.in_size * second.out_size <= max(SMALL_MATRIX, 2 * first.cost, 2 * second.cost)
     if isinstance(second, Dense) and small:
         return [Dense(first.backward(second.weight))]
-    if isinstance(first, Dense) and small:
+    if isinstance(first, Dense) and (small or isinstance(second, Pairwise)):
         return [Dense(second.forward(first.weight.T).T.contiguous())]
     if isinstance(first, Gather) and isinstance(second, Gather):
         return [Gather(first.index[second.index], first.weight[second.index] * second.weight, first.size)]

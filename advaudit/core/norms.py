@@ -12,6 +12,7 @@ from torch.nn import functional
 
 from advaudit.core.linear_maps import Chain, Conv, Dense, Gather, Linear
 from advaudit.core.outward import ULP, normalise
+from advaudit.core.pairwise import Pairwise
 
 FOURIER_WORK = 2**36  # multiplications for one convolution
 QUICK_GRAM_WORK = 2**34  # multiplications for one matrix, if its norm need not be tight
@@ -24,7 +25,7 @@ class Norms(NamedTuple):
 
 
 def norms(op: Linear, tight: bool = True) -> Norms:
-    """Exact up to rounding, except for a chain's norms and a convolution's spectral norm.
+    """Exact up to rounding, except for a chain's norms and the spectral norm of a Conv or a Pairwise.
 
     Without `tight`, a convolution gets the norm of its reshaped kernel, and a huge matrix its Frobenius norm.
     """
@@ -35,12 +36,15 @@ def norms(op: Linear, tight: bool = True) -> Norms:
             return Norms(0.0, 0.0)
         # ‖AB‖_F ≤ ‖A‖_F ‖B‖_σ, either way round.
         return Norms(spectral, spectral * min(part.frobenius / part.spectral for part in parts))
-    assert isinstance(op, Dense | Gather | Conv)
+    assert isinstance(op, Dense | Gather | Conv | Pairwise)
     weight, scale = normalise(op.weight)
     op = replace(op, weight=weight)
     affordable = tight or weight.numel() * min(len(weight), weight[0].numel()) <= QUICK_GRAM_WORK
     if isinstance(op, Dense):
         spectral, frobenius = spectral_norm(weight) if affordable else math.inf, float(weight.norm())
+    elif isinstance(op, Pairwise):  # each result is a sum of two blocks' results
+        largest = max((spectral_norm(block) for block in op.blocks if block.numel()), default=0.0)
+        spectral, frobenius = _root_up(2 * largest**2, 2), float(weight.norm())
     elif isinstance(op, Gather):  # its columns are orthogonal
         columns = op.backward(weight)
         repeats = int(op.index.bincount().max())

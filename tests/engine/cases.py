@@ -114,7 +114,9 @@ def kernel_machine(rng, dim, scores, vectors=12):
     front = builder.scale(builder.input, 1 + normal(rng, dim).abs(), normal(rng, dim) / 4)
     front = builder.finish(dense(builder, front, dim, rng) if rng.random() < 0.4 else front)
     centres = front.forward(torch.from_numpy(rng.random((vectors, dim))))
-    return KernelMachine(front, centres, normal(rng, scores, vectors), normal(rng, scores) / 5, 1.5 / dim)
+    return KernelMachine(
+        front, centres, Dense(normal(rng, scores, vectors)), normal(rng, scores) / 5, 1.5 / dim
+    )
 
 
 def classifier(function, votes=0, dtype=np.float32):

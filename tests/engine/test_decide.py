@@ -203,7 +203,10 @@ def test_the_attack_finds_a_kernel_machines_small_class_from_afar():
     rng = np.random.default_rng(1)
     machine = kernel_machine(rng, 8, 1)
     machine = replace(
-        machine, gamma=50.0, coefficients=-torch.ones(1, 12).double(), intercept=torch.tensor([0.5]).double()
+        machine,
+        gamma=50.0,
+        coefficients=machine.coefficients.map(lambda a: -torch.ones(1, 12).double()),
+        intercept=torch.tensor([0.5]).double(),
     )
     data = Dataset(rng.uniform(3, 4, (10, 8)), torch.ones(10, dtype=torch.long), np.arange(10))
     assert verdicts(classifier(machine), data, Threat("2", 100.0, 8), "standard").counts.attacked == 10

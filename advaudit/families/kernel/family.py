@@ -1,4 +1,4 @@
-"""RBF support vector machines: the tangent-and-chord relaxation, and input splitting."""
+"""RBF support vector machines: Taylor bounds, tangents and chords, and input splitting."""
 
 from __future__ import annotations
 
@@ -66,16 +66,17 @@ def _gradients(model: Classifier, threat: Threat, dtype: torch.dtype, device: st
 class _KernelCascade(Cascade):
     @cached_property
     def relaxation_work(self) -> int:
-        """The margin rows and the duels, and the range of each distance to a support vector."""
+        """The margin rows and some other duels, and the range of each distance to a support vector."""
         machine = _machine(self.plan.context.model)
         ranges = 100 * min(machine.vectors.numel(), RANGES_UP_TO)
-        return 12 * self.work * (self.rivals + machine.out_size) + ranges
+        return 12 * self.work * min(self.rivals + machine.out_size, 6 * self.rivals) + ranges
 
     def relaxations(self, attack_steps: int) -> Iterator[Stage]:
         yield Stage("relaxation", stages.relax, self.plan.task_size(self.relaxation_work), bisects=True)
 
     def branching(self, allowance: int, level: int) -> Iterator[Stage]:
         boxes = affordable_boxes(allowance, self.relaxation_work)
-        if boxes >= FEWEST_BOXES or self.plan.context.model.function.in_size <= FEW_FEATURES:
+        threat = self.plan.context.threat
+        if boxes >= FEWEST_BOXES or int((threat.reach > 0).sum()) <= FEW_FEATURES or threat.has_whole_numbers:
             run = partial(stages.split_input, budget=max(FEWEST_BOXES, boxes))
             yield Stage("input splitting", run, self.plan.task_size(allowance // 4), last_resort=True)

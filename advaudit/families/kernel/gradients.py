@@ -31,15 +31,19 @@ class KernelGradients(GradientModel):
         """Return the shortest perturbation to the nearest support vector at which the row is negative."""
         machine = self.function
         features = machine.front.forward(x)
-        negative = rows.to(x.dtype) @ self._support_scores.T < 0
+        used = rows.any(0)
+        negative = rows[:, used].to(x.dtype) @ self._support_scores[used] < 0
         nearest = machine.squared_distances(features).masked_fill_(~negative, torch.inf).argmin(1)
         return ((machine.vectors[nearest] - features) @ self._front_inverse.T)[:, None]
 
     @cached_property
     def _support_scores(self) -> Tensor:
         machine = self.function
-        parts = machine.vectors.split(max(1, _KERNEL_ENTRIES // len(machine.vectors)))
-        return torch.cat([machine.scores(machine.kernel(part)) for part in parts])
+        scores = machine.vectors.new_empty(machine.out_size, len(machine.vectors))
+        size = max(1, _KERNEL_ENTRIES // machine.width)
+        for part, columns in zip(machine.vectors.split(size), scores.split(size, 1), strict=True):
+            columns.copy_(machine.scores(machine.kernel(part)).T)
+        return scores
 
     @cached_property
     def _front_inverse(self) -> Tensor:

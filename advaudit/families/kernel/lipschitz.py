@@ -6,24 +6,19 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from advaudit.core.linear_maps import Dense
 from advaudit.core.norms import norms
-from advaudit.core.outward import ULP, log, normalise
-from advaudit.core.rules import Rule
+from advaudit.core.outward import ULP, log
+from advaudit.core.rules import ArgMax, Rule
 from advaudit.families.kernel.model import KernelMachine
 from advaudit.families.network.lipschitz.blocks import blocks
 from advaudit.families.network.lipschitz.constants import (
     LipschitzAnalysis,
     assemble,
-    centred,
     describe_layer,
     float64_error,
-    row_squares,
 )
 from advaudit.families.network.lipschitz.sensitivity import Allowance, on_margins
 from advaudit.results.model import LayerNorms
-
-_KERNEL_ENTRIES = 2**21  # the largest block of the kernel matrix that is held at once
 
 
 def analyse_kernel_machine(machine: KernelMachine, rule: Rule) -> LipschitzAnalysis:
@@ -32,23 +27,17 @@ def analyse_kernel_machine(machine: KernelMachine, rule: Rule) -> LipschitzAnaly
     vectors, coefficients = machine.vectors, machine.coefficients
     scaler = describe_layer(front, [norms(front.op)])
     dual = LayerNorms(
-        "dual coefficients", "rbf", *norms(Dense(coefficients)), len(vectors), len(coefficients), None, 1.0
+        "dual coefficients", "rbf", *norms(coefficients), len(vectors), machine.out_size, None, 1.0
     )
-    coefficients, scale = normalise(centred(rule, coefficients))
-    weighted = torch.cat(
-        [
-            machine.kernel(part) @ coefficients.T
-            for part in vectors.split(max(1, _KERNEL_ENTRIES // len(vectors)))
-        ]
-    )
-    exponent = 4 * machine.gamma * float((vectors - vectors.mean(0)).square().sum(1).max())
-    entry_error = ULP * (2 * len(vectors) + (vectors.shape[1] + 4) * exponent + 4)
-    error = 4 * entry_error * float(coefficients.abs().sum(1).max()) ** 2
-    squares = 2 * machine.gamma * (row_squares(rule, coefficients, weighted.T) + error)
-    log_rows = squares.log() / 2 + log(scale) + log(scaler.spectral_norm)
+    hilbert, entry_error, y = machine.hilbert, machine.entry_error, torch.arange(len(rule.classes))
+    if isinstance(rule, ArgMax):
+        lengths = hilbert.of_differences().gather(1, rule.rival(y[:, None], y[:-1]))
+    else:  # a row picks one score
+        lengths = rule.margins(hilbert.of_scores.expand(len(y), -1), y).abs()
+    log_rows = lengths.log() + log(2 * machine.gamma) / 2 + log(hilbert.scale) + log(scaler.spectral_norm)
     # A kernel value k is off by a share of k·(1 + g·(‖features‖ + ‖vector‖)²).
     # The features' own rounding moves it further.
-    total = 2 * float(machine.coefficients.abs().sum(1).max())
+    total = 2 * float(machine.absolute.forward(vectors.new_ones(len(vectors))).max())
     fixed, growing = float64_error(machine.front, [front], [[norms(front.op)]])
     slope = total * math.sqrt(machine.gamma)
     fixed = (

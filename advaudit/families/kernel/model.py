@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,10 @@ import torch
 from torch import Tensor
 
 from advaudit.core.function import DifferentiableFunction, Pullback
+from advaudit.core.linear_maps import Linear
+from advaudit.core.outward import ULP
 from advaudit.core.work import WORK_PER_NEURON
+from advaudit.families.kernel.hilbert import HilbertNorms
 from advaudit.families.network.model import Network
 from advaudit.families.network.rounding import Bounds, unit
 
@@ -27,7 +31,7 @@ class KernelMachine(DifferentiableFunction):
 
     front: Network  # one affine layer with one term: the scalers and PCA, or the identity
     vectors: Tensor  # (support vectors, front.out_size)
-    coefficients: Tensor  # (scores, support vectors)
+    coefficients: Linear  # from the kernel's value at each support vector to the scores
     intercept: Tensor  # (scores,)
     gamma: float
     dtype: torch.dtype = torch.float64  # in which the runtime computes the kernel
@@ -42,7 +46,7 @@ class KernelMachine(DifferentiableFunction):
 
     @property
     def cost(self) -> int:
-        return self.front.cost + self.vectors.numel() + self.coefficients.numel()
+        return self.front.cost + self.vectors.numel() + self.coefficients.cost
 
     @property
     def width(self) -> int:
@@ -63,17 +67,44 @@ class KernelMachine(DifferentiableFunction):
     def for_input(self, dtype: np.dtype[Any]) -> KernelMachine:
         return replace(self, front=self.front.for_input(dtype))
 
+    @cached_property
+    def mean_vector(self) -> Tensor:
+        """Measuring from here keeps data with a large offset from cancelling."""
+        return self.vectors.mean(0)
+
+    @cached_property
+    def centred_vectors(self) -> Tensor:
+        return self.vectors - self.mean_vector
+
+    @cached_property
+    def absolute(self) -> Linear:
+        """The sizes of the coefficients."""
+        return self.coefficients.map(torch.abs)
+
+    @cached_property
+    def entry_error(self) -> float:
+        """Our float64 error in the kernel of two support vectors, with its share in two sums over them."""
+        exponent = 4 * self.gamma * float(self._vector_squares.max())
+        return ULP * (2 * len(self.vectors) + (self.vectors.shape[1] + 4) * exponent + 4)
+
+    @cached_property
+    def hilbert(self) -> HilbertNorms:
+        return HilbertNorms.of(self.coefficients, lambda at: self.kernel(self.vectors[at]), self.entry_error)
+
+    @cached_property
+    def _vector_squares(self) -> Tensor:
+        return self.centred_vectors.square().sum(-1)
+
     def squared_distances(self, features: Tensor) -> Tensor:
-        origin = self.vectors.mean(0)  # keeps data with a large offset from cancelling
-        features, vectors = features - origin, self.vectors - origin
-        squares = features.square().sum(-1, keepdim=True) + vectors.square().sum(-1)
-        return (squares - 2 * features @ vectors.T).clamp(min=0)
+        features = features - self.mean_vector
+        squares = features.square().sum(-1, keepdim=True) + self._vector_squares
+        return (squares - 2 * features @ self.centred_vectors.T).clamp(min=0)
 
     def kernel(self, features: Tensor) -> Tensor:
         return (-self.gamma * self.squared_distances(features)).exp()
 
     def scores(self, kernel: Tensor) -> Tensor:
-        return kernel @ self.coefficients.T + self.intercept
+        return self.coefficients.forward(kernel) + self.intercept
 
     def feature_error(self, x: Tensor, half_width: Tensor) -> Tensor:
         """(samples, 1): the ℓ2 error of the runtime's features, for inputs within `half_width` of x."""
@@ -104,8 +135,7 @@ class KernelMachine(DifferentiableFunction):
         half_width = torch.zeros_like(x) if half_width is None else half_width
         features, feature_error = self.front.forward(x), 2 * self.feature_error(x, half_width)
         reach = self.front.layers[0].terms[0].op.map(torch.abs).forward(half_width).norm(dim=-1, keepdim=True)
-        middle = self.vectors.mean(0)
-        sizes = (features - middle).norm(dim=-1, keepdim=True) + (self.vectors - middle).norm(dim=-1)
+        sizes = (features - self.mean_vector).norm(dim=-1, keepdim=True) + self.centred_vectors.norm(dim=-1)
         square_error = 2 * self._own_error * sizes.square()
         distance = (self.squared_distances(features) - square_error).clamp(min=0).sqrt()
         nearest = (distance - reach * (1 + self._own_error) - feature_error).clamp(min=0).square()
@@ -117,7 +147,7 @@ class KernelMachine(DifferentiableFunction):
             + slope * feature_error
             + self.gamma * square_error * (-self.gamma * nearest).exp()
         )
-        error: Tensor = terms @ self.coefficients.abs().T + self._own_error * self.intercept.abs()
+        error: Tensor = self.absolute.forward(terms) + self._own_error * self.intercept.abs()
         return error.nan_to_num(math.inf, math.inf)
 
     @property
@@ -134,7 +164,7 @@ class KernelMachine(DifferentiableFunction):
         kernel = self.kernel(features)
 
         def pullback(rows: Tensor) -> Tensor:
-            weights = 2 * self.gamma * (rows @ self.coefficients) * kernel
+            weights = 2 * self.gamma * self.coefficients.backward(rows) * kernel
             return through_front(weights @ self.vectors - weights.sum(-1, keepdim=True) * features)
 
         return self.scores(kernel), pullback
@@ -144,6 +174,6 @@ class KernelMachine(DifferentiableFunction):
             self,
             front=self.front.to(dtype, device),
             vectors=self.vectors.to(device, dtype),
-            coefficients=self.coefficients.to(device, dtype),
+            coefficients=self.coefficients.map(lambda weight: weight.to(device, dtype)),
             intercept=self.intercept.to(device, dtype),
         )

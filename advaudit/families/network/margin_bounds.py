@@ -13,6 +13,7 @@ from advaudit.core.linear_maps import Linear
 from advaudit.core.verdicts import Method
 from advaudit.core.work import batch_size
 from advaudit.engine.batch import Batch
+from advaudit.engine.branch_budget import BranchBudget
 from advaudit.engine.cascade import SMALLEST_SUBPROBLEM
 from advaudit.engine.input_splitting import BoxBounds, split_inputs
 from advaudit.families.network.crown.backward import finite
@@ -73,6 +74,19 @@ def branch_on_inputs(
 ) -> None:
     """Split each open sample's region into at most `budget` boxes. `first_maps` are those that read it."""
     samples = batch.open
+    with batch.search(samples, budget, Method.INPUT_SPLITTING) as account:
+        split_regions(batch, samples, account, minimise, first_maps, dtype)
+
+
+def split_regions(
+    batch: Batch,
+    samples: Tensor,
+    account: BranchBudget,
+    minimise: Minimiser,
+    first_maps: Sequence[Linear],
+    dtype: torch.dtype,
+) -> None:
+    """Split the regions of `samples` for as long as `account` allows, which then says what is proven."""
     region = batch.region(samples, dtype)
     influence = sum(op.map(torch.abs).backward(region.low.new_ones(1, op.out_size)) for op in first_maps)
 
@@ -80,5 +94,4 @@ def branch_on_inputs(
         return bound_margins(batch, samples[at], boxes, minimise)[0]
 
     size = max(1, min(512, _chunk_size(batch) // 2))
-    with batch.search(samples, budget, Method.INPUT_SPLITTING) as account:
-        split_inputs(bound_boxes, region, torch.as_tensor(influence), account, size)
+    split_inputs(bound_boxes, region, torch.as_tensor(influence), account, size)

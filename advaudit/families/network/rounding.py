@@ -18,6 +18,7 @@ from numpy.typing import DTypeLike
 from torch import Tensor
 
 from advaudit.core.linear_maps import Conv, Dense, Gather, Linear
+from advaudit.core.pairwise import Pairwise
 from advaudit.families.network.activations import Activation
 
 Float = torch.dtype | DTypeLike  # numpy has no bfloat16
@@ -101,6 +102,8 @@ class RuntimeOperation:
     @cached_property
     def products(self) -> int:
         """The most products in one of its sums, zeros aside."""
+        if isinstance(self.op, Pairwise):
+            return self.op.longest_row
         if not isinstance(self.op, Dense | Conv):
             return 0
         return int(self.op.weight.flatten(1).count_nonzero(1).max())

@@ -107,7 +107,8 @@ def _largest_change(function: ScoreFunction, moves: Tensor) -> Tensor:
         return changes[-1]
     if isinstance(function, KernelMachine):
         distance = _largest_change(function.front, moves).sum(1, keepdim=True)
-        return distance * math.sqrt(2 * function.gamma / math.e) * function.coefficients.abs().sum(1)
+        total = function.absolute.forward(distance.new_ones(len(function.vectors)))
+        return distance * math.sqrt(2 * function.gamma / math.e) * total
     return moves.new_full((len(moves), function.out_size), math.inf)
 
 

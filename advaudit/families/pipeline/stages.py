@@ -12,7 +12,7 @@ from advaudit.core.linear_maps import diagonal
 from advaudit.engine.batch import Batch
 from advaudit.engine.context import GradientFactory, StageContext
 from advaudit.families.kernel.model import KernelMachine
-from advaudit.families.kernel.tangents import KernelProver
+from advaudit.families.kernel.prover import KernelProver
 from advaudit.families.network.margin_bounds import Minimiser, branch_on_inputs, crown_minimiser
 from advaudit.families.network.tools import bound_graph
 from advaudit.families.pipeline.bins import bin_cuts, split_at_bins

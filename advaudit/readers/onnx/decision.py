@@ -105,13 +105,13 @@ def _svm(context: NodeContext, classes: tuple[Label, ...]) -> Decision:
     front = context.builder.finish(features)
     counts = context.get("vectors_per_class")
     vectors = context.weights("support_vectors").view(sum(counts), features.size)
-    checked_size((math.comb(len(counts), 2), len(vectors)), MAX_WEIGHTS)
+    checked_size((math.comb(len(counts), 2), max(features.size, len(counts))), MAX_WEIGHTS)
     coefficients = pairwise_coefficients(context.weights("coefficients").view(-1, len(vectors)), counts)
-    intercept = context.weights("rho").view(len(coefficients))
+    intercept = context.weights("rho").view(coefficients.out_size)
     rule: Rule = Votes(classes)
     columns = slice(None)
     if len(classes) == 2:  # a positive score s is a vote for the first class; the runtime gives (−s, s)
-        coefficients, intercept = -coefficients, -intercept
+        coefficients, intercept = coefficients.map(torch.neg), -intercept
         rule, columns = OneScore(classes, at_zero=1), slice(1)
     if context.get("prob_a"):
         context.trace.notes.append(
@@ -127,9 +127,9 @@ def _svm(context: NodeContext, classes: tuple[Label, ...]) -> Decision:
         return Decision(machine, rule, columns, machine, support)
     # onnxruntime takes the products with the support vectors in float32, and adds them up in float64.
     dots = context.builder.cast(context.builder.linear(features, Dense(vectors)), torch.float64)
-    scores = context.builder.linear(dots, Dense(coefficients), intercept, context.layer_name())
+    scores = context.builder.linear(dots, coefficients, intercept, context.layer_name())
     depth = len(front.layers)
     products = Layer("products", (Term(depth, Dense(vectors)),), vectors.new_zeros(len(vectors)))
-    pairwise = Layer("duels", (Term(depth + 1, Dense(coefficients)),), intercept)
+    pairwise = Layer("duels", (Term(depth + 1, coefficients),), intercept)
     dual = replace(front, layers=(*front.layers, products, pairwise))
     return Decision(context.builder.finish(scores), rule, columns, dual, support)

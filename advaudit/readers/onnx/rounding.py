@@ -39,7 +39,7 @@ def _perturbed(
     if isinstance(function, KernelMachine):
         features = _perturbed(function.front, x, error, generator)
         kernel = function.kernel(features)
-        size = kernel @ function.coefficients.abs().T + function.intercept.abs()
+        size = function.absolute.forward(kernel) + function.intercept.abs()
         return function.scores(kernel) + noise(size)
     values = [x]
     for layer in function.layers:

@@ -4,10 +4,9 @@ import math
 from dataclasses import replace
 
 import torch
-from torch import Tensor
 
 from advaudit.core.head import Head, HeadStep, Operation
-from advaudit.core.linear_maps import Dense
+from advaudit.core.linear_maps import Dense, Linear
 from advaudit.core.link import LOGIT, SCORE, Link
 from advaudit.core.rules import ArgMax, OneScore, Rule, Votes
 from advaudit.core.steps import Arithmetic, Clip
@@ -92,10 +91,11 @@ def read_svc(view: EstimatorView) -> Predictor:
     classes = classes_of(view)
     vectors = view.weights("support_vectors_", None, None)
     coefficients = _pairwise_coefficients(view, len(classes), len(vectors))
-    intercept = view.weights("_intercept_", len(coefficients))
+    intercept = view.weights("_intercept_", coefficients.out_size)
     rule: Rule
     if len(classes) == 2:  # libsvm's positive side is the first class, and zero belongs to the second
-        rule, coefficients, intercept = OneScore(classes, at_zero=1), -coefficients, -intercept
+        rule = OneScore(classes, at_zero=1)
+        coefficients, intercept = coefficients.map(torch.neg), -intercept
     else:
         rule = VotesThenScores(classes) if view.setting("break_ties") else Votes(classes)
     if view.setting("probability") is True:
@@ -103,9 +103,10 @@ def read_svc(view: EstimatorView) -> Predictor:
     front, link = unchanged(vectors.shape[1]), _platt_link(view) if len(classes) == 2 else None
     link = link if link and link.rises else None
     if kernel == "linear":
-        view.reserve(len(coefficients), front.in_size)
-        through = Dense(vectors), Dense(coefficients)  # libsvm never forms their product
-        function = affine(view.title, Dense(coefficients @ vectors), intercept, through=through)
+        view.reserve(coefficients.out_size, front.in_size)
+        through = Dense(vectors), coefficients  # libsvm never forms their product
+        merged = Dense(coefficients.forward(vectors.T).T.contiguous())
+        function = affine(view.title, merged, intercept, through=through)
         return Predictor(function, rule, (front, vectors), link=link)
     if (gamma := view.weights("_gamma").item()) < 0:
         raise view.damaged("gamma")
@@ -113,7 +114,7 @@ def read_svc(view: EstimatorView) -> Predictor:
     return Predictor(machine, rule, (front, vectors), link=link)
 
 
-def _pairwise_coefficients(view: EstimatorView, classes: int, vectors: int) -> Tensor:
+def _pairwise_coefficients(view: EstimatorView, classes: int, vectors: int) -> Linear:
     packed = view.weights("_dual_coef_", classes - 1, vectors)
     counts = view.weights("_n_support", classes).long().tolist()
     if min(counts) < 0 or sum(counts) != vectors:

@@ -7,7 +7,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from advaudit.core.linear_maps import diagonal
+from advaudit.core.linear_maps import Dense, diagonal
 from advaudit.core.link import SCORE
 from advaudit.core.rules import ArgMax, LastArgMax, OneScore, Rule
 from advaudit.families.kernel.model import KernelMachine
@@ -40,7 +40,8 @@ def read_one_vs_one(view: EstimatorView, read_member: MemberReader) -> Predictor
     joined = _joined(view, members, VotesThenScores(classes, at_zero))
     function = joined.function  # its members' positive side is the later class of each pair
     if isinstance(function, KernelMachine):
-        function = replace(function, coefficients=-function.coefficients, intercept=-function.intercept)
+        negated = function.coefficients.map(torch.neg)
+        function = replace(function, coefficients=negated, intercept=-function.intercept)
     else:
         assert isinstance(function, Network)
         minus = diagonal(-torch.ones(function.out_size, dtype=torch.float64))
@@ -94,6 +95,6 @@ def _one_machine(kernels: list[KernelMachine], vectors: Tensor, places: Tensor) 
     coefficients = torch.zeros(len(kernels), len(vectors), dtype=torch.float64)
     own_places = places.split([len(kernel.vectors) for kernel in kernels])
     for row, kernel, own in zip(coefficients, kernels, own_places, strict=True):
-        row.index_add_(0, own, kernel.coefficients[0])
+        row.index_add_(0, own, kernel.coefficients.matrix()[0])
     intercept = torch.cat([kernel.intercept for kernel in kernels])
-    return replace(kernels[0], vectors=vectors, coefficients=coefficients, intercept=intercept)
+    return replace(kernels[0], vectors=vectors, coefficients=Dense(coefficients), intercept=intercept)

@@ -191,7 +191,9 @@ def test_models_outside_both_corollaries_keep_three_terms():
     builder = Builder(2)
     summed = builder.add(builder.apply(builder.input, RELU), builder.input)
     residual = builder.finish(builder.linear(summed, Dense(tensor([[1, 1]]))))
-    kernel = KernelMachine(builder.finish(builder.input), tensor([[1, 0]]), tensor([[2]]), tensor([-1]), 0.5)
+    kernel = KernelMachine(
+        builder.finish(builder.input), tensor([[1, 0]]), Dense(tensor([[2]])), tensor([-1]), 0.5
+    )
     for function, word in ((residual, "residual"), (kernel, "kernel")):
         result = audit(classifier(function), X, Y)
         assert word in result.reason

@@ -9,10 +9,11 @@ from sklearn.preprocessing import MinMaxScaler
 from sklearn.svm import SVC
 
 import advaudit
+from advaudit.core.linear_maps import Dense
 from advaudit.core.rules import Votes
 from advaudit.core.verdicts import ATTACKED, CERTIFIED
 from advaudit.families.kernel.model import KernelMachine
-from advaudit.families.kernel.tangents import KernelProver
+from advaudit.families.kernel.prover import KernelProver
 from advaudit.families.network.builder import Builder
 from advaudit.readers.onnx import read_onnx
 from advaudit.readers.sklearn.ties import VotesThenScores
@@ -61,7 +62,7 @@ def test_rbf_bounds_cover_the_provers_own_cancellation():
     rng, builder = np.random.default_rng(0), Builder(3)
     vectors = normal(rng, 20, 3) + 1e6 * (torch.arange(20) % 2)[:, None]  # two clusters, far apart
     front = builder.finish(builder.input).without_rounding()
-    machine = KernelMachine(front, vectors, normal(rng, 1, 20), normal(rng, 1), 0.5)
+    machine = KernelMachine(front, vectors, Dense(normal(rng, 1, 20)), normal(rng, 1), 0.5)
     x = vectors + normal(rng, 20, 3) / 2
     exact = machine.scores((-0.5 * (x[:, None] - vectors).square().sum(-1)).exp())[:, 0].numpy()
     assert np.abs(machine.forward(x)[:, 0].numpy() - exact).max() > 1e-6

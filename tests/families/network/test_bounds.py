@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from advaudit.core.linear_maps import Conv, Dense
-from advaudit.families.kernel.tangents import KernelProver
+from advaudit.families.kernel.prover import KernelProver
 from advaudit.families.network.activations import activation
 from advaudit.families.network.builder import Builder
 from advaudit.families.network.crown import windows

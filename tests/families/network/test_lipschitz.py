@@ -226,7 +226,9 @@ def test_rbf_constant(rule):
     rng, builder, scores = np.random.default_rng(0), Builder(2), 1 if isinstance(rule, OneScore) else 3
     vectors, coefficients = rng.normal(size=(6, 2)), rng.normal(size=(scores, 6))
     front = builder.finish(builder.scale(builder.input, tensor([0.5, -3]), tensor([1, 0])))
-    machine = KernelMachine(front, tensor(vectors), tensor(coefficients), tensor(np.zeros(scores)), 0.7)
+    machine = KernelMachine(
+        front, tensor(vectors), Dense(tensor(coefficients)), tensor(np.zeros(scores)), 0.7
+    )
     found = analyse(classifier(machine, rule))
     kernel = np.exp(-0.7 * ((vectors[:, None] - vectors) ** 2).sum(2))
     a = rule.rows(torch.arange(len(rule.classes))).numpy() @ coefficients
