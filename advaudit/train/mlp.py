@@ -96,8 +96,10 @@ def from_model(model: Classifier) -> MLP:
     network, rule = model.function, model.rule
     if isinstance(rule, Votes) and len(rule.classes) > 2:
         raise _not_dense(model, "a one-vs-one SVM")
-    if model.kind not in ("linear", "mlp") or not isinstance(network, Network):
+    if model.kind not in ("linear", "mlp"):
         raise _not_dense(model, f"of the kind {model.kind!r}")
+    if not isinstance(network, Network):
+        raise _not_dense(model, f"a {network.description}")
     activations = [] if network.is_affine else [layer.nonlinearity for layer in network.layers[:-1]]
     element_wise = [
         nonlinearity for nonlinearity in activations if isinstance(nonlinearity, Activation | None)

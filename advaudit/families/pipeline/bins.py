@@ -21,7 +21,7 @@ from advaudit.families.pipeline.space import FeatureSpace, feature_space
 from advaudit.threats.region import Region
 from advaudit.threats.threat import FeatureBox
 
-_MOST_CELLS = 16  # into which one box is cut
+_MOST_CELLS = 64  # into which one box is cut
 _INSIDE = 1 - 2**-30  # of the budget, which leaves room for the rounding of a distance
 _FAR = 2.0**40  # a domain that starts beyond this is of no concern
 _SWEEPS = 2  # of the attack, over all the bins
@@ -117,21 +117,23 @@ def attack_bins(batch: Batch) -> None:
         return model.margins(model.gradients.scores(points.to(model.dtype)), y).amin(1).nan_to_num(torch.inf)
 
     def spending_the_rest(points: Tensor) -> Tensor:
-        """The other columns go downhill with the budget that the binned ones leave."""
-        used = to_perturbation(points - x).nan_to_num(0)[:, None] * binned
+        """The columns that have not moved yet go downhill with the rest of the budget."""
+        used = to_perturbation(points - x).nan_to_num(0)[:, None]
+        is_placed = (points - x).abs() > 0
         scores, pullback = model.gradients.linearise(points.to(model.dtype))
         rows = model.rule.pressure(scores, y, model.margins(scores, y).argmin(1))
         left = eps
         if box.order != torch.inf:
             left = (eps**box.order - region.norm(used).flatten() ** box.order).clamp(min=0) ** (1 / box.order)
         rest = threat.region(x, left, torch.float64)
-        step = rest.minimise(model.gradient(pullback, rows).double() * ~binned, exact=True)[1][:, 0]
+        step = rest.minimise(model.gradient(pullback, rows).double() * ~is_placed[:, None], exact=True)[1][
+            :, 0
+        ]
         moved = threat.input_map.to(x.dtype, x.device).perturb(x, step * _INSIDE)
-        return points.where(binned, moved)
+        return points.where(is_placed, moved)
 
     ends = batch.context.tool(goals_of_attack)
-    binned = torch.zeros_like(box.whole).index_fill_(0, torch.tensor([end[0] for end in ends]).to(y), True)
-    best, lowest = x.clone(), torch.full_like(eps, torch.inf)
+    placed, best, lowest = x.clone(), x.clone(), torch.full_like(eps, torch.inf)
     for column, first, last in ends * _SWEEPS:
         batch.context.check()
         cell = x[:, column].clamp(first, last)
@@ -141,12 +143,13 @@ def attack_bins(batch: Batch) -> None:
         possible = (box.lower[:, column] <= cell) & (cell <= box.upper[:, column])
         if not possible.any():
             continue
-        for start in (best, x):  # under ℓ2 and ℓ1 a bin may be in reach only once the others give way
-            points = start.clone()
-            points[:, column] = cell.where(possible, start[:, column])
-            points = spending_the_rest(points)
+        for start in (placed, x):  # under ℓ2 and ℓ1 a bin may be in reach only once the others give way
+            tried = start.clone()
+            tried[:, column] = cell.where(possible, start[:, column])
+            points = spending_the_rest(tried)
             reached = margin(points)
             affordable = region.norm(to_perturbation(points - x).nan_to_num(0))[:, 0] <= eps
             better = affordable & (reached < lowest)
+            placed[better] = tried[better]
             best[better], lowest[better] = points[better], reached[better].to(lowest)
     batch.offer_points(samples, best, Method.FULL_ATTACK)
