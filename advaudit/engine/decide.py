@@ -21,6 +21,7 @@ from advaudit.core.verdicts import (
 from advaudit.engine.batch import Findings
 from advaudit.engine.examples import across_classes
 from advaudit.engine.family import Family
+from advaudit.engine.patience import Patience
 from advaudit.engine.scheduler import Samples, Scheduler, scheduling
 from advaudit.results.counts import Counts
 from advaudit.threats.threat import Threat
@@ -117,8 +118,9 @@ def _run(scheduler: Scheduler, tally: _Tally) -> str | None:
             return "settled"
         if control.progress is not None:
             control.progress(stage.name, 0, tally.counts)
+        patience = Patience(stage, len(samples), control.effort)
         for part, findings in scheduler.sweep(
-            stage, samples, lambda part: np.full(len(part), eps, np.float64)
+            stage, samples, lambda part: np.full(len(part), eps, np.float64), patience
         ):
             tally.record(part, findings)
             done += len(part)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from functools import cached_property
 
 import numpy as np
@@ -22,6 +22,7 @@ from advaudit.engine.executors.cluster import cluster_workers
 from advaudit.engine.executors.forks import can_fork, forked_workers
 from advaudit.engine.executors.workers import Workers, thread_workers
 from advaudit.engine.family import Family
+from advaudit.engine.patience import Patience
 from advaudit.engine.stage import Stage, StagePlan
 from advaudit.threats.threat import Threat
 
@@ -46,6 +47,7 @@ class Scheduler:
         self.obstacle = np.where(by_rounding, Obstacle.ROUNDING, Obstacle.NONE).astype(np.int8)
         self._unprovable_from = np.full(len(data), np.inf)  # no proof exists at this ε or above
         self._forecast = np.zeros(len(data), np.float32)
+        self._margin = clean.margin.numpy()
         self._rounds, self._cores = 0, torch.get_num_threads()
         # No bound can be positive on a sample that is correct only by the rule for ties.
         needs_every_margin = context.threat.targets is None and not isinstance(context.model.rule, Votes)
@@ -75,11 +77,20 @@ class Scheduler:
         return self._resources.enter_context(forked_workers(self.context, self._cores))
 
     def sweep(
-        self, stage: Stage, samples: Samples, eps: Callable[[Samples], NDArray[np.float64]]
+        self,
+        stage: Stage,
+        samples: Samples,
+        eps: Callable[[Samples], NDArray[np.float64]],
+        patience: Patience | None = None,
     ) -> Iterator[tuple[Samples, Findings]]:
-        """Run one stage on `samples`, and yield each task's samples with what it found."""
+        """Run one stage on `samples`, and yield each task's samples with what it found.
+
+        Once `patience` is exhausted the later tasks count for nothing, even those that a worker has finished.
+        """
         if stage.last_resort:
             self._precision[self._tied] = _GIVEN_UP
+        if stage.sample_work:  # among equal forecasts, a wide margin is the likelier to be proven
+            samples = samples[(-self._margin[samples]).argsort(kind="stable")]
         samples = samples[self._forecast[samples].argsort(kind="stable")]
         groups = [samples[self._precision[samples] == level] for level in (_FLOAT32, _FLOAT64)]
         size = stage.size_for(len(samples))
@@ -102,11 +113,17 @@ class Scheduler:
         fork = parallel and self._family.prefers_processes and can_fork(self.context.control)
         workers = self._forks if fork else self.workers
         try:
-            for part, findings in zip(
-                parts, workers.map(stage.run, map(task, range(len(parts)), parts)), strict=False
-            ):
-                self._remember(stage, part, eps(part), findings)
-                yield part, findings
+            with closing(workers.map(stage.run, map(task, range(len(parts)), parts))) as results:
+                for done, (part, findings) in enumerate(zip(parts, results, strict=False), 1):
+                    self._remember(stage, part, eps(part), findings)
+                    yield part, findings
+                    if patience is None or not findings.finished or done == len(parts):
+                        continue
+                    patience.record(findings.verdict)
+                    if patience.is_exhausted:
+                        self.skipped.append(patience.explanation)
+                        self._forecast[np.concatenate(parts[done:])] = np.inf
+                        break
         finally:
             self.seconds[stage.name] += time.perf_counter() - start
 

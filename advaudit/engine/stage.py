@@ -24,6 +24,7 @@ class Stage(NamedTuple):
     last_resort: bool = False  # a sample that is stuck here is tried in float64, then left
     exhaustive: bool = False  # a proof that also tries the worst case, so it stands for an attack
     completes_attack: bool = False  # what is open after it has been through the whole full attack
+    sample_work: int = 0  # the usual work for a sample, if `standard` may drop the stage once it stops paying
 
     def size_for(self, samples: int) -> int:
         """An expensive stage is cut into several tasks if it has the samples, so that all cores get work."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -26,6 +26,8 @@ _NOTICE = 1.0  # seconds by which a worker may learn of a signal or the deadline
 
 class Pending(Protocol):
     def done(self) -> bool: ...
+
+    def cancel(self) -> object: ...
 
     def result(self, timeout: float | None = None) -> Findings: ...
 
@@ -60,11 +62,23 @@ class Workers:
     grace: float  # seconds to wait for results once time is up
     why_unfinished: str = "A worker stopped before it had finished its task."
 
-    def map(self, run: StageFunction, tasks: Iterable[Task]) -> Iterator[Findings]:
-        """Findings in the order of the tasks. When time is up they may end early, and at no other time."""
+    def map(self, run: StageFunction, tasks: Iterable[Task]) -> Generator[Findings, None, None]:
+        """Findings in the order of the tasks. When time is up they may end early, and at no other time.
+
+        Closing the generator cancels the tasks that have not started.
+        """
         waiting: deque[Pending] = deque()
-        tasks, limit = iter(tasks), 4 * self.capacity()
-        give_up_at = None
+        try:
+            yield from self._in_order(run, iter(tasks), waiting)
+        except GeneratorExit:
+            for pending in waiting:
+                pending.cancel()
+            raise
+
+    def _in_order(
+        self, run: StageFunction, tasks: Iterator[Task], waiting: deque[Pending]
+    ) -> Iterator[Findings]:
+        limit, give_up_at = 4 * self.capacity(), None
         while True:
             while len(waiting) < limit and not self.control.expired and (task := next(tasks, None)):
                 waiting.append(self.submit(run, task))

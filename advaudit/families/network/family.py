@@ -106,19 +106,21 @@ class NetworkCascade(Cascade):
         if attacked and not provable and self.plan.effort != "fast":
             budget = _DUAL_SUBPROBLEMS * (16 if self.plan.effort == "thorough" else 1)
             run = partial(dual.without_relaxation, least_share=share, budget=budget)
-            yield Stage("branching", run, self.plan.task_size(4 * _DUAL_PASSES * self.work), last_resort=True)
+            work = 4 * _DUAL_PASSES * self.work
+            yield Stage("branching", run, self.plan.task_size(work), last_resort=True, sample_work=work)
 
     def first_proofs(self) -> Iterator[Stage]:
         yield Stage("intervals", stages.intervals, self.plan.task_size(4 * self.work), bisects=True)
 
     def relaxations(self, attack_steps: int) -> Iterator[Stage]:
         run = partial(stages.relax_once, attack_steps=attack_steps)
-        yield Stage("relaxation", run, self.plan.task_size(self.relaxation_work), bisects=True)
+        work = self.relaxation_work
+        yield Stage("relaxation", run, self.plan.task_size(work), bisects=True, sample_work=work)
 
     def branching(self, allowance: int, level: int) -> Iterator[Stage]:
         run = partial(stages.refine, budget=allowance // self.subproblem_work, level=level)
-        size = self.plan.task_size(4 * self.relaxation_work + allowance // 8)
-        yield Stage("branching", run, size, last_resort=True)
+        work = 4 * self.relaxation_work + allowance // 8
+        yield Stage("branching", run, self.plan.task_size(work), last_resort=True, sample_work=work)
         rule, threat = self.plan.context.model.rule, self.plan.context.threat
         if rule.targets and isinstance(rule, ArgMax) and not rule.saturates:
             run = partial(branch_on_mixtures, budget=allowance // self.subproblem_work)
