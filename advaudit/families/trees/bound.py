@@ -75,6 +75,7 @@ def restrict(work: Workspace, start: int, end: int, duels: int, remaining: float
                 entry = work.pending[pending]
                 entry["node"], entry["parent"], entry["spent"] = split["far"], size, further
                 pruned[size]["cut"], pruned[size]["paid"] = number, split["paid"]
+                pruned[size]["origin"] = split["origin"]
                 size, pending = size + 1, pending + 1
             node += 1
         if size == root + 1:

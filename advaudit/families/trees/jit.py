@@ -13,17 +13,22 @@ from numba.core import event
 F = TypeVar("F", bound=Callable[..., Any])
 
 # The functions allocate nothing, so they need no reference counts. Without the lock, threads run in parallel.
-_OPTIONS: dict[str, Any] = {"_nrt": False, "nogil": True, "error_model": "numpy"}
+_OPTIONS: dict[str, Any] = {"_nrt": False, "nogil": True, "no_cfunc_wrapper": True, "error_model": "numpy"}
 
 
 def compiled(function: F) -> F:
     """A function that only compiled code calls."""
-    return cast(F, numba.njit(function, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS))
+    return cast(F, numba.njit(function, no_cpython_wrapper=True, **_OPTIONS))
 
 
 def inlined(function: F) -> F:
     """A small function in an inner loop, where passing its arrays would cost more than its work."""
     return cast(F, numba.njit(function, forceinline=True, no_cpython_wrapper=True, **_OPTIONS))
+
+
+def expanded(function: F) -> F:
+    """A large function with one caller. Compiled apart, all its code would be optimised twice."""
+    return cast(F, numba.njit(function, inline="always", **_OPTIONS))
 
 
 def entry_point(function: F) -> F:
@@ -53,6 +58,6 @@ def announcing(announce: Callable[[], None]) -> Iterator[None]:
 
 @cache
 def _source_digest() -> str:
-    names = "jit", "layout", "scores", "workspace", "costs", "prune", "bound", "search"
+    names = "jit", "layout", "scores", "workspace", "costs", "prune", "bound", "relax", "search"
     sources = b"".join(Path(__file__).with_name(f"{name}.py").read_bytes() for name in names)
     return hashlib.sha256(sources).hexdigest()[:12]

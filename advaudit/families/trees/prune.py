@@ -156,6 +156,7 @@ def _begin_duel(layout: Layout, query: Query, work: Workspace, sample: int, riva
     # The library's rounding, then that of the search's own sums, then that of the head.
     rounding = layout.rounding + 16 * UNIT * (len(layout.roots) + 8) * (layout.depth + 1)
     duel["slack"] = (rounding * magnitude + 2 * layout.noise + query.gap[sample] * layout.divisor) * 1.001
+    duel["magnitude"] = magnitude
     loses_ties = query.ties * (rival - duel["opponent"]) > 0
     duel["floor"] = layout.quantum / 2 if layout.on_grid and loses_ties and not shifted else -duel["slack"]
     return lead

@@ -17,9 +17,10 @@ from advaudit.families.trees.bound import (
 )
 from advaudit.families.trees.costs import budget_of, limit_of
 from advaudit.families.trees.cuts import Floats
-from advaudit.families.trees.jit import compiled, entry_point, inlined
+from advaudit.families.trees.jit import compiled, entry_point, expanded, inlined
 from advaudit.families.trees.layout import Layout
 from advaudit.families.trees.prune import number_cuts, prune, score_of
+from advaudit.families.trees.relax import drop_dear_cells, fractional_cut, relax, reset_prices
 from advaudit.families.trees.scores import HIGH, LOW, score_range
 from advaudit.families.trees.workspace import KEPT_SHARE, Query, Workspace
 
@@ -28,6 +29,10 @@ SAFE = 0  # no allowed point is an error
 UNFINISHED = 1
 DOUBTFUL = 2  # at the point that was found, rounding decides in a way that we cannot follow
 ERROR = 3
+
+# The plain search gets the work of so many passes over the pruned trees. Its bound is weaker in a ball.
+_BOX_PASSES, _BALL_PASSES = 400, 50
+_FIRST_ROUNDS, _LATER_ROUNDS = 100, 15  # of `relax`, whose prices carry over between subproblems
 
 
 @entry_point
@@ -59,7 +64,7 @@ def search(
         results[sample] = result
 
 
-@compiled
+@expanded
 def _branch(
     layout: Layout,
     query: Query,
@@ -71,70 +76,108 @@ def _branch(
     allowance: float,
     point: Floats,
 ) -> int:
-    """Search the pruned trees depth first, the more promising side of each cut first."""
+    """Search the pruned trees depth first, the more promising side of each cut first.
+
+    If that takes long, it starts again, and also bounds each subproblem by `relax`.
+    """
     axes, budget = number_cuts(layout, query, work, sample, size), budget_of(query, sample)
-    start = changes = branches = np.int64(0)
+    start = changes = branches = subproblems = np.int64(0)
     end, result, limit = size, SAFE, limit_of(query, sample)
+    relaxing, patience = False, allowance - size * (_BOX_PASSES if query.order == np.inf else _BALL_PASSES)
     while True:
         allowance -= end - start + axes
         if allowance < 0 or work.stop[0]:
             return max(result, UNFINISHED)
+        if allowance < patience and not relaxing:
+            start, end, changes, branches, relaxing = 0, size, _undo(work, changes, np.int64(0)), 0, True
+            reset_prices(work, size)
         closed = overspent(work, axes, False, limit)
         if not closed:
             remaining = budget
             for number in range(axes):
                 remaining -= work.axes[number]["spent"]
             copy, copy_end = end, restrict(work, start, end, duels, remaining)
-            tightest, excess, reached, close = _standing(work, duels)
+            duel, excess, reached, close = _standing(work, duels)
             closed = excess < 0
         if not closed:
             if copy_end - copy <= KEPT_SHARE * (end - start):
                 start, end = copy, copy_end
-            weigh(work, copy, copy_end, axes, tightest)
-            shared, settled = not overspent(work, axes, True, limit), copy_end - copy == duels
-            if reached or shared:
+            weigh(work, copy, copy_end, axes, duel)
+            if reached or not overspent(work, axes, True, limit):
                 allowance -= len(layout.roots) * layout.depth
                 _set_box(query, work, sample, axes, True, not reached)
-                found = _judge(layout, query, work, sample, rival, duels)
-                if found != SAFE:
-                    for feature in range(len(point)):
-                        point[feature] = work.box[0, feature]
-                    if found == ERROR:
-                        return ERROR
-                    result = DOUBTFUL  # there is no proof now, so only a sure error is of use
-                    for number in range(duels):
-                        work.duels[number]["floor"] = work.duels[number]["slack"]
-                closed = settled
-            if close and not closed:
+                result = max(result, _try_point(layout, query, work, sample, rival, duels, point))
+                closed = copy_end - copy == duels  # every tree is down to one leaf
+            if close and not closed and result == SAFE:
                 allowance -= len(layout.roots) * layout.depth + size
                 _set_box(query, work, sample, axes, False, False)
                 closed = _judge(layout, query, work, sample, rival, duels) == SAFE
+        if result == ERROR:
+            return ERROR
         if not closed:
             before, changes = changes, drop_losing_sides(work, axes, changes, excess)
             if changes > before:
                 continue
-            price = excess / remaining if remaining > 0 else 0.0
-            cut, above = contested_cut(work, axes, excess, price)
-            if cut < 0:
-                cut = work.pruned[copy]["cut"]
+            cut, above = contested_cut(work, axes, excess, excess / remaining if remaining > 0 else 0.0)
+        if relaxing and not closed:
+            rounds, subproblems = _LATER_ROUNDS if subproblems else _FIRST_ROUNDS, subproblems + 1
+            allowance -= 2 * rounds * (copy_end - copy)
+            excess, rate, wins = relax(work, copy, copy_end, axes, duel, remaining, budget, rounds)
+            closed = excess < 0
+            if wins:
+                for number in range(axes):
+                    axis = work.axes[number]
+                    axis["wanted_low"] = axis["wanted_high"] = axis["within"]
+                if not overspent(work, axes, True, limit):
+                    _set_box(query, work, sample, axes, True, True)
+                    result = max(result, _try_point(layout, query, work, sample, rival, duels, point))
+            elif 0 <= excess < np.inf:
+                changes = drop_dear_cells(work, axes, changes, excess, rate)
+                fractional, likelier = fractional_cut(work, axes)
+                if fractional >= 0:
+                    cut, above = fractional, likelier
+                elif changes > before:
+                    continue
+        if closed or result == ERROR:
+            if not branches or result == ERROR:
+                return result
+            branches -= 1
+            branch = work.branches[branches]
+            start, end, changes = (
+                branch["start"],
+                branch["end"],
+                _undo(work, changes, np.int64(branch["changes"])),
+            )
+            changes = narrow(work, changes, branch["cut"], branch["above"] != 0)
+        else:
+            cut = cut if cut >= 0 else work.pruned[copy]["cut"]
             branch = work.branches[branches]
             branch["cut"], branch["above"], branch["changes"] = cut, not above, changes
             branch["start"], branch["end"] = start, end
             branches, changes = branches + 1, narrow(work, changes, cut, above)
-            continue
-        if not branches:
-            return result
-        branches -= 1
-        branch = work.branches[branches]
-        while changes > branch["changes"]:
-            changes -= 1
-            change = work.changes[changes]
-            work.axes[change["axis"]]["low"], work.axes[change["axis"]]["high"] = (
-                change["low"],
-                change["high"],
-            )
-        start, end = branch["start"], branch["end"]
-        changes = narrow(work, changes, branch["cut"], branch["above"] != 0)
+
+
+@inlined
+def _undo(work: Workspace, changes: int, kept: int) -> int:
+    for at in range(changes - 1, kept - 1, -1):
+        change = work.changes[at]
+        axis = work.axes[change["axis"]]
+        axis["low"], axis["high"] = change["low"], change["high"]
+    return kept
+
+
+@compiled
+def _try_point(
+    layout: Layout, query: Query, work: Workspace, sample: int, rival: int, duels: int, point: Floats
+) -> int:
+    """Judge the point in `work.box`, and copy it to `point` unless it is safe."""
+    found = _judge(layout, query, work, sample, rival, duels)
+    if found != SAFE:
+        for feature in range(len(point)):
+            point[feature] = work.box[0, feature]
+        for number in range(duels):  # there is no proof now, so only a sure error is of use
+            work.duels[number]["floor"] = work.duels[number]["slack"]
+    return found
 
 
 @inlined

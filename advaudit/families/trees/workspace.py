@@ -39,8 +39,8 @@ class Query(NamedTuple):
     ties: int  # 1 if the first of two equal scores wins, −1 if the last does, and 0 if that is unknown
 
 
-def _record(floats: str, integers: str) -> np.dtype[np.void]:
-    fields = [(name, "f8") for name in floats.split()] + [(name, "i4") for name in integers.split()]
+def _record(floats: str, integers: str, integer: str = "i8") -> np.dtype[np.void]:
+    fields = [(name, "f8") for name in floats.split()] + [(name, integer) for name in integers.split()]
     return np.dtype(fields, align=True)
 
 
@@ -51,24 +51,29 @@ def _record(floats: str, integers: str) -> np.dtype[np.void]:
 #   parent  the split above it, while the tree is built
 #   end     at a root, where the next tree starts
 #   duel    at a root, which difference of scores the tree adds to
-_PRUNED = _record("value paid", "cut far parent end duel")
+#   origin  the place of its edges' prices
+_PRUNED = _record("value paid", "cut far parent end duel origin", "i4")
 #   point      the nearest allowed value on its far side, and `cost` what moving there takes from the budget
 #   correction as in `far_side`
 #   if_below   what the bound loses if the feature is held below the cut, and `if_above` if above it
-_OPEN_CUT = _record("value point cost correction if_below if_above", "axis")
+#   the others belong to `relax`, as do an axis's cells `chosen`, `within` and `over`
+_OPEN_CUT = _record("value point cost correction if_below if_above earned stake crossed mean_above", "axis")
 #   home            the sample's cell, among those from `first` to `last`
 #   low, high       the subproblem's cells, the nearest of which costs `spent`
 #   wanted_*        the best leaves need a cell of at least `wanted_low` and at most `wanted_high`
 #   *_tree, *_cut   the last tree whose best leaf lies above or below a cut of this axis, and that cut
 _AXIS = _record(
     "spent",
-    "feature first last home low high wanted_low wanted_high above_tree above_cut below_tree below_cut",
+    "feature first last home low high wanted_low wanted_high above_tree above_cut below_tree below_cut "
+    "chosen within over",
 )
 # The rival's lead over one opponent.
 #   floor    below it the rival is sure to lose, and above `slack` it is sure to win
 #   fixed    the sum of the trees that are down to one leaf
 #   bound    the most that the lead can be in the subproblem, and `nearest` the lead at its nearest point
-_DUEL = _record("floor slack fixed bound nearest", "opponent")
+#   magnitude bounds the sum of its absolute terms
+_DUEL = _record("floor slack magnitude fixed bound nearest", "opponent")
+_PRICES = _record("near far near_trend far_trend", "")  # of a split's two edges, and the way that each moves
 _PENDING = _record("spent", "node parent passed direction")  # a far child that is still to be visited
 _CHANGE = _record("", "axis low high")  # the cells of an axis before it was narrowed
 _BRANCH = _record("", "cut above changes start end")  # a subproblem that is still to be searched
@@ -82,6 +87,8 @@ class Workspace(NamedTuple):
     pending: Records
     changes: Records
     branches: Records
+    prices: Records
+    priced: Floats  # the best leaf below each node, less the prices on the way
     cut_numbers: NDArray[np.int32]  # for each of the layout's cuts; zero between searches
     axis_numbers: NDArray[np.int32]  # for each feature, from 1; zero between searches
     box: Floats  # (2, features)
@@ -97,14 +104,17 @@ def allocate(layout: Layout, query: Query) -> Workspace:
     # A split with several cuts may repeat its subtrees, so their size has no useful bound.
     repeats = len(layout.ranks) > np.count_nonzero(layout.nodes["count"])
     nodes = _MOST_PRUNED_NODES if repeats else min(len(layout.nodes) * duels, _MOST_PRUNED_NODES)
+    room = nodes + 2 * classes + 8
     return Workspace(
-        np.empty(COPIES * (nodes + 2 * classes + 8), _PRUNED),
+        np.empty(COPIES * room, _PRUNED),
         np.empty(cuts, _OPEN_CUT),
         np.empty(features, _AXIS),
         np.empty(classes, _DUEL),
         np.empty(2 * layout.depth + 4, _PENDING),
         np.empty(cuts + 2 * features, _CHANGE),
         np.empty(cuts, _BRANCH),
+        np.empty(room, _PRICES),
+        np.empty(room),
         np.zeros(cuts, np.int32),
         np.zeros(features, np.int32),
         np.empty((2, features)),

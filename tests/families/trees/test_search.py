@@ -129,6 +129,33 @@ def test_verdicts_agree_with_a_milp(name, classes, targets, norm, eps, tmp_path)
     replay(model, report, x, eps, ORDERS[norm], is_error)
 
 
+@pytest.mark.parametrize("norm", ORDERS)
+def test_distances_in_many_dimensions_agree_with_a_milp(norm):
+    """Just inside its distance a sample is as hard as it can be, so these searches need the relaxation."""
+    random = np.random.default_rng(0)
+    x = random.normal(size=(1000, 30))
+    y = (x.sum(1) > 0).astype(int)
+    model = xgboost.XGBClassifier(n_estimators=50, max_depth=3, n_jobs=1).fit(x, y).get_booster()
+    radii, trees = (
+        advaudit.risk_curve(model, (x[:3], y[:3]), 1e3, norm=norm).radii,
+        read_model(model).function,
+    )
+    for row, label, proven, attacked in zip(x, y, radii.proven, radii.attacked, strict=False):
+        assert attacked == pytest.approx(proven, rel=1e-9)
+        assert has_error(trees, row, label, attacked * 1.001, ORDERS[norm]) is True
+        assert has_error(trees, row, label, attacked * 0.999, ORDERS[norm]) is False
+
+
+@pytest.mark.parametrize("norm", ["inf", "1"])
+def test_distances_of_whole_numbers_that_add_up_to_eps(norm, tmp_path):
+    """Thresholds halfway between whole numbers put many cells at a distance of 1, give or take an ulp."""
+    for name in ("histogram", "lightgbm"):
+        model, path, x, y = fitted(name, 2, tmp_path)
+        report = advaudit.audit(path, (x, y), 1, norm=norm, keep_examples=True)
+        assert "u" not in verdicts(report)
+        replay(model, report, x, 1, ORDERS[norm], np.not_equal)
+
+
 @pytest.mark.parametrize("name", ["forest", "histogram", "xgboost", "lightgbm"])
 @pytest.mark.parametrize("eps", [0.5, 1])
 def test_a_ball_that_ends_on_a_threshold_is_decided(name, eps, tmp_path):
