@@ -111,7 +111,7 @@ def _section(section: Section) -> str:
 def _layers(report: Report) -> str:
     lipschitz = text(inputs.lipschitz(report.lipschitz))
     if not report.model.layers:
-        return lipschitz
+        return lipschitz if inputs.shows_lipschitz(report) else ""
     rows = [
         (
             name(layer.name),

@@ -38,7 +38,7 @@ def report_view(report: Report) -> RenderableType:
         _classes(report),
         bullets("Examples", _examples(report)),
         *map(_section, report.sections),
-        _layers(report.model, report.lipschitz, MOST_LAYERS),
+        _layers(report.model, report.lipschitz, MOST_LAYERS) if inputs.shows_lipschitz(report) else (),
         bullets("Assumptions", report.assumptions),
         bullets("Notes", notes.audit_notes(report)),
         [text("Next step", "bold"), indented(text(next_step(report)))],

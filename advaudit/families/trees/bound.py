@@ -101,7 +101,7 @@ def restrict(work: Workspace, start: int, end: int, duels: int, remaining: float
 
 @compiled
 def weigh(work: Workspace, start: int, end: int, axes: int, duel: int) -> None:
-    """Find the cells that the best leaves need, and the least that `duel` loses on either side of each cut."""
+    """Find the cells that the best leaves need, and the least that `duel` loses on each side of a cut."""
     pruned, cuts, tree = work.pruned, work.open_cuts, start
     for number in range(axes):
         axis = work.axes[number]

@@ -41,7 +41,7 @@ def budget_of(query: Query, sample: int) -> float:
 
 @inlined
 def far_side(layout: Layout, query: Query, sample: int, rank: int) -> tuple[float, float, float]:
-    """The nearest allowed value across a cut, its cost, and a correction after which the cost is not too high.
+    """The nearest allowed value across a cut, its cost, and a correction that makes the cost a lower bound.
 
     The cost is NaN if the value is out of reach.
     """

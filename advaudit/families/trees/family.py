@@ -35,7 +35,7 @@ class TreeFamily(Family):
         self._trees = model.function
 
     def stages(self, plan: StagePlan) -> Iterator[Stage]:
-        """A short search decides nearly all samples in large tasks. The rest get longer ones, a few a task."""
+        """A short search decides nearly all samples, in large tasks. The rest get longer ones."""
         from advaudit.families.trees.stages import decide, measure
 
         for level, allowance in enumerate(_ALLOWANCES.get(plan.effort, ())):

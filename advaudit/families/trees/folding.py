@@ -103,7 +103,7 @@ def _crossings(feature: Feature, cuts: Floats) -> Floats:
 
 
 def _domain(feature: Feature) -> tuple[float, float]:
-    """A monotone feature is a number for first < cell ≤ last, and NaN elsewhere, as a logarithm below zero."""
+    """A monotone feature is a number for first < cell ≤ last, and else NaN, as a logarithm is below 0."""
 
     def defined(cells: Floats) -> np.ndarray:
         return ~np.isnan(feature.forward(cells))

@@ -66,7 +66,7 @@ def _prune_tree(
     size: int,
     room: int,
 ) -> tuple[int, float]:
-    """Write one pruned tree from `size` on. Returns its end, or −1 if that is past `room`, and its best leaf."""
+    """Write a pruned tree from `size` on. Returns its end (−1 if past `room`) and its best leaf."""
     x, lower, upper, pruned = query.x[sample], query.lower[sample], query.upper[sample], work.pruned
     budget, width, best, pending = budget_of(query, sample), layout.values.shape[1], -np.inf, 0
     # `passed` counts the split's cuts below the point, and `direction` is that in which the last was crossed.

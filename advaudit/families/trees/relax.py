@@ -39,7 +39,7 @@ def _clear_prices(work: Workspace, start: int, end: int) -> None:
 def relax(
     work: Workspace, start: int, end: int, axes: int, duel: int, remaining: float, budget: float, rounds: int
 ) -> tuple[float, float, bool]:
-    """Improve the prices. Returns how far the last bound is above the duel's floor, and its price of budget.
+    """Improve the prices. Returns the last bound's excess over the duel's floor, and its rate for budget.
 
     The first is ∞ if the prices diverged. The third is whether the rival wins this duel at the cells `within`.
     """
@@ -111,8 +111,8 @@ def _cell(work: Workspace, number: int, cell: int) -> tuple[float, float]:
 def _choose_point(work: Workspace, axes: int, remaining: float, rate: float) -> tuple[float, float, float]:
     """Bound what a point within the budget can earn, by charging a `rate` for the budget.
 
-    The best rate is where the lines of the choices `over` and `within` the budget meet. Returns the bound, the
-    rate, and the share of `over` in the mixture of the two that spends exactly the budget.
+    The best rate is where the lines of the choices `over` and `within` the budget meet. Returns the bound,
+    the rate, and the share of `over` in the mixture of the two that spends exactly the budget.
     """
     earned_within = cost_within = earned_over = cost_over = bound = 0.0
     for number in range(axes):

@@ -219,7 +219,7 @@ def _set_box(query: Query, work: Workspace, sample: int, axes: int, is_point: bo
 
 @compiled
 def _judge(layout: Layout, query: Query, work: Workspace, sample: int, rival: int, duels: int) -> int:
-    """Whether the library makes the rival win everywhere in `work.box` (ERROR), nowhere (SAFE), or neither."""
+    """ERROR if the library makes the rival win everywhere in `work.box`, and SAFE if it does nowhere."""
     sums, gap, result = work.sums, query.gap[sample], ERROR
     score_range(layout, work.box[0], work.box[1], sums, work.stack)
     ours = score_of(layout, rival)

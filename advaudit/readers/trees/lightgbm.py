@@ -102,7 +102,7 @@ def _numbers(tree: Section, key: str, dtype: type[np.generic]) -> NDArray[Any]:
 
 
 def _nodes(trees: Sequence[Section]) -> tuple[Nodes, Floats]:
-    """Each tree lists its splits and its leaves apart, and names leaf i by ~i. Here the leaves come second."""
+    """A tree lists its splits and its leaves apart, and names leaf i by ~i. Here the leaves come second."""
     leaves = [int(tree["num_leaves"]) for tree in trees]
     splits, sizes = [count - 1 for count in leaves], [2 * count - 1 for count in leaves]
     roots = first_nodes(sizes)

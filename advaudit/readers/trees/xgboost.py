@@ -55,7 +55,7 @@ def parse(contents: bytes) -> Document:
 
 
 def read(learner: Document, estimator: bool | None = None, missing: float = math.nan) -> Classifier:
-    """`estimator` says whether XGBClassifier predicts, or a Booster. By default it is the one that saved it."""
+    """`estimator` says whether XGBClassifier predicts, or a Booster. By default, whichever saved it."""
     attributes, settings = learner.get("attributes", {}), learner["learner_model_param"]
     objective, booster = _objective(learner), learner["gradient_booster"]
     if booster["name"] == "gblinear":

@@ -51,6 +51,11 @@ def data_summary(data: DataInfo, run: Run) -> str:
     return samples + source + distinct + drawn + labels
 
 
+def shows_lipschitz(report: Report) -> bool:
+    """A report of trees has said in Theorem 1's line why there is no Lipschitz constant."""
+    return report.model.kind != "trees"
+
+
 def lipschitz(bounds: LipschitzBounds) -> str:
     if reason := bounds.reason:
         return f"Lipschitz analysis: skipped. {reason}"

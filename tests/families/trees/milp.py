@@ -1,4 +1,6 @@
-"""Kantchelian et al.'s mixed-integer program on pruned trees, solved by HiGHS. It shares no code with the search."""
+"""Kantchelian et al.'s mixed-integer program on pruned trees. It shares no code with the search."""
+
+from itertools import pairwise
 
 import numpy as np
 from scipy.optimize import Bounds, LinearConstraint, milp
@@ -91,7 +93,7 @@ class Program:
             variables = [self.crossed[feature, cut] for cut in cuts]
             costs = np.diff([0, *(self.cost(feature, cut) for cut in cuts)])
             spending |= dict(zip(variables, costs / self.budget, strict=True))
-            self.rows += [({a: 1, b: -1}, 0, np.inf) for a, b in zip(variables, variables[1:], strict=False)]
+            self.rows += [({a: 1, b: -1}, 0, np.inf) for a, b in pairwise(variables)]
             if rises and (feature, False) in ladders:
                 self.rows.append(
                     ({variables[0]: 1, self.crossed[feature, ladders[feature, False][0]]: 1}, 0, 1)
