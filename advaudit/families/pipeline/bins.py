@@ -129,7 +129,7 @@ def attack_bins(batch: Batch) -> None:
         step = rest.minimise(model.gradient(pullback, rows).double() * ~is_placed[:, None], exact=True)[1][
             :, 0
         ]
-        moved = threat.input_map.to(x.dtype, x.device).perturb(x, step * _INSIDE)
+        moved = threat.input_map.to(x.dtype, x.device).perturb(x, step.nan_to_num(0) * _INSIDE)
         return points.where(is_placed, moved)
 
     ends = batch.context.tool(goals_of_attack)
@@ -147,8 +147,8 @@ def attack_bins(batch: Batch) -> None:
             tried = start.clone()
             tried[:, column] = cell.where(possible, start[:, column])
             points = spending_the_rest(tried)
-            reached = margin(points)
-            affordable = region.norm(to_perturbation(points - x).nan_to_num(0))[:, 0] <= eps
+            points = threat.representable(x.cpu(), points.cpu(), batch.context.model.dtype).to(x.device)
+            reached, affordable = margin(points), threat.allows(x.cpu(), points.cpu(), eps.cpu()).to(x.device)
             better = affordable & (reached < lowest)
             placed[better] = tried[better]
             best[better], lowest[better] = points[better], reached[better].to(lowest)

@@ -168,3 +168,10 @@ def test_mean_and_std_come_before_the_steps():
     model = make_pipeline(PowerTransformer(), LogisticRegression()).fit(x, y)
     plain = advaudit.audit(model, (x, y), EPS, norm="inf")
     assert advaudit.audit(model, (4 * x + 1, y), 4 * EPS, norm="inf", mean=1, std=4).samples == plain.samples
+
+
+def test_tied_quantiles_at_exactly_the_budget_are_reached():
+    x = RANDOM.integers(0, 6, (200, 2)).astype(float)
+    model = make_pipeline(QuantileTransformer(n_quantiles=50), LogisticRegression(C=99)).fit(x, x[:, 0] > 2)
+    verdicts = advaudit.audit(model, (x[:40], x[:40, 0] > 2), 1, norm=2).samples
+    assert verdicts.undecided == 0 and verdicts.attacked == np.isin(x[:40, 0], [2, 3]).sum()
