@@ -124,7 +124,7 @@ class NetworkCascade(Cascade):
         rule, threat = self.plan.context.model.rule, self.plan.context.threat
         if rule.targets and isinstance(rule, ArgMax) and not rule.saturates:
             run = partial(branch_on_mixtures, budget=allowance // self.subproblem_work)
-            yield Stage("branching", run, size)
+            yield Stage("branching", run, self.plan.task_size(work))
         if int((threat.reach > 0).sum()) <= FEW_FEATURES or threat.has_whole_numbers:
             boxes = max(FEWEST_BOXES, affordable_boxes(allowance, self.relaxation_work))
             run = partial(stages.split_input, budget=boxes)
