@@ -49,7 +49,7 @@ def equal_to(values: ArrayLike, cast: DTypeLike = np.float64) -> Floats:
 def simplified(cuts: Floats) -> Floats:
     """The same split with its cuts sorted, and without pairs of equal ones."""
     values, counts = np.unique(cuts, return_counts=True)
-    return values[counts % 2 == 1]
+    return np.compress(counts % 2 == 1, values)
 
 
 def last_where(holds: Callable[[Floats], NDArray[np.bool_]], low: Floats, high: Floats) -> Floats:

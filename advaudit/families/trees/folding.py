@@ -75,7 +75,7 @@ def _breaks(feature: Feature, cuts: Floats) -> Floats:
     """Raw cuts that include every place where a feature crosses one of `cuts`, or becomes NaN."""
     at = next((at for at, step in enumerate(feature.steps) if not step.direction), None)
     if at is None:
-        return np.r_[_crossings(feature, cuts), _domain(feature)]
+        return np.append(_crossings(feature, cuts), _domain(feature))
     step, before = feature.steps[at], Feature(feature.column, feature.steps[:at])
     if isinstance(step, Lookup):
         keys = np.asarray(step.keys, np.float64)
@@ -84,7 +84,7 @@ def _breaks(feature: Feature, cuts: Floats) -> Floats:
     if isinstance(step, Impute):  # a number stands for a missing cell, and the others pass through
         marker = np.array([step.missing], before.dtype).astype(np.float64)
         rest = before.then(*feature.steps[at + 1 :])
-        return np.r_[_breaks(before, np.r_[below(marker), marker]), _breaks(rest, cuts)]
+        return np.append(_breaks(before, np.r_[below(marker), marker]), _breaks(rest, cuts))
     raise NotMonotone(feature.column)
 
 
@@ -97,7 +97,7 @@ def _crossings(feature: Feature, cuts: Floats) -> Floats:
     high = np.full(len(cuts), min(last, LARGEST))
 
     def before(cells: Floats) -> np.ndarray:
-        return (feature.forward(cells) > cuts) != (feature.direction > 0)
+        return np.asarray((feature.forward(cells) > cuts) != (feature.direction > 0))
 
     return np.select([~before(low), before(high)], [first, last], last_where(before, low, high))
 

@@ -8,22 +8,27 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 from numba.core import event
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 # The functions allocate nothing, so they need no reference counts. Without the lock, threads run in parallel.
 _OPTIONS: dict[str, Any] = {"_nrt": False, "nogil": True, "no_cfunc_wrapper": True, "error_model": "numpy"}
+_INTERNAL: dict[str, Any] = _OPTIONS | {"no_cpython_wrapper": True}
+
+# numba compiles a function anew for each constant that it is called with, unless that is wrapped in this.
+variable = cast(Callable[[int], int], np.int64)
 
 
 def compiled(function: F) -> F:
     """A function that only compiled code calls."""
-    return cast(F, numba.njit(function, no_cpython_wrapper=True, **_OPTIONS))
+    return cast(F, numba.njit(function, **_INTERNAL))
 
 
 def inlined(function: F) -> F:
     """A small function in an inner loop, where passing its arrays would cost more than its work."""
-    return cast(F, numba.njit(function, forceinline=True, no_cpython_wrapper=True, **_OPTIONS))
+    return cast(F, numba.njit(function, forceinline=True, **_INTERNAL))
 
 
 def expanded(function: F) -> F:
@@ -46,7 +51,7 @@ def announcing(announce: Callable[[], None]) -> Iterator[None]:
     """Call `announce` once if anything is compiled in the block, and not if all comes from the cache."""
     once = cache(announce)
 
-    class Listener(event.Listener):  # type: ignore[misc]
+    class Listener(event.Listener):
         def on_start(self, _: object) -> None:
             once()
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from advaudit.families.trees.costs import UNIT, budget_of, far_side
-from advaudit.families.trees.jit import compiled, inlined
+from advaudit.families.trees.jit import compiled, inlined, variable
 from advaudit.families.trees.layout import Layout
 from advaudit.families.trees.scores import cuts_below, descend
 from advaudit.families.trees.workspace import COPIES, Query, Workspace
@@ -21,7 +21,7 @@ def prune(layout: Layout, query: Query, work: Workspace, sample: int, rival: int
 
     Returns their size, or 0 if the rival is sure to lose a duel, or −1 if they do not fit.
     """
-    size, room, width = np.int64(0), len(work.pruned) // COPIES - duels - 2, layout.values.shape[1]
+    size, room, width = variable(0), len(work.pruned) // COPIES - duels - 2, layout.values.shape[1]
     for number in range(duels):
         duel = work.duels[number]
         ours, theirs = score_of(layout, rival), score_of(layout, duel["opponent"])

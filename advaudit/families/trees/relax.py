@@ -8,7 +8,7 @@ and the best prices give that of the linear program of Kantchelian et al. Subgra
 import numpy as np
 
 from advaudit.families.trees.bound import narrow, nearest_cell
-from advaudit.families.trees.jit import compiled, inlined
+from advaudit.families.trees.jit import compiled, inlined, variable
 from advaudit.families.trees.workspace import Workspace
 
 _ROUNDING = 2.0**-28  # bounds the relative error of any sum here, since none has 2²⁴ terms
@@ -24,7 +24,7 @@ _RUNAWAY = 1000  # prices that add up to so many times the leaves have diverged
 def reset_prices(work: Workspace, size: int) -> None:
     for node in range(size):
         work.pruned[node]["origin"] = node
-    _clear_prices(work, np.int64(0), size)
+    _clear_prices(work, variable(0), size)
 
 
 @compiled
@@ -39,9 +39,9 @@ def _clear_prices(work: Workspace, start: int, end: int) -> None:
 def relax(
     work: Workspace, start: int, end: int, axes: int, duel: int, remaining: float, budget: float, rounds: int
 ) -> tuple[float, float, bool]:
-    """Improve the prices. Returns the last bound's excess over the duel's floor, and its rate for budget.
+    """Improve the prices. Returns the last bound's excess over the floor, and its rate for budget.
 
-    The first is ∞ if the prices diverged. The third is whether the rival wins this duel at the cells `within`.
+    The first is ∞ if the prices diverged. The third is whether the rival wins the duel at the cells `within`.
     """
     floor, step, best, stalled, excess, rate = work.duels[duel]["floor"], _FIRST_STEP, np.inf, 0, np.inf, 0.0
     for turn in range(rounds):

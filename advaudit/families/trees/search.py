@@ -17,7 +17,7 @@ from advaudit.families.trees.bound import (
 )
 from advaudit.families.trees.costs import budget_of, limit_of
 from advaudit.families.trees.cuts import Floats
-from advaudit.families.trees.jit import compiled, entry_point, expanded, inlined
+from advaudit.families.trees.jit import compiled, entry_point, expanded, inlined, variable
 from advaudit.families.trees.layout import Layout
 from advaudit.families.trees.prune import number_cuts, prune, score_of
 from advaudit.families.trees.relax import drop_dear_cells, fractional_cut, relax, reset_prices
@@ -44,7 +44,7 @@ def search(
     The search for one rival may visit `allowance` nodes. After `work.stop`, results are left as they are.
     """
     for sample in range(len(query.x)):
-        duels, result = np.int64(0), SAFE
+        duels, result = variable(0), SAFE
         for label in range(query.errors.shape[1]):
             if not query.errors[sample, label]:
                 work.duels[duels]["opponent"] = label
@@ -81,7 +81,7 @@ def _branch(
     If that takes long, it starts again, and also bounds each subproblem by `relax`.
     """
     axes, budget = number_cuts(layout, query, work, sample, size), budget_of(query, sample)
-    start = changes = branches = subproblems = np.int64(0)
+    start = changes = branches = subproblems = variable(0)
     end, result, limit = size, SAFE, limit_of(query, sample)
     relaxing, patience = False, allowance - size * (_BOX_PASSES if query.order == np.inf else _BALL_PASSES)
     while True:
@@ -89,7 +89,7 @@ def _branch(
         if allowance < 0 or work.stop[0]:
             return max(result, UNFINISHED)
         if allowance < patience and not relaxing:
-            start, end, changes, branches, relaxing = 0, size, _undo(work, changes, np.int64(0)), 0, True
+            start, end, changes, branches, relaxing = 0, size, _undo(work, changes, variable(0)), 0, True
             reset_prices(work, size)
         closed = overspent(work, axes, False, limit)
         if not closed:
@@ -146,7 +146,7 @@ def _branch(
             start, end, changes = (
                 branch["start"],
                 branch["end"],
-                _undo(work, changes, np.int64(branch["changes"])),
+                _undo(work, changes, branch["changes"]),
             )
             changes = narrow(work, changes, branch["cut"], branch["above"] != 0)
         else:

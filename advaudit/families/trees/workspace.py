@@ -20,7 +20,7 @@ COPIES = (
     5  # the pruned trees and the smaller copies that subproblems keep take at most so many times the room
 )
 KEPT_SHARE = 0.7  # a copy is kept if it is at most this share of its source
-_MOST_PRUNED_NODES = 2**22
+_MOST_PRUNED_NODES, _REPEATS = 2**22, 64
 
 
 class Query(NamedTuple):
@@ -103,7 +103,7 @@ def allocate(layout: Layout, query: Query) -> Workspace:
     duels = int((~query.errors).sum(1).max(initial=1))
     # A split with several cuts may repeat its subtrees, so their size has no useful bound.
     repeats = len(layout.ranks) > np.count_nonzero(layout.nodes["count"])
-    nodes = _MOST_PRUNED_NODES if repeats else min(len(layout.nodes) * duels, _MOST_PRUNED_NODES)
+    nodes = min(len(layout.nodes) * duels * (_REPEATS if repeats else 1), _MOST_PRUNED_NODES)
     room = nodes + 2 * classes + 8
     return Workspace(
         np.empty(COPIES * room, _PRUNED),

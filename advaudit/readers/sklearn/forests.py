@@ -123,7 +123,8 @@ def _prior_scores(view: EstimatorView, classes: int) -> Floats:
     least = float(np.finfo(np.float32 if view.saved_before(1, 6) else np.float64).eps)
     prior = init.weights("class_prior_", classes).numpy().clip(least, 1 - least)
     if classes == 2:
-        return np.log(prior[1:] / (1 - prior[1:])) / (2 if view.setting("loss") == "exponential" else 1)
+        log_odds: Floats = np.log(prior[1:] / (1 - prior[1:]))
+        return log_odds / 2 if view.setting("loss") == "exponential" else log_odds
     logs: Floats = np.log(prior)
     return logs if view.saved_before(1, 4) else logs - logs.mean()
 

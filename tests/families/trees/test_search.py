@@ -8,6 +8,7 @@ import lightgbm
 import numpy as np
 import pytest
 import xgboost
+from distributed import LocalCluster
 from sklearn.ensemble import (
     GradientBoostingClassifier,
     HistGradientBoostingClassifier,
@@ -193,3 +194,12 @@ def test_a_timeout_ends_a_long_search():
     assert curve.run.stopped == "timeout"
     assert time.monotonic() - started < 30
     assert (curve.radii.proven <= curve.radii.attacked).all()
+
+
+def test_a_cluster_gives_the_same_verdicts(tmp_path):
+    _, path, x, y = fitted("forest", 4, tmp_path)
+    local = advaudit.audit(path, (x, y), 1.2)
+    with LocalCluster(n_workers=1, host="127.0.0.1", dashboard_address=None, silence_logs=50) as cluster:
+        assert verdicts(advaudit.audit(path, (x, y), 1.2, cluster=cluster.scheduler_address)) == verdicts(
+            local
+        )
