@@ -59,14 +59,16 @@ REPORT_SECONDS = 0.1
 @params.group("work")
 @params.group("gates")
 @params.stack(*(params.export_option(name, export.help) for name, export in EXPORTS.items()))
+@params.verbose_option
 @params.declared("output")
 @params.declared("trust_pickle")
 @config_option
-def bound(model: str, data: str, **keywords: Any) -> None:
+def bound(model: str, data: str, verbose: bool, **keywords: Any) -> None:
     """Audit MODEL on DATA: how often can an adversary who moves each input by at most E make it err?
 
-    MODEL is an ONNX, scikit-learn or PyTorch file. DATA is an .npz, .npy, CSV or Parquet file of labelled
-    samples that the model was not trained on.
+    MODEL is an ONNX, scikit-learn, PyTorch, XGBoost or LightGBM file, or an MLflow folder. DATA holds
+    labelled samples: an .npz, .npy, CSV, Parquet or Feather file, or a folder of images with a subfolder for
+    each class. If the model was trained on them, say so with --training-data.
 
     \b
     Examples:
@@ -88,8 +90,7 @@ def bound(model: str, data: str, **keywords: Any) -> None:
         reserve = REPORT_SECONDS + sum(EXPORTS[name].seconds for name in files)
         with running.working():
             report = run_audit(model, data, options, running.control(options, reserve))
-        deliver(
-            report_view(report), {path: partial(EXPORTS[name].render, report) for name, path in files.items()}
-        )
+        exports = {path: partial(EXPORTS[name].render, report) for name, path in files.items()}
+        deliver(report_view(report, verbose), exports)
     if report.gate is not None and not report.gate.passed:
         raise click.exceptions.Exit(GATE_FAILED)

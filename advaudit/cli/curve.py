@@ -46,6 +46,7 @@ VIEW_SECONDS, PLOT_SECONDS = 0.1, 1.0  # to set aside under --timeout
 @params.json_option
 @params.export_option("plot", "Draw the curve in a .png or .svg file.")
 @params.export_option("samples", "Write each sample's proven and attacked radius as CSV.")
+@params.verbose_option
 @params.declared("output")
 @params.declared("trust_pickle")
 @config_option
@@ -56,6 +57,7 @@ def curve(
     json_file: str | None,
     plot_file: str | None,
     samples_file: str | None,
+    verbose: bool,
     **keywords: Any,
 ) -> None:
     """Show how the risk of MODEL on DATA grows with the adversary's budget.
@@ -86,7 +88,7 @@ def curve(
             samples_file: lambda: render_radii(found),
             plot_file: lambda: _plot(found, plot_format),
         }
-        deliver(curve_view(found), exports)
+        deliver(curve_view(found, verbose), exports)
     if found.gate is not None and not found.gate.passed:
         raise click.exceptions.Exit(GATE_FAILED)
 

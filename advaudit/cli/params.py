@@ -104,4 +104,7 @@ def number_option(
 
 model_argument = click.argument("model", type=InputFile())
 data_argument = click.argument("data", type=InputFile())
+verbose_option = click.option(
+    "--verbose/--no-verbose", "-v", help="Print the fine print too. The exports always have it."
+)
 json_option = export_option("json", "Write the result as JSON; - is standard output.")

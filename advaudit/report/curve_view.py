@@ -25,14 +25,16 @@ ERRORS, UNDECIDED, BAND = ("█", COLOURS["attacked"]), ("▒", COLOURS["undecid
 SHIFT, LIMIT, EMPTY = ("•", "bold"), ("╌", "bold"), (" ", "")
 
 
-def curve_view(curve: Curve) -> RenderableType:
+def curve_view(curve: Curve, verbose: bool = False) -> RenderableType:
+    """Without `verbose`, only the assumptions that say what the adversary may move are listed."""
+    remarks = notes.run_notes(curve) if verbose else notes.essentials(curve)
     return spaced(
         [terminal.header(curve)],
         _answer(curve),
         [Drawing(curve)],
         [indented(_points(curve))],
-        bullets("Notes", [*curve_text.reading(curve), *notes.run_notes(curve)]),
-        bullets("Assumptions", curve.assumptions),
+        bullets("Notes", [*curve_text.reading(curve), *remarks]),
+        bullets("Assumptions", curve.assumptions if verbose else ()),
         [text(curve_text.answer(curve), "bold")] if curve.claim and curve.data.held_out else [],  # for a log
     )
 

@@ -74,7 +74,7 @@ def _check(check: Check) -> str:
 
 def _counts(report: Report) -> str:
     rows = []
-    for verdict, meaning in verdicts.MEANINGS.items():
+    for verdict, meaning in verdicts.meanings(report).items():
         found = getattr(report.samples, verdict)
         methods = verdicts.decided_by(report, verdict)
         words = f"{meaning} (by {methods})" if methods else meaning

@@ -14,7 +14,8 @@ from advaudit.results.report import Report
 
 def report_html(report: Report) -> str:
     counts = [
-        (verdict, getattr(report.samples, verdict), words) for verdict, words in verdicts.MEANINGS.items()
+        (verdict, getattr(report.samples, verdict), words)
+        for verdict, words in verdicts.meanings(report).items()
     ]
     rows = [(verdict, number(n), percent(n / report.data.n), words) for verdict, n, words in counts]
     return _fragment(

@@ -26,24 +26,41 @@ if TYPE_CHECKING:
 
 COLOURS = {"certified": "green", "attacked": "red", "misclassified": "magenta", "undecided": "yellow"}
 MOST_LAYERS = 12  # in an audit; `inspect` lists them all
-MOST_EXAMPLES, MOST_CHANGES = 3, 4
+MOST_EXAMPLES, FEW_EXAMPLES, MOST_CHANGES = 3, 2, 4
+MORE = "--verbose adds each class, the constants and all assumptions."
 
 
-def report_view(report: Report) -> RenderableType:
+def report_view(report: Report, verbose: bool = False) -> RenderableType:
+    """Without `verbose`, leave out the tables of classes and layers, the constants and the methods."""
+    result = text(answer_text.in_brief(report), _gate_style(report.gate))
     return spaced(
         [header(report)],
         _answer(report),
-        [indented(_counts(report))],
+        _counts(report, verbose),
         _gate(report.gate),
-        _classes(report),
-        bullets("Examples", _examples(report)),
-        *map(_section, report.sections),
-        _layers(report.model, report.lipschitz, MOST_LAYERS) if inputs.shows_lipschitz(report) else (),
-        bullets("Assumptions", report.assumptions),
-        bullets("Notes", notes.audit_notes(report)),
-        [text("Next step", "bold"), indented(text(next_step(report)))],
-        [text(answer_text.in_brief(report), _gate_style(report.gate))],
+        *(_full_details(report) if verbose else _short_details(report)),
+        [result] if verbose else [text(MORE, "dim"), result],
     )
+
+
+def _full_details(report: Report) -> Iterator[Iterable[RenderableType]]:
+    yield _classes(report)
+    yield bullets("Examples", _examples(report, MOST_EXAMPLES))
+    yield from map(_section, report.sections)
+    if inputs.shows_lipschitz(report):
+        yield _layers(report.model, report.lipschitz, MOST_LAYERS)
+    yield bullets("Assumptions", report.assumptions)
+    yield bullets("Notes", notes.audit_notes(report))
+    yield _next_step(report)
+
+
+def _short_details(report: Report) -> Iterator[Iterable[RenderableType]]:
+    yield bullets("Examples", _examples(report, FEW_EXAMPLES))
+    yield from (_short_section(section) for section in report.sections if not section.skipped)
+    yield [_skipped(section, report) for section in report.sections if section.skipped]
+    yield bullets("Notes", notes.essentials(report))
+    if report.gate is None or report.gate.passed:  # a failed check has given its own remedy
+        yield _next_step(report)
 
 
 def inspection_view(found: Inspection) -> RenderableType:
@@ -123,16 +140,18 @@ def _answer(report: Report) -> list[RenderableType]:
     return [answer, *map(text, answer_text.first_lines(report)), *alerts(report)]
 
 
-def _counts(report: Report) -> Table:
+def _counts(report: Report, verbose: bool) -> Iterator[RenderableType]:
     grid = table("", ">", ">", "")
-    for verdict, meaning in verdicts.MEANINGS.items():
+    for verdict, meaning in verdicts.meanings(report).items():
         found = getattr(report.samples, verdict)
         words = text(meaning)
-        if methods := verdicts.decided_by(report, verdict):
+        if verbose and (methods := verdicts.decided_by(report, verdict)):
             words.append(f"\nby {plain(methods)}", "dim")
         style = COLOURS[verdict] if found else "dim"
         grid.add_row(text(verdict, style), text(number(found), style), percent(found / report.data.n), words)
-    return grid
+    yield indented(grid)
+    if not verbose and (risks := verdicts.class_risks(report)):
+        yield indented(text(risks))
 
 
 def _classes(report: Report) -> Iterator[RenderableType]:
@@ -148,17 +167,22 @@ def _classes(report: Report) -> Iterator[RenderableType]:
         yield indented(text(f"… and {number(more)} that fare no worse, which `--json` lists."))
 
 
-def _examples(report: Report) -> Iterator[str]:
+def _examples(report: Report, most: int) -> Iterator[str]:
     """Show a few examples from a table with column names, each by the cells that moved most."""
     names, examples = report.evidence.feature_names, report.evidence.examples
+    if not names:
+        return
     first_of_class = {example.label: example for example in reversed(examples)}.values()
-    for example in (
-        list(dict.fromkeys([*reversed(first_of_class), *examples]))[:MOST_EXAMPLES] if names else ()
-    ):
+    for example in list(dict.fromkeys([*reversed(first_of_class), *examples]))[:most]:
         moved = [cell for cell in records.record(example, names, MOST_CHANGES + 1) if cell.change]
         cells = ", ".join(f"{cell.name} {cell.before} → {cell.after}" for cell in moved[:MOST_CHANGES])
         more = ", and more" if len(moved) > MOST_CHANGES else ""
-        yield f"Row {example.row}: {example.label} is taken for {example.prediction} with {cells}{more}."
+        mistake = f"class {example.label} is taken for {example.prediction}"
+        yield f"Row {example.row}: {mistake} with {cells}{more}."
+
+
+def _next_step(report: Report) -> list[RenderableType]:
+    return [text("Next step", "bold") + text(f": {next_step(report)}", "not bold")]
 
 
 def _gate(gate: Gate | None) -> Iterator[RenderableType]:
@@ -180,6 +204,18 @@ def _section(section: Section) -> Iterator[RenderableType]:
     yield text(section.title, "bold")
     parts = _terms(section), map(text, section.sentences), _fine_print(section)
     yield spaced(*(map(indented, part) for part in parts))
+
+
+def _short_section(section: Section) -> Iterator[RenderableType]:
+    yield text(section.title, "bold")
+    yield from map(indented, [*_terms(section), *map(text, section.brief or section.sentences)])
+
+
+def _skipped(section: Section, report: Report) -> RenderableType:
+    """Say why a bound is absent, without repeating a reason that follows the answer."""
+    said = section.skipped in answer_text.first_lines(report)
+    reason = "skipped, for the reason above." if said else f"skipped. {section.skipped}"
+    return text(section.title, "bold") + text(f": {reason}", "not bold")
 
 
 def _terms(section: Section) -> list[RenderableType]:

@@ -40,7 +40,7 @@ def covers_range(eps: float, clip: tuple[float, float], scale: float) -> str:
     )
 
 
-def near_chance(sizes: Sequence[int], errors: Sequence[int]) -> str | None:
+def near_chance(sizes: Sequence[int], errors: Sequence[int], images: bool) -> str | None:
     """Warn if accuracy is less than a fifth of the way from a blind guess to a perfect score.
 
     Takes each class's samples and clean errors. Always answering with the commonest class is a guess too.
@@ -50,10 +50,11 @@ def near_chance(sizes: Sequence[int], errors: Sequence[int]) -> str | None:
     least = chance + (1 - chance) / 5
     if min(accuracy, balanced) >= least or sum(errors) < FEWEST_ERRORS:
         return None
+    suspects = "--scale, --mean, --std, --layout" if images else "--scale, --preprocess, --features"
     averaged = f", but {percent(balanced)} averaged over the classes" if accuracy >= least else ""
     rare = "the model ignores its rarer classes, or " if averaged else ""
     return (
         f"{NEAR_CHANCE} {percent(accuracy)}{averaged}, where chance gives {percent(chance)}: {rare}the "
-        "preprocessing or the labels are probably wrong. "
-        "Check --scale, --mean, --std, --layout and --classes."
+        f"preprocessing or the labels are {'wrong' if averaged else 'probably wrong'}. "
+        f"Check {suspects} and --classes."
     )

@@ -24,6 +24,7 @@ class Section:
     terms: tuple[Row, ...] = ()
     totals: tuple[Row, ...] = ()
     sentences: tuple[str, ...] = ()  # what the figures mean
+    brief: tuple[str, ...] = ()  # what the short terminal report says in their place, if that differs
     constants: tuple[tuple[str, str], ...] = ()  # fine print: each symbol in the formulas, and its value
     fine_print: tuple[tuple[str, str], ...] = ()  # each a heading and a sentence
     source: str | None = None  # a sentence that cites the bound's authors

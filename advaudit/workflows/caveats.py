@@ -5,7 +5,7 @@ import torch
 from advaudit.bounds.bound import AuditInputs
 from advaudit.core.verdicts import Outcome, Radii
 from advaudit.report.warnings import covers_range, left_open, near_chance, rounded_class
-from advaudit.report.wording.inputs import fixed_columns
+from advaudit.report.wording.inputs import MISSING_CELLS, fixed_columns
 from advaudit.results.formatting import number
 from advaudit.workflows.tallies import obstacles
 
@@ -23,7 +23,7 @@ def warnings(inputs: AuditInputs, result: Outcome | Radii, chosen_eps: bool = Fa
     errors = y[prediction != y].bincount(minlength=classes).tolist()
     disagreements = int((~clean.agreed).sum())
     found = (
-        near_chance(sizes, errors),
+        near_chance(sizes, errors, len(inputs.family.model.input_shape) > 1),
         None if chosen_eps else _whole_range(inputs),
         rounded_class(disagreements),
         left_open(obstacles(result)),
@@ -55,9 +55,7 @@ def assumptions(inputs: AuditInputs, eps: str) -> tuple[str, ...]:
         f"is in those units. The adversary may move them {box}.",
         f"The {samples} are independent draws from the inputs that the model will meet{unseen}.",
         fixed_columns(inputs.threat.describe()),
-        "A missing cell stays missing."
-        if any(column.accepts_missing for column in data.columns or ())
-        else "",
+        MISSING_CELLS if any(column.accepts_missing for column in data.columns or ()) else "",
         labels,
     )
     return tuple(filter(None, sentences))

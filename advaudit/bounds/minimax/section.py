@@ -12,6 +12,7 @@ SOURCE = (
     "“Theoretical Analysis of Adversarial Learning: A Minimax Approach”, NeurIPS 2019."
 )
 RIGOROUS_TOTAL = "theorem1.rigorous_total"
+MOST_NORMS = 12
 TERMS = {  # by JSON name: symbol, name in words, formula
     "empirical_risk": ("T1", "empirical risk", "(1/n) Σ f(zᵢ)"),
     "adversary": ("T2", "adversary", "λ⁺ · ε_B"),
@@ -43,6 +44,7 @@ def theorem_section(report: Report) -> Section:
         terms=tuple(_terms(report)),
         totals=tuple(row for row in _totals(report) if row.value is not None),
         sentences=(_meaning(report),),
+        brief=(_brief_meaning(report), _norms(report)),
         constants=tuple(_constants(report)),
         fine_print=tuple(_details(report)),
         source=SOURCE,
@@ -88,6 +90,22 @@ def _meaning(report: Report) -> str:
         f"Vacuous, as it is for most models: it bounds the risk by {total}, and no error rate exceeds 1. "
         f"The largest term is {symbol} ({name}). {cure}{instead}"
     )
+
+
+def _brief_meaning(report: Report) -> str:
+    if report.theorem1.rigorous_total is None or not report.theorem1.vacuous:
+        return _meaning(report)
+    instead = "; the interval above does not depend on it" if report.adversarial_risk else ""
+    return f"Vacuous, as no risk exceeds 1{instead}."
+
+
+def _norms(report: Report) -> str:
+    """Give λ⁺ and the first layers' spectral norms, from which the large terms come."""
+    slope, layers = report.theorem1.lambda_plus, report.model.layers
+    found = f"λ⁺ is {bracket(slope.lower, slope.upper)}."
+    norms = [number(layer.spectral_norm) for layer in layers[:MOST_NORMS]]
+    more = f", and {len(layers) - MOST_NORMS} more" if len(layers) > MOST_NORMS else ""
+    return f"{found} Spectral norm{'s' * (len(norms) > 1)}: {'; '.join(norms)}{more}." if norms else found
 
 
 def _constants(report: Report) -> list[tuple[str, str]]:

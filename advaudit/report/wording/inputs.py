@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from advaudit.results.curve import Curve
 
 IN_MEMORY = "in memory"
+MISSING_CELLS = "A missing cell stays missing."
 
 
 def files(result: Report | Curve) -> list[tuple[str, str, str]]:
@@ -34,7 +35,7 @@ def model_summary(model: ModelInfo) -> str:
 def _threshold(model: ModelInfo) -> str:
     if model.threshold is None:
         return "at the default threshold: probability 0.5, or score 0"
-    return f"threshold {model.threshold:.7g} on the {model.threshold_on} of {model.classes[1]}"
+    return f"threshold {model.threshold:.7g} on the {model.threshold_on} of class {model.classes[1]}"
 
 
 def fixed_columns(threat: ThreatInfo) -> str | None:

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from advaudit.report.wording.inputs import MISSING_CELLS, fixed_columns
 from advaudit.results.formatting import confidence, percent
-from advaudit.results.report import (
-    Report,
-)
+from advaudit.results.report import Report
 
 if TYPE_CHECKING:
     from advaudit.results.curve import Curve
@@ -28,6 +27,13 @@ def alerts(result: Report | Curve) -> list[str]:
 def run_notes(result: Report | Curve) -> tuple[str, ...]:
     """Say how the files were read, and what work was skipped."""
     return result.model.notes + result.data.notes + result.run.skipped
+
+
+def essentials(result: Report | Curve) -> list[str]:
+    """List the notes, and the assumptions that say what the adversary may move. The first gives ε's units."""
+    units, *others = result.assumptions
+    fixed = [sentence for sentence in others if sentence in (fixed_columns(result.threat), MISSING_CELLS)]
+    return [" ".join([units, *fixed]), *run_notes(result)]
 
 
 def audit_notes(report: Report) -> list[str]:

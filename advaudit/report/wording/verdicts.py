@@ -13,7 +13,32 @@ MEANINGS = {
     "misclassified": "wrong with no change at all",
     "undecided": "neither a proof nor an attack was found",
 }
-MOST_CLASSES = 20
+TARGETED = {
+    "certified": "no allowed change leads to a target class",
+    "attacked": "an allowed change leads to a target class",
+    "misclassified": "taken for a target with no change at all",
+}
+SELF_LABELLED = {
+    "certified": "proven to keep its answer under every change",
+    "attacked": "an allowed change alters the model's answer",
+    "misclassified": "none, as the labels are the model's answers",
+}
+MOST_CLASSES, FEW_CLASSES = 20, 3
+
+
+def meanings(report: Report) -> dict[str, str]:
+    """Explain each verdict by what counts as an error in this audit."""
+    if report.threat.target:
+        return MEANINGS | TARGETED
+    return MEANINGS | SELF_LABELLED if report.data.self_labelled else MEANINGS
+
+
+def class_risks(report: Report) -> str | None:
+    """Give each class's interval in one sentence, if the classes are few."""
+    rows = [row for row in classes(report) if row.risk]
+    if not 2 <= len(rows) <= FEW_CLASSES:
+        return None
+    return f"Risk by class: {'; '.join(f'{class_risk(row)} for {row.label}' for row in rows)}."
 
 
 def decided_by(report: Report, verdict: str) -> str:
