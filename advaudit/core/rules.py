@@ -12,6 +12,7 @@ from advaudit.core.head import Head
 from advaudit.results.counts import Label
 
 _MOST_TARGET_ROWS = 256  # for each sample, in proofs that a third class beats a target
+_FEW_VOTERS = 8  # up to so many classes, a proof bounds all duels at once
 
 
 @dataclass(frozen=True)
@@ -101,7 +102,8 @@ class Rule(ABC):
 
 
 def _unit(index: Tensor, size: int) -> Tensor:
-    return (index[..., None] == torch.arange(size, device=index.device)).double()
+    rows = torch.zeros(*index.shape, size, dtype=torch.float64, device=index.device)
+    return rows.scatter_(-1, index[..., None], 1.0)
 
 
 @dataclass(frozen=True)
@@ -304,11 +306,53 @@ class Votes(Rule):
         proven = (margins > 0).all(1)
         hopeful = (2 * (margins > 0).sum(1) >= margins.shape[1]) | (self.targets is not None)
         samples = (~proven & hopeful).nonzero()[:, 0]
-        if len(samples):
+        if len(self.classes) > _FEW_VOTERS:
+            proven[samples] = self._proves_class_by_class(lowest, samples, margins[samples], y[samples])
+        elif len(samples):
             duels = torch.eye(self._pairs.shape[1], dtype=torch.float64, device=y.device)
             rows = torch.cat([duels, -duels]).expand(len(samples), -1, -1)
             lower, upper = lowest(samples, rows).chunk(2, 1)
             proven[samples] = self.is_safe(lower, -upper, y[samples])
+        return proven
+
+    def _proves_class_by_class(
+        self, lowest: Callable[[Tensor, Tensor], Tensor], samples: Tensor, margins: Tensor, y: Tensor
+    ) -> Tensor:
+        """Bound the duels of one class at a time, the strongest first, for as long as they can matter."""
+        lower = margins.new_full((len(y), self._pairs.shape[1]), -torch.inf)
+        upper, numbers = -lower, self._numbers(y)
+
+        def record(at: Tensor, classes: Tensor, bounds: Tensor, side: int) -> None:
+            """Take in lower bounds on `side` times the margins of `classes`."""
+            duel, sign = self._duel(classes[:, None], numbers)
+            index, rising = (at[:, None], duel), sign * side > 0
+            lower[index] = torch.fmax(lower[index], bounds.where(rising, -torch.inf))
+            upper[index] = torch.fmin(upper[index], (-bounds).where(~rising, torch.inf))
+
+        at = torch.arange(len(y), device=y.device)
+        record(at, y, margins, 1)
+        proven, seen = self.is_safe(lower, upper, y), _unit(y, len(self.classes)) > 0
+        # Among classes with as many possible votes, the one that comes closest to y is likely the stronger.
+        closeness = margins.new_zeros(seen.shape)
+        closeness.scatter_(1, self.rival(y[:, None], numbers), (-margins).nan_to_num(0).atan() / 4)
+        targets = y.new_tensor(self.targets or (), dtype=torch.long)
+        closeness[:, targets] = torch.inf
+        while len(at := at[~proven[at] & ~seen[at].all(1)]):
+            first, second = lower[at] > 0, upper[at] < 0
+            sure, possible = self.tally(first, second), self.tally(~second, ~first)
+            # The votes of a class whose duels have all been bounded are final.
+            if self.targets is None:
+                rivals = possible.where(seen[at], -1).scatter_(1, y[at, None], -1)
+                hopeful = rivals.amax(1) <= sure.gather(1, y[at, None])[:, 0]
+            else:
+                to_beat = possible.where(seen[at], 0)[:, targets].amax(1)
+                hopeful = sure.where(seen[at], possible).amax(1) >= to_beat
+            strongest = (possible + closeness[at]).masked_fill(seen[at], -torch.inf).argmax(1)[hopeful]
+            if len(at := at[hopeful]):
+                rows = self.rows(strongest)
+                for side in (1, -1):
+                    record(at, strongest, lowest(samples[at], side * rows), side)
+                seen[at, strongest], proven[at] = True, self.is_safe(lower[at], upper[at], y[at])
         return proven
 
     def leads(self, scores: Tensor, y: Tensor) -> Tensor:
@@ -326,7 +370,8 @@ class Votes(Rule):
             target = self.rival(y, which)
             duels = self.margins(scores, target)
             lost = duels <= duels.amin(1, keepdim=True).clamp(min=0)
-            return -(self.rows(target) * lost[..., None]).sum(1)
+            duel, sign = self._duel(target[:, None], self._numbers(y))
+            return torch.zeros_like(scores, dtype=torch.float64).scatter_(1, duel, (-sign * lost).double())
         # First the rival's duel with y. Once that is won, the closest duel that closes the gap.
         rival, own = self.rival(y, which), self.margins(scores, y)
         lost = -self.margins(scores, rival)
@@ -346,7 +391,7 @@ class Votes(Rule):
 
     def row(self, y: Tensor, which: Tensor) -> Tensor:
         duel, sign = self._duel(y, which)
-        return _unit(duel, self._pairs.shape[1]) * sign[..., None]
+        return _unit(duel, self._pairs.shape[1]).mul_(sign[..., None])
 
     def _duel(self, y: Tensor, which: Tensor) -> tuple[Tensor, Tensor]:
         rival = self.rival(y, which)

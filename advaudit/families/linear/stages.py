@@ -7,17 +7,17 @@ import torch
 from torch import Tensor
 
 from advaudit.core.head import Head
-from advaudit.core.rules import ArgMax, Votes
+from advaudit.core.rules import ArgMax, Rule, Votes
 from advaudit.core.verdicts import Method, Obstacle
+from advaudit.core.work import batch_size
 from advaudit.engine.attack_stages import linear_edges
 from advaudit.engine.batch import Batch
 from advaudit.engine.context import StageContext
+from advaudit.families.linear.lines import AffineScores, weight_matrix
 from advaudit.families.linear.votes import branch_on_votes
 from advaudit.families.network.crown.graph import BoundGraph
 from advaudit.families.network.crown.infeasibility import prove_infeasible
-from advaudit.families.network.crown.layer_bounds import LayerBounds
 from advaudit.families.network.margin_bounds import (
-    bound_margins,
     branch_on_inputs,
     crown_minimiser,
     open_chunks,
@@ -34,29 +34,50 @@ def margins_decide(context: StageContext) -> bool:
 def closed_form(batch: Batch) -> None:
     """Minimise each margin over the region: first by a quick bound, and exactly for the close calls."""
     graph = bound_graph(batch.context, torch.float64)
+    rule = batch.context.model.rule
     for exact in (False, True):
-        for samples in open_chunks(batch):
+        for samples in _chunks(batch, graph):
             region = batch.region(samples, torch.float64)
-            (proven, _, slopes), _ = bound_margins(batch, samples, region, crown_minimiser(graph, exact))
+            proven, slopes = _prove(batch, graph, rule, samples, exact)
             batch.certify(samples[proven], Method.CLOSED_FORM)
             worst = region[~proven].minimise(slopes[~proven], exact=exact)[1]
             batch.offer(samples[~proven], worst, Method.CLOSED_FORM_ATTACK)
     if margins_decide(batch.context):
         linear_edges(batch)
-    for samples in open_chunks(batch):
-        batch.obstruct(samples[_holds_without_head(batch, graph.real_valued, samples)], Obstacle.ROUNDING)
-        batch.obstruct(samples[_holds_without_head(batch, graph, samples)], Obstacle.SATURATION)
+    # Without its head, the rule speaks of the scores themselves, before any sigmoid or softmax.
+    headless = replace(rule, head=Head())
+    for samples in _chunks(batch, graph):
+        for network, obstacle in ((graph.real_valued, Obstacle.ROUNDING), (graph, Obstacle.SATURATION)):
+            batch.obstruct(samples[_prove(batch, network, headless, samples, exact=True)[0]], obstacle)
 
 
-def _holds_without_head(batch: Batch, graph: BoundGraph, samples: Tensor) -> Tensor:
-    """Whether the scores themselves, before any sigmoid or softmax, are sure to give the right class."""
-    rule, x, y = replace(batch.context.model.rule, head=Head()), batch.x[samples], batch.y[samples]
-    region, minimise = batch.region(samples, torch.float64), crown_minimiser(graph, exact=True)
+def _chunks(batch: Batch, graph: BoundGraph) -> tuple[Tensor, ...]:
+    """The open samples, in larger parts where the rule asks for no rows to be written out."""
+    model, samples = batch.context.model, batch.open
+    writes_rows = model.rule.saturates or model.rule.targets is not None or isinstance(model.rule, Votes)
+    if writes_rows or weight_matrix(graph) is None or not len(samples):
+        return open_chunks(batch)
+    return samples.split(batch_size((model.function.in_size + 8) * model.function.out_size, samples.device))
 
-    def lowest(at: Tensor | slice, rows: Tensor) -> Tensor:
-        return minimise(x[at], region[at], rows)[0]
 
-    return rule.proves(lowest, lowest(slice(None), rule.rows(y)), y)
+def _prove(
+    batch: Batch, graph: BoundGraph, rule: Rule, samples: Tensor, exact: bool
+) -> tuple[Tensor, Tensor]:
+    """Which samples are proven, and the slopes (samples, 1, features) of each one's weakest margin."""
+    y, region = batch.y[samples], batch.region(samples, torch.float64)
+    scores = AffineScores.around(graph, batch.x[samples], region)
+
+    def lowest(at: Tensor, rows: Tensor) -> Tensor:
+        part = AffineScores(scores.bounds[at])
+        if not isinstance(rule, Votes):
+            return part.below(rows).lowest(region[at], exact)
+        index = rows.abs().argmax(-1)  # each row is one duel, or its negative
+        return part.below_scores(index, rows.gather(2, index[..., None])[..., 0]).lowest(region[at], exact)
+
+    lines = scores.below_margins(rule, y)
+    margins = lines.lowest(region, exact)
+    weakest = margins.where(rule.contested(y), torch.inf).argmin(1)
+    return rule.proves(lowest, margins, y), lines.slopes[torch.arange(len(y)), weakest, None]
 
 
 def branch_on_duels(batch: Batch, budget: float) -> None:
@@ -68,9 +89,8 @@ def branch_on_duels(batch: Batch, budget: float) -> None:
         def is_witness(perturbation: Tensor, sample: Tensor = sample) -> bool:
             return bool(batch.probe(sample, perturbation, Method.BRANCHING_ATTACK))
 
-        bounds = LayerBounds.around(graph, batch.x[sample], batch.region(sample, torch.float64))
-        bounds.propagate()
-        proven, batch.stuck[sample] = branch_on_votes(bounds, rule, batch.y[sample], budget, is_witness)
+        scores = AffineScores.around(graph, batch.x[sample], batch.region(sample, torch.float64))
+        proven, batch.stuck[sample] = branch_on_votes(scores, rule, batch.y[sample], budget, is_witness)
         if proven:
             batch.certify(sample, Method.BRANCHING)
 
@@ -81,16 +101,15 @@ def solve_targets(batch: Batch) -> None:
     assert isinstance(rule, ArgMax)
     for sample in batch.open[:, None]:
         region = batch.region(sample, torch.float64)
-        bounds = LayerBounds.around(graph, batch.x[sample], region)
-        bounds.propagate()
-        gaps = rule.target_gaps(partial(_lowest, bounds), batch.y[sample])[0]
+        scores = AffineScores.around(graph, batch.x[sample], region)
+        gaps = rule.target_gaps(partial(_lowest, scores), batch.y[sample])[0]
         proven = True
         for rows, needed in zip(-rule.rows(sample.new_tensor(rule.targets)), gaps, strict=True):
-            if not batch.still_open(sample) or (_lowest(bounds, rows[None])[0] > needed).any():
+            if not batch.still_open(sample) or (_lowest(scores, rows[None])[0] > needed).any():
                 continue
             beaten, usable = False, needed.isfinite()
             if usable.any():
-                slopes, heights = _lower_lines(bounds, rows[None, usable])
+                slopes, heights = scores.below(rows[None, usable])
                 beaten, best = prove_infeasible(slopes[0], heights[0] - needed[usable], region, graph.check)
                 if not beaten:
                     batch.offer(sample, best, Method.CLOSED_FORM_ATTACK)
@@ -99,16 +118,8 @@ def solve_targets(batch: Batch) -> None:
             batch.certify(sample, Method.CLOSED_FORM)
 
 
-def _lower_lines(bounds: LayerBounds, rows: Tensor) -> tuple[Tensor, Tensor]:
-    """The slopes and heights of affine functions of the perturbation that lie below rows·scores."""
-    form, offset = bounds.objective(rows)
-    slopes, constant = bounds.relaxed.substitute(form)
-    return slopes, offset + constant
-
-
-def _lowest(bounds: LayerBounds, rows: Tensor) -> Tensor:
-    slopes, heights = _lower_lines(bounds, rows)
-    return bounds.region.minimise(slopes, exact=True)[0] + heights
+def _lowest(scores: AffineScores, rows: Tensor) -> Tensor:
+    return scores.below(rows).lowest(scores.bounds.region, exact=True)
 
 
 def split_whole_numbers(batch: Batch, budget: float) -> None:

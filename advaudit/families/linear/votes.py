@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from advaudit.core.rules import Votes
+from advaudit.families.linear.lines import AffineScores, Lines
 from advaudit.families.network.crown.infeasibility import prove_infeasible
-from advaudit.families.network.crown.layer_bounds import LayerBounds
 
 
 class VoteResult(NamedTuple):
@@ -17,19 +17,21 @@ class VoteResult(NamedTuple):
 
 
 def branch_on_votes(
-    layer_bounds: LayerBounds, rule: Votes, y: Tensor, budget: float, is_witness: Callable[[Tensor], bool]
+    scores: AffineScores, rule: Votes, y: Tensor, budget: float, is_witness: Callable[[Tensor], bool]
 ) -> VoteResult:
     """Go through the ways in which the open duels of one sample can end, `budget` linear programs at most.
 
     A case is closed if it is no error or cannot be reached. The search ends once `is_witness` holds.
     """
-    duels = torch.eye(layer_bounds.graph.working.out_size, dtype=torch.float64, device=y.device)
-    count, region = len(duels), layer_bounds.region
+    graph, region = scores.bounds.graph, scores.bounds.region
+    count = graph.working.out_size
     # Row k is below duel k's score, and row count + k below its negative.
-    form, offset = layer_bounds.objective(torch.cat([duels, -duels])[None])
-    slopes, constant = layer_bounds.relaxed.substitute(form)
-    slopes, heights = slopes[0], (offset + constant)[0]
-    certain = region.minimise(slopes[None], exact=True)[0][0] + heights > 0
+    rows = torch.arange(2 * count, device=y.device)[None]
+    lines = scores.below_scores(rows % count, 1 - 2 * (rows >= count).double())
+    slopes, heights = lines.slopes[0], lines.heights[0]
+    certain = lines.lowest(region, exact=False)[0] > 0
+    close = ~certain & (heights > 0)
+    certain[close] = Lines(slopes[None, close], heights[None, close]).lowest(region, exact=True)[0] > 0
     rivals = torch.arange(len(rule.classes) - 1, device=y.device)
 
     cases: list[tuple[list[int], Tensor | None]] = [([], torch.zeros_like(region.low))]
@@ -45,7 +47,7 @@ def branch_on_votes(
                 return VoteResult(False, False)
             opposite = [(row + count) % (2 * count) for row in assumed]
             impossible, perturbation = prove_infeasible(
-                slopes[opposite], heights[opposite], region, layer_bounds.graph.check
+                slopes[opposite], heights[opposite], region, graph.check
             )
             if impossible:
                 continue
