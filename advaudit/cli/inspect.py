@@ -19,7 +19,7 @@ def _parse_shape(text: str) -> tuple[int, ...]:
     return tuple(map(int, sizes))
 
 
-@click.command(short_help="Show a model's layers, norms and Lipschitz bounds.")
+@click.command(short_help="Show how a model is read, with its layers' norms or its trees.")
 @params.model_argument
 @click.option(
     "--input-shape",
@@ -39,7 +39,10 @@ def inspect(
     trust_pickle: bool,
     config: str | None,
 ) -> None:
-    """Show MODEL as advaudit reads it: layers, their norms, Lipschitz bounds, what was folded or stripped."""
+    """Show MODEL as advaudit reads it: its kind, threshold and classes, and what was folded or stripped.
+
+    A network or an SVM also gets its layers' norms and Lipschitz bounds, and an ensemble its trees' sizes.
+    """
     check_destinations({"--json": json_file}, [model, config])
     with session() as running:
         from advaudit.report.terminal import inspection_view

@@ -176,13 +176,13 @@ def class_checks(classes: Sequence[ComparedClass], tolerance: float, delta: floa
                 continue
             if name == ERRORS_FOUND:
                 failure, remedy = REGRESSED, "Change the model, or accept it as the baseline."
-                found = f"its errors rose from {number(old.errors)} to {number(new.errors)}"
+                found = f"got worse: its errors rose from {number(old.errors)} to {number(new.errors)}"
             else:
                 failure, remedy = UNPROVEN, "Audit the new model with more --effort or time."
                 was, now = number(old.counts.certified), number(new.counts.certified)
-                found = f"its certified samples fell from {was} to {now}"
+                found = f"may have got worse: its certified samples fell from {was} to {now}"
             explanation = (
-                f"Class {one.label} got worse: {found} of {count(new.n)}, by more than its sampling error "
+                f"Class {one.label} {found} of {count(new.n)}, by more than its sampling error "
                 f"and the --tolerance allow. {remedy}"
             )
             path = f"classes.{at}.{name}.change"

@@ -47,7 +47,7 @@ def _full_details(report: Report) -> Iterator[Iterable[RenderableType]]:
     yield _classes(report)
     yield bullets("Examples", _examples(report, MOST_EXAMPLES))
     yield from map(_section, report.sections)
-    if inputs.shows_lipschitz(report):
+    if report.model.layers or inputs.shows_lipschitz(report):
         yield _layers(report.model, report.lipschitz, MOST_LAYERS)
     yield bullets("Assumptions", report.assumptions)
     yield bullets("Notes", notes.audit_notes(report))
@@ -57,7 +57,7 @@ def _full_details(report: Report) -> Iterator[Iterable[RenderableType]]:
 def _short_details(report: Report) -> Iterator[Iterable[RenderableType]]:
     yield bullets("Examples", _examples(report, FEW_EXAMPLES))
     yield from (_short_section(section) for section in report.sections if not section.skipped)
-    yield [_skipped(section, report) for section in report.sections if section.skipped]
+    yield [line for section in report.sections if section.skipped for line in _section(section)]
     yield bullets("Notes", notes.essentials(report))
     if report.gate is None or report.gate.passed:  # a failed check has given its own remedy
         yield _next_step(report)
@@ -70,12 +70,19 @@ def inspection_view(found: Inspection) -> RenderableType:
         ("Model", f"{model.path} ({inputs.model_summary(model)})"),
         ("Format", model.format),
         ("Classes", listed),
-        *((name, str(value)) for name, value in found.facts.items()),
+        *((name.capitalize(), _fact(value)) for name, value in found.facts.items()),
         ("SHA-256", model.sha256 or ""),
     ]
     return spaced(
-        [pairs(rows)], _layers(model, found.lipschitz, len(model.layers)), bullets("Notes", model.notes)
+        [pairs(rows)],
+        [text(model.why_no_proofs)] if model.why_no_proofs else [],
+        _layers(model, found.lipschitz, len(model.layers)),
+        bullets("Notes", model.notes),
     )
+
+
+def _fact(value: float | str) -> str:
+    return value if isinstance(value, str) else number(value)
 
 
 def text(content: object, style: str = "") -> Text:
@@ -209,13 +216,6 @@ def _section(section: Section) -> Iterator[RenderableType]:
 def _short_section(section: Section) -> Iterator[RenderableType]:
     yield text(section.title, "bold")
     yield from map(indented, [*_terms(section), *map(text, section.brief or section.sentences)])
-
-
-def _skipped(section: Section, report: Report) -> RenderableType:
-    """Say why a bound is absent, without repeating a reason that follows the answer."""
-    said = section.skipped in answer_text.first_lines(report)
-    reason = "skipped, for the reason above." if said else f"skipped. {section.skipped}"
-    return text(section.title, "bold") + text(f": {reason}", "not bold")
 
 
 def _terms(section: Section) -> list[RenderableType]:

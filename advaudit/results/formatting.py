@@ -66,7 +66,8 @@ def bracket(lower: float | None, upper: float | None) -> str:
         return f"{found}not bounded within the range of float64"
     if lower is None:
         return f"at most {number(upper, 'up')}"
-    return f"between {number(lower, 'down')} and {number(upper, 'up')}"
+    low, high = number(lower, "down"), number(upper, "up")
+    return low if low == high else f"between {low} and {high}"
 
 
 def plain(text: object) -> str:

@@ -71,7 +71,7 @@ def test_adversarial_examples_fool_the_original_in_the_datas_shape_and_the_units
 
 
 def test_the_terminal_report_gives_the_answer_first_and_fits_80_columns(run):
-    result = run(*BOUND, "--eps", 0.2, "--max-risk", 0.5)
+    result = run(*BOUND, "--eps", 0.2, "--max-risk", 0.5, "--verbose")
     order = ["With 95% confidence", "certified", "Gate passed", "Theorem 1", "Vacuous", "Layers", "Next step"]
     places = [result.stdout.index(part) for part in order]
     assert places == sorted(places)
@@ -198,7 +198,7 @@ def test_inspect_gives_the_norms_of_the_weights(run):
     found = report_of(run("inspect", "sample_models/mlp.pkl", "--json", "-"))
     weights = pickle.loads(Path("sample_models/mlp.pkl").read_bytes()).coefs_
     spectral = [np.linalg.norm(weight.astype(float), 2) for weight in weights]
-    assert list(found) == ["schema_version", "model", "lipschitz"]
+    assert list(found) == ["schema_version", "model", "lipschitz", "facts"]
     assert [layer["spectral_norm"] for layer in found["model"]["layers"]] == pytest.approx(spectral)
     assert found["lipschitz"]["product"] == pytest.approx(np.prod(spectral))
 

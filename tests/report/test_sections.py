@@ -15,7 +15,7 @@ from tests.report.test_markdown import texts
 
 def terminal(report):
     console = Console(file=io.StringIO(), width=200)
-    console.print(report_view(report))
+    console.print(report_view(report, verbose=True))
     return console.file.getvalue()
 
 

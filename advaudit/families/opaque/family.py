@@ -37,7 +37,7 @@ class OpaqueFamily(Family):
 
     @property
     def why_no_proofs(self) -> str:
-        return f"The model is only attacked. It cannot be bounded because {_function(self.model).reason}."
+        return f"The model is only attacked. No proof applies because {_function(self.model).reason}."
 
     @property
     def gradients(self) -> GradientFactory | None:

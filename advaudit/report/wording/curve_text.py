@@ -8,15 +8,33 @@ from advaudit.report.wording.answer_text import scope
 from advaudit.report.wording.class_text import worst_class_at
 from advaudit.report.wording.inputs import data_summary
 from advaudit.report.wording.verdicts import MEANINGS
-from advaudit.results.formatting import NORM_NAMES, Rounding, confidence, exact_percent, number, percent
+from advaudit.results.formatting import (
+    NORM_NAMES,
+    Rounding,
+    confidence,
+    count,
+    exact_percent,
+    number,
+    percent,
+)
 
 if TYPE_CHECKING:
     from advaudit.results.curve import Curve, Point
 
 
 def axis(curve: Curve) -> str:
-    scaled = ", times each feature's scale" if curve.threat.feature_scale else ""
+    scaled = f", {unit}" if (unit := _unit(curve)) else ""
     return f"ε ({NORM_NAMES[curve.threat.norm]}{scaled})"
+
+
+def _unit(curve: Curve) -> str | None:
+    if curve.threat.file is not None:
+        return "times each feature's budget"
+    return "times each feature's scale" if curve.threat.feature_scale else None
+
+
+def _only_attacks(curve: Curve) -> bool:
+    return bool(curve.model.why_no_proofs) or curve.run.effort == "attack"
 
 
 def caption(curve: Curve) -> str:
@@ -30,17 +48,25 @@ def answer(curve: Curve) -> str:
     if not curve.data.held_out:
         return "The model saw this data in training, so the counts below say nothing about new inputs."
     sure, changes = f"With {confidence(curve.delta)} confidence", f"{NORM_NAMES[curve.threat.norm]} changes"
-    if (claim := curve.claim) is None:
+    unit = f" ({words})" if (words := _unit(curve)) else ""
+    if (claim := curve.claim) is None and _only_attacks(curve):
+        last = curve.points[-1]
+        return (
+            f"With {changes} up to ε = {_eps(curve, last.eps, 'up')}{unit}, errors were found on "
+            f"{number(last.attacked + last.misclassified)} of {count(curve.data.n)}. No proof was tried, so "
+            "the risk has no upper limit below 100%."
+        )
+    if claim is None:
         point = _last_useful(curve)
         return (
             f"{sure}, the risk stays under the band below at every ε: at most "
-            f"{percent(point.risk_upper, 'up')} for {changes} up to ε = {_eps(curve, point.eps, 'down')}. "
-            "--max-risk R finds the largest ε that meets R."
+            f"{percent(point.risk_upper, 'up')} for {changes} up to ε = {_eps(curve, point.eps, 'down')}"
+            f"{unit}. --max-risk R finds the largest ε that meets R."
         )
     limit = exact_percent(claim.max_risk)
     if claim.eps is None:
         return f"No ε can be claimed at a risk of {limit}."
-    size = "of any size" if claim.unbounded else f"up to ε = {number(claim.eps, 'down')}"
+    size = "of any size" if claim.unbounded else f"up to ε = {number(claim.eps, 'down')}{unit}"
     if claim.max_class_risk is not None:
         whole = "" if claim.max_risk == claim.max_class_risk else f", and the whole risk at most {limit},"
         each = f"each class's risk is at most {exact_percent(claim.max_class_risk)}"
@@ -81,6 +107,8 @@ def _last_useful(curve: Curve) -> Point:
 
 def reading(curve: Curve) -> list[str]:
     """Say how to read the drawing and the table."""
+    if _only_attacks(curve):
+        return ["Attacks are tried at the table's points only, so they may succeed sooner between them."]
     steps = "Attacks and most proofs are tried at the table's points only, so more is undecided between them."
     if curve.band_width is None:
         return [steps]

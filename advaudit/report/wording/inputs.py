@@ -53,8 +53,9 @@ def data_summary(data: DataInfo, run: Run) -> str:
 
 
 def shows_lipschitz(report: Report) -> bool:
-    """A report of trees has said in Theorem 1's line why there is no Lipschitz constant."""
-    return report.model.kind != "trees"
+    """Leave the Lipschitz constant's line out if Theorem 1's has said why there is none."""
+    reason = report.lipschitz.reason
+    return report.model.kind != "trees" and (reason is None or reason != report.theorem1.reason)
 
 
 def lipschitz(bounds: LipschitzBounds) -> str:

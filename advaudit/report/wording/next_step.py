@@ -33,6 +33,8 @@ def next_step(report: Report) -> str:
     if REFUTED in failed:
         return f"{real} {better_model(report, failed[REFUTED])}"
     for check in report.gate.checks if report.gate else ():
+        if check.path == ATTACK_RISK and check.failure == REFUTED and check.relation == "<=":
+            return f"The errors found are real. {better_model(report, check.limit)}"
         if check.name == "max-class-risk" and check.failure == REFUTED:
             return f"{real} Use a model, or a threshold, that does better on the class that fails the gate."
     if report.model.why_no_proofs or report.run.effort == "attack":

@@ -31,9 +31,8 @@ def run_notes(result: Report | Curve) -> tuple[str, ...]:
 
 def essentials(result: Report | Curve) -> list[str]:
     """List the notes, and the assumptions that say what the adversary may move. The first gives ε's units."""
-    units, *others = result.assumptions
-    fixed = [sentence for sentence in others if sentence in (fixed_columns(result.threat), MISSING_CELLS)]
-    return [" ".join([units, *fixed]), *run_notes(result)]
+    fixed = [one for one in result.assumptions if one in (fixed_columns(result.threat), MISSING_CELLS)]
+    return [" ".join([*result.assumptions[:1], *fixed]), *run_notes(result)]
 
 
 def audit_notes(report: Report) -> list[str]:

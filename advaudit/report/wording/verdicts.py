@@ -28,9 +28,13 @@ MOST_CLASSES, FEW_CLASSES = 20, 3
 
 def meanings(report: Report) -> dict[str, str]:
     """Explain each verdict by what counts as an error in this audit."""
-    if report.threat.target:
-        return MEANINGS | TARGETED
-    return MEANINGS | SELF_LABELLED if report.data.self_labelled else MEANINGS
+    words = MEANINGS | (SELF_LABELLED if report.data.self_labelled else {})
+    words |= TARGETED if report.threat.target else {}
+    if report.model.why_no_proofs or report.run.effort == "attack":
+        words["undecided"] = "no attack was found, and no proof was tried"
+    elif report.run.effort == "theory":
+        words["undecided"] = "left open, as --effort theory runs no search"
+    return words
 
 
 def class_risks(report: Report) -> str | None:
