@@ -9,15 +9,16 @@ import onnx
 from advaudit.core.aliases import Shape
 from advaudit.core.classifier import Classifier
 from advaudit.errors import InputError
+from advaudit.families.trees.nodes import InvalidTrees
 from advaudit.readers.hints import NO_HINTS, Hints
+from advaudit.readers.onnx.bounded import read_bounded
 from advaudit.readers.onnx.errors import MALFORMED, naming
 from advaudit.readers.onnx.file import load
 from advaudit.readers.onnx.opaque import read_opaque
 from advaudit.readers.onnx.opened import OpenedGraph, RunnerFactory, open_graph
-from advaudit.readers.onnx.traced import read_traced
 from advaudit.readers.structure import StructureReader, read_structure
 
-STRUCTURE_READERS: list[StructureReader[OpenedGraph]] = [read_traced, read_opaque]
+STRUCTURE_READERS: list[StructureReader[OpenedGraph]] = [read_bounded, read_opaque]
 
 
 @np.errstate(all="ignore")  # weights that are not finite get a message of their own
@@ -41,6 +42,8 @@ def read_onnx(
             opened = open_graph(name, proto, sample_shape, runner, hints)
             model = read_structure(opened, readers)
             return replace(model, notes=(*opened.notes, *model.notes))
+    except InvalidTrees as error:
+        raise InputError(f"{name} cannot be read, because {error}. Export it again.") from error
     except OSError as error:
         raise InputError(f"{name} cannot be read: {error}. Check the path and its permissions.") from error
     except MALFORMED as error:

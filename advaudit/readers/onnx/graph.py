@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
@@ -102,6 +103,16 @@ class OnnxGraph:
             self.producer[name] = node
             if run or name not in self._stored:
                 self._stored[name] = node
+
+    def starting_at(self, source: onnx.ValueInfoProto, nodes: Iterable[onnx.NodeProto]) -> OnnxGraph:
+        """A copy with this one input, from which these nodes compute the tensors that they replace."""
+        graph = copy(self)
+        graph.inputs, graph.constants = [source], dict(self.constants)
+        graph.producer, graph._stored = dict(self.producer), dict(self._stored)
+        vars(graph).pop("varying", None)
+        for node in nodes:
+            graph.rewrite(node, run=True)
+        return graph
 
     def match(
         self, name: str, pattern: Pattern, known: Mapping[str, str] | None = None

@@ -18,6 +18,7 @@ from advaudit.results.counts import Label
 
 CLASSIFIERS = ("LinearClassifier", "SVMClassifier")
 RESHAPES = ("Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze")
+_DECIDING = ("ArgMax", "Greater", "GreaterOrEqual", "LogSoftmax", "Sigmoid", "Softmax")
 _POSITIVE = ("Sigmoid", "Softmax")
 # SGDClassifier's modified Huber loss: probabilities that are never negative, but can tie.
 _HUBER: Pattern = ("Div", ("Add", ("Clip", "score", -1, 1), 1), 2)
@@ -33,7 +34,7 @@ _OPERATIONS: dict[str, Operation] = {
     "Softmax": "softmax",
 }
 _DTYPES = {kind: float_type(dtype) for kind, dtype in FLOATS.items()}
-_GIVE_FLOAT32 = (*CLASSIFIERS, "Normalizer", "Scaler")
+_GIVE_FLOAT32 = (*CLASSIFIERS, "Normalizer", "Scaler", "TreeEnsembleClassifier", "TreeEnsembleRegressor")
 _REGRESSOR = "is a regressor or a transformer: it predicts no class. Give a classifier."
 
 
@@ -94,7 +95,10 @@ class OnnxHead:
         while self.stripped and name != self.scores:
             node = graph.producer[name]
             if operation := _OPERATIONS.get(node.op):
-                spelled_out = graph.ancestors([name], as_stored=True)[-1].op == "Reciprocal"
+                spelled_out = operation == "sigmoid" and graph.ancestors([name], as_stored=True)[-1].op in (
+                    "Div",
+                    "Reciprocal",
+                )
                 steps.append(HeadStep("logistic" if spelled_out else operation, _dtype(graph, name)))
             name = self.stripped.get(node, node.inputs[0])
         return tuple(reversed(steps))
@@ -115,8 +119,7 @@ def _dtype(graph: OnnxGraph, name: str) -> torch.dtype:
 
 def find_head(graph: OnnxGraph, name: str, hints: Hints) -> tuple[OnnxHead, tuple[str, ...]]:
     """The head of the model called `name`, and a note if it was chosen among several."""
-    if any(node.op.endswith("Regressor") for node in graph.producer.values()):
-        raise GraphError(_REGRESSOR)
+    _refuse_regressor(graph)
     outputs = [entry for entry in graph.proto.graph.output if entry.name in graph.varying]
     if not outputs:
         raise GraphError("has no output that depends on its input. Export the model again.")
@@ -135,6 +138,38 @@ def find_head(graph: OnnxGraph, name: str, hints: Hints) -> tuple[OnnxHead, tupl
         raise GraphError(_REGRESSOR)
     notes = (output_note(chosen),) if chosen and len(outputs) > 1 else ()
     return replace(head, declared=declared(graph, "classes")), notes
+
+
+def _refuse_regressor(graph: OnnxGraph) -> None:
+    """Regression trees pass only as the body of a classifier, which makes a class or probability of them."""
+    nodes = graph.producer.values()
+    decides = any(node.op in _DECIDING for node in nodes)
+    for node in nodes:
+        is_trees = node.op in ("TreeEnsemble", "TreeEnsembleRegressor")
+        if not (is_trees or node.op.endswith("Regressor")):
+            continue
+        if is_trees and [entry.name for entry in graph.proto.graph.output] == ["label", "scores"]:
+            if graph.proto.producer_name == "skl2onnx":
+                raise GraphError("is an isolation forest, which detects outliers. Give a classifier.")
+        transforms = node.attributes.get("post_transform", "NONE") not in ("NONE", 0)
+        has_scores = node.op == "TreeEnsemble" and node.attributes.get("n_targets", 1) > 1
+        if not (is_trees and (decides or transforms or has_scores)):
+            raise GraphError(f"is a regressor: its {node.op} predicts no class. Give a classifier.")
+
+
+def with_classifier(graph: OnnxGraph, head: OnnxHead) -> OnnxHead:
+    """The head, with the classes and scores of a classifier node of any kind that gives the labels."""
+    node = graph.producer.get(behind_reshapes(graph, head.output))
+    if head.gives_labels and head.scores == head.output and node and stored_classes(node):
+        return replace(head, classes=stored_classes(node), scores=node.outputs[-1])
+    return head
+
+
+def behind_reshapes(graph: OnnxGraph, name: str, casts: bool = True) -> str:
+    """The first tensor that holds the same entries as this one."""
+    while (node := graph.producer.get(name)) and (node.op in RESHAPES or (casts and node.op == "Cast")):
+        name = node.inputs[0]
+    return name
 
 
 def _sample_shape(output: onnx.ValueInfoProto) -> tuple[int, ...] | None:

@@ -10,6 +10,7 @@ from advaudit.readers.onnx.graph import Node, OnnxGraph, Pattern
 from advaudit.readers.onnx.transposes import delay_transposes
 
 _SIGMOID: Pattern = ("Reciprocal", ("Add", ("Exp", ("Mul", "score", -1)), 1))
+_CALIBRATION: Pattern = ("Div", 1, ("Add", 1, ("Exp", "exponent")))
 # p over its sum, with 1 added to every p where that sum is 0.
 _SAFE_SHARE: Pattern = ("Div", ("Add", "p", "empty"), ("Add", "total", ("Mul", "empty", "count")))
 _EMPTY: Pattern = ("Cast", ("Not", ("Cast", "total")))
@@ -28,6 +29,9 @@ def simplify_idioms(graph: OnnxGraph) -> None:
     for name, node in list(graph.producer.items()):
         if found := graph.match(name, _SIGMOID):
             graph.rewrite(helper.make_node("Sigmoid", [found["score"]], [name]))
+        elif found := graph.match(name, _CALIBRATION):
+            graph.rewrite(helper.make_node("Neg", [found["exponent"]], [f"{name}/score"]))
+            graph.rewrite(helper.make_node("Sigmoid", [f"{name}/score"], [name]))
         elif (found := graph.match(name, _SAFE_SHARE)) and graph.match(found["empty"], _EMPTY, found):
             count = graph.constants.get(found["count"])
             if count is not None and count.size == 1 and count.item() > 0:

@@ -15,6 +15,7 @@ from advaudit.readers.onnx.idioms import simplify_idioms
 from advaudit.readers.onnx.replay import Runner
 from advaudit.readers.onnx.runtime import OnnxRuntime, open_runtime
 from advaudit.readers.onnx.signature import Signature, signatures
+from advaudit.readers.onnx.tree_nodes import check_trees
 
 RunnerFactory = Callable[[OnnxHead], Runner]
 
@@ -63,6 +64,7 @@ def open_graph(
 ) -> OpenedGraph:
     """Find the outputs and the classes, and reject a graph that no family could audit."""
     graph = OnnxGraph(proto)
+    check_trees(graph)
     simplify_idioms(graph)
     head, notes = find_head(graph, name, hints)
     nodes = graph.ancestors([head.end])

@@ -8,6 +8,7 @@ import torch
 from numpy.typing import NDArray
 
 from advaudit.core.aliases import Array
+from advaudit.core.preprocessing import Preprocessing
 from advaudit.core.rules import ArgMax
 from advaudit.errors import InputError, Overflow
 from advaudit.readers.onnx import rounding
@@ -47,6 +48,7 @@ class Replay:
     threshold: float  # above which a single number means the second class
     saturates: bool  # the scores pass a sigmoid before they are ranked
     unit: float = 0  # the relative error of a layer, if the runtime is coarser than any numpy type
+    front: Preprocessing | None = None  # from the samples to the input of the decision's function
 
     def predict(self, x: NDArray[np.float64], scores: NDArray[np.float64] | None) -> NDArray[np.int64]:
         if not len(x):
@@ -57,8 +59,8 @@ class Replay:
         classes = self._classes(answer)
         theirs = theirs[:, self.decision.columns].astype(np.float64) - self.decision.offset
         if scores.shape != theirs.shape:
-            self._raise_mismatch(
-                f"it gives {theirs.shape[1]} scores a sample, and advaudit {scores.shape[1]}"
+            raise_mismatch(
+                self.runtime, f"it gives {theirs.shape[1]} scores a sample, and advaudit {scores.shape[1]}"
             )
         if (finite := np.isfinite(theirs).all(1)).all():
             self._compare(x, scores, theirs, classes)
@@ -74,26 +76,19 @@ class Replay:
         return self.runtime.run(x)[1][:, self.decision.columns].astype(np.float64) - self.decision.offset
 
     def _classes(self, answer: Array) -> NDArray[np.int64]:
-        if self.labels is None:
-            answer = answer.astype(np.float64)
-            winner = answer[:, 0] > self.threshold if answer.shape[1] == 1 else answer.argmax(1)
-            return np.asarray(winner, np.int64)
-        number = {label: at for at, label in enumerate(self.labels)}
-        try:
-            return np.array([number[label] for label in answer[:, 0].tolist()], np.int64)
-        except KeyError as error:
-            self._raise_mismatch(f"it answers {error}, which is not among the model's classes")
+        return class_numbers(self.runtime, answer, self.labels, self.threshold)
 
     def _compare(self, x: Array, ours: Array, theirs: Array, classes: Array) -> None:
         gap = np.abs(ours - theirs).max(1)
         allowed = self._allowed(x, gap, np.abs(ours).max(1))
         if not (gap <= allowed).all():
             worst = int((gap - allowed).argmax())
-            self._raise_mismatch(
-                f"a score differs by {gap[worst]:.3g}, where rounding explains {allowed[worst]:.3g}"
+            raise_mismatch(
+                self.runtime,
+                f"a score differs by {gap[worst]:.3g}, where rounding explains {allowed[worst]:.3g}",
             )
         if not self._labels_follow_scores(x, torch.from_numpy(theirs), torch.from_numpy(classes)):
-            self._raise_mismatch("its label is not the one that the scores give")
+            raise_mismatch(self.runtime, "its label is not the one that the scores give")
 
     @property
     def _error(self) -> float:
@@ -104,8 +99,15 @@ class Replay:
         allowed = rounding.SAFETY * (self._error * size + float(np.finfo(self.precision).tiny))
         if (beyond := gap > allowed).any():
             samples = torch.from_numpy(x[beyond])
-            allowed[beyond] += rounding.tolerance(self.decision.as_computed, samples, self._error).numpy()
+            allowed[beyond] += self._tolerance(samples).numpy()
         return allowed
+
+    def _tolerance(self, samples: torch.Tensor) -> torch.Tensor:
+        function = self.decision.as_computed
+        if self.front is None:
+            return rounding.tolerance(function, samples, self._error)
+        features, (low, high) = self.front.forward(samples), self.front.enclose(samples, samples)
+        return rounding.tolerance(function, features, self._error, (high - low).nan_to_num(0))
 
     def _labels_follow_scores(self, x: Array, scores: torch.Tensor, classes: torch.Tensor) -> bool:
         """Whether the runtime's labels follow from its own scores, but for ties that rounding makes."""
@@ -121,8 +123,24 @@ class Replay:
         moved = ((lead - rule.head.gap) / 2).numpy()
         return bool((moved <= self._allowed(x, moved, 1 + scores.abs().amax(1).numpy())).all())
 
-    def _raise_mismatch(self, cause: str) -> NoReturn:
-        raise InputError(
-            f"{self.runtime.name} is not read as {self.runtime.engine} runs it: {cause}. "
-            "An audit would be about another model. Export it again with another exporter or opset."
-        )
+
+def class_numbers(
+    runtime: Runner, answer: Array, labels: tuple[object, ...] | None, threshold: float = 0
+) -> NDArray[np.int64]:
+    """The classes in an answer: labels, numbers whose largest wins, or one to compare with `threshold`."""
+    if labels is None:
+        answer = answer.astype(np.float64)
+        winner = answer[:, 0] > threshold if answer.shape[1] == 1 else answer.argmax(1)
+        return np.asarray(winner, np.int64)
+    number = {label: at for at, label in enumerate(labels)}
+    try:
+        return np.array([number[label] for label in answer[:, 0].tolist()], np.int64)
+    except KeyError as error:
+        raise_mismatch(runtime, f"it answers {error}, which is not among the model's classes")
+
+
+def raise_mismatch(runtime: Runner, cause: str) -> NoReturn:
+    raise InputError(
+        f"{runtime.name} is not read as {runtime.engine} runs it: {cause}. "
+        "An audit would be about another model. Export it again with another exporter or opset."
+    )

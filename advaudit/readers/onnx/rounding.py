@@ -19,14 +19,20 @@ def unit(dtype: np.dtype[Any]) -> float:
     return float(np.finfo(dtype).eps) * (1 if dtype == np.float16 else 64)
 
 
-def tolerance(function: Network | KernelMachine, x: Tensor, error: float) -> Tensor:
+def tolerance(
+    function: Network | KernelMachine, x: Tensor, error: float, spread: Tensor | None = None
+) -> Tensor:
     """For each sample, a multiple of the largest change that random errors of this relative size cause.
 
     A worst-case analysis would grow exponentially with depth, and let any misreading of a deep model pass.
+    `spread` is how uncertain the input itself is.
     """
     generator = torch.Generator().manual_seed(0)
     exact = function.forward(x)
-    changes = [(_perturbed(function, x, error, generator) - exact).abs().amax(1) for _ in range(_DRAWS)]
+    changes = []
+    for _ in range(_DRAWS):
+        start = x if spread is None else x + spread * torch.randn(x.shape, generator=generator)
+        changes.append((_perturbed(function, start, error, generator) - exact).abs().amax(1))
     return SAFETY * torch.stack(changes).amax(0)
 
 

@@ -19,19 +19,19 @@ _FOLDED = {
 _STRIPPED = {"LogSoftmax": "log-softmax", "Sigmoid": "sigmoid", "Softmax": "softmax"}
 
 
-def read_traced(model: OpenedGraph, objections: tuple[str, ...]) -> Classifier:
+def read_traced(model: OpenedGraph, objections: tuple[str, ...] = ()) -> Classifier:
     """Use the first input shape that can be traced. If none can, the likeliest one's error is raised."""
     check_operators(model.graph, model.head)
     errors = []
     for signature in model.signatures():
         try:
-            return _read(model, signature)
+            return read_network(model, signature)
         except (GraphError, UnsupportedStructure) as error:
             errors.append(error)
     raise errors[0]
 
 
-def _read(model: OpenedGraph, signature: Signature) -> Classifier:
+def read_network(model: OpenedGraph, signature: Signature) -> Classifier:
     head = model.head
     trace, end = trace_sample(model.graph, head, signature)
     decision = decide(trace, head, end)
