@@ -63,13 +63,15 @@ def make_threat(
         stated["feature_scale_factors"] = tuple(factors.ravel().tolist())
 
     clip, limits = None if clip is None else covering_clip(data, *clip), None
-    if threat_file is not None or not movable.all():
+    integers = [at for at, column in enumerate(data.columns or ()) if column.whole]
+    if threat_file is not None or integers or not movable.all():
         name = _source(threat_file, "the threat table")
         rules = (FeatureRule(None),) if threat_file is None else read_rules(threat_file, name)
         table = _by_feature(rules, data, name)
         if threat_file is not None:
             digest = hashlib.sha256(_in_data_order(data, table).tobytes()).hexdigest()
             stated |= {"file": name, "file_sha256": digest, "rules": rules}
+        table[integers, 5] = 1
         scale = (table[:, 0] * (1 if scale is None else scale)).where(movable, 0)
         if not scale.any():
             cause = f"{name}: every budget is 0" if movable.any() else "The model takes no column as a number"
@@ -171,6 +173,8 @@ def _limits(
             if not outside[row, at]:
                 value *= data.scale
                 cause = f"which is no whole number below 2^52, and {name} has integer = true. Remove that key"
+                if data.columns and data.columns[at].whole:
+                    cause = "and the model takes only integers there. Export it with a float input"
             else:
                 side, key, end = ("below", "min", 1) if value < table[at, 1] else ("above", "max", 2)
                 cause = f"{side} {key} = {table[at, end]:.12g} in {name}. Widen the range"

@@ -148,9 +148,9 @@ def _refuse_regressor(graph: OnnxGraph) -> None:
         is_trees = node.op in ("TreeEnsemble", "TreeEnsembleRegressor")
         if not (is_trees or node.op.endswith("Regressor")):
             continue
-        if is_trees and [entry.name for entry in graph.proto.graph.output] == ["label", "scores"]:
-            if graph.proto.producer_name == "skl2onnx":
-                raise GraphError("is an isolation forest, which detects outliers. Give a classifier.")
+        outputs = [entry.name for entry in graph.proto.graph.output]
+        if is_trees and (graph.proto.producer_name, outputs) == ("skl2onnx", ["label", "scores"]):
+            raise GraphError("is an isolation forest, which detects outliers. Give a classifier.")
         transforms = node.attributes.get("post_transform", "NONE") not in ("NONE", 0)
         has_scores = node.op == "TreeEnsemble" and node.attributes.get("n_targets", 1) > 1
         if not (is_trees and (decides or transforms or has_scores)):

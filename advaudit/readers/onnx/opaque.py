@@ -12,12 +12,14 @@ from advaudit.readers.onnx.errors import GraphError
 from advaudit.readers.onnx.executor import quantised
 from advaudit.readers.onnx.executor.program import TorchProgram, compile_graph
 from advaudit.readers.onnx.graph import OnnxGraph
-from advaudit.readers.onnx.head import RESHAPES, OnnxHead, stored_classes
+from advaudit.readers.onnx.head import RESHAPES, OnnxHead, with_classifier
 from advaudit.readers.onnx.opened import OpenedGraph, runner_notes
 from advaudit.readers.onnx.replay import Runner
 from advaudit.readers.onnx.side_branches import check_unread_nodes
 from advaudit.readers.onnx.signature import Signature
+from advaudit.readers.onnx.table import table_columns
 from advaudit.readers.opaque.classifier import NoGradient, Runnable, one_row_each, opaque_classifier
+from advaudit.readers.opaque.table import example_rows
 from advaudit.results.counts import Label
 
 _RANDOM = ("Bernoulli", "Multinomial", "Random")  # how the names of such operators begin
@@ -72,10 +74,11 @@ def read_opaque(model: OpenedGraph, objections: tuple[str, ...]) -> Classifier:
 
 
 def _read(model: OpenedGraph, signature: Signature, reason: str) -> Classifier:
-    graph, head = model.graph, _with_classifier(model.graph, model.head)
+    graph, head = model.graph, with_classifier(model.graph, model.head)
     model = replace(model, head=head)
     nodes = graph.ancestors([head.output], as_stored=True)
     scale, logits = _logits(graph, head)
+    signature, columns = table_columns(model, signature)
     surrogate: TorchProgram | NoGradient
     try:
         surrogate = compile_graph(graph, signature, logits)
@@ -91,16 +94,17 @@ def _read(model: OpenedGraph, signature: Signature, reason: str) -> Classifier:
     # Without labels, the file's own output serves as the scores, which spares a second session.
     answering = model if head.gives_labels else replace(model, head=replace(head, scores=head.output))
     runner = answering.runner(signature, batch)
-    zeros = np.zeros((2, int(np.prod(signature.shape))))
-    if batch is None and not _runs(runner, zeros):  # it declares a free batch size that it does not take
+    probes = None if columns is None else example_rows(columns)
+    rows = np.zeros((2, int(np.prod(signature.shape)))) if probes is None else probes[:2].numpy()
+    if batch is None and not _runs(runner, rows):  # it declares a free batch size that it does not take
         runner = answering.runner(signature, 1)
-    source = _labelling(model, runner, zeros) if head.gives_labels else GraphSource(runner)
+    source = _labelling(model, runner, rows) if head.gives_labels else GraphSource(runner)
     _check_output_shape(model)
     names = head.classes or head.declared or source.labels
     runnable = Runnable(
         source,
         signature.shape,
-        signature.dtype,
+        signature.precision,
         lambda count: replace(head, classes=names).class_labels(count or len(names or ())),
         scale,
         surrogate if source.has_scores else NoGradient("it gives only labels"),
@@ -109,24 +113,16 @@ def _read(model: OpenedGraph, signature: Signature, reason: str) -> Classifier:
             default=0,
         ),
         quantised=any(node.op in quantised.OPERATORS for node in nodes),
+        probes=probes,
     )
     classifier = opaque_classifier(runnable, "onnx", reason)
     return replace(
         classifier,
         feature_names=model.feature_names(signature, classifier.function.in_size),
+        columns=columns,
         training_digests=model.training_digests,
         notes=(*runner_notes(runner), *notes),
     )
-
-
-def _with_classifier(graph: OnnxGraph, head: OnnxHead) -> OnnxHead:
-    """The head, with the classes and scores of a classifier node of any kind that gives the labels."""
-    node = graph.producer.get(head.output)
-    while node and node.op in ("Cast", *RESHAPES):
-        node = graph.producer.get(node.inputs[0])
-    if head.gives_labels and head.scores == head.output and node and stored_classes(node):
-        return replace(head, classes=stored_classes(node), scores=node.outputs[-1])
-    return head
 
 
 def _runs(runner: Runner, x: Array) -> bool:

@@ -54,7 +54,10 @@ class Replay:
         if not len(x):
             return np.empty(0, np.int64)
         if scores is None:
-            return self._classes(self.runtime.answers(x))
+            classes = self._classes(self.runtime.answers(x))
+            if self.front:  # the label that the runtime makes of NaN scores is no prediction
+                classes[~self.front.forward(torch.tensor(x)).isfinite().all(1).numpy()] = -1
+            return classes
         answer, theirs = self.runtime.run(x)
         classes = self._classes(answer)
         theirs = theirs[:, self.decision.columns].astype(np.float64) - self.decision.offset

@@ -26,7 +26,7 @@ from advaudit.results.counts import Label
 
 _SINGLE = float(np.finfo(np.float32).eps)
 _BEYOND_ROUNDING = 1e-3
-# For each comparison: whether the number is its first input when true means "above", and whether it is strict.
+# For each comparison: which of its inputs is the greater when it is true, and whether it is strict.
 _COMPARISONS = {
     "Greater": (0, True),
     "GreaterOrEqual": (0, False),
@@ -63,7 +63,9 @@ class _FileDecides:
         if not len(x):
             return np.empty(0, np.int64)
         classes = class_numbers(self.file, self.file.answers(x), self.answers)
-        if scores is not None:
+        if scores is None:
+            classes[self.scored.predict(x, None) < 0] = -1
+        else:
             differs = classes != self.scored.predict(x, scores)
             if (np.abs(scores[differs]) > _BEYOND_ROUNDING).any():
                 raise_mismatch(self.file, "its label is not the one that its threshold gives")
@@ -220,7 +222,7 @@ def read_thresholded(
 def _up_to(model: OpenedGraph, source: str) -> OpenedGraph:
     """The same file with this tensor as its output, or with the outputs of the classifier that gives it."""
     graph = model.graph
-    node = graph.producer.get(source)
+    node = _svm_behind(graph, source) or graph.producer.get(source)
     if node and node.op == "Normalizer" and node.attributes.get("norm") == "L1":
         node = graph.producer.get(node.inputs[0])
         if not (
@@ -238,6 +240,13 @@ def _up_to(model: OpenedGraph, source: str) -> OpenedGraph:
     return open_graph(model.name, proto, model.sample_shape, None, replace(model.hints, output=None))
 
 
+def _svm_behind(graph: OnnxGraph, name: str) -> Node | None:
+    """The SVM whose scores this tensor negates. Its second column is then the decision function."""
+    found = graph.match(name, ("Mul", "scores", -1))
+    node = graph.producer.get(scores := _copied(graph, found["scores"])) if found else None
+    return node if node and node.op == "SVMClassifier" and scores == node.outputs[1] else None
+
+
 def _link(before: OpenedGraph, plain: Classifier, found: Threshold) -> Link:
     """From the plain model's margin to the number that the graph compares."""
     head, link, graph = before.head, plain.link, before.graph
@@ -248,8 +257,9 @@ def _link(before: OpenedGraph, plain: Classifier, found: Threshold) -> Link:
     if (
         link is None
         or is_pair != found.is_pair
-        or operations & {"Log", "LogSoftmax", "SVMClassifier"}
-        or (head.gives_labels and not (is_normalised or (node and found.source == node.outputs[-1])))
+        or operations & {"Log", "LogSoftmax"}
+        or ("SVMClassifier" in operations and (not _svm_behind(graph, found.source) or link.steps))
+        or (head.gives_labels and not (node and found.source == node.outputs[-1]))
         or (is_normalised and plain.function.out_size == 2)
     ):
         raise unsupported(

@@ -39,7 +39,7 @@ class StoredTrees:
     targets: int
 
     def unrolled(self, dtype: DTypeLike) -> tuple[Nodes, Integers]:
-        """Proper trees on input that is rounded to `dtype`, and the stored node that each of theirs copies."""
+        """Proper trees on input that is rounded to `dtype`, and the stored node that each node copies."""
         trees = self._with_sets()
         levels, size = [trees.roots], 0
         while len(level := levels[-1]):
@@ -145,7 +145,7 @@ def _missing_is_true(node: Node, count: int) -> NDArray[np.bool_]:
 
 
 def _by_identifier(node: Node) -> StoredTrees:
-    """The older operators name a node by its tree's identifier and its own. A tree's first node is its root."""
+    """The older operators name a node by its tree's identifier and its own. A tree starts at its root."""
     tree, own, feature, true, false = _columns(
         node, "nodes", "treeids", "nodeids", "featureids", "truenodeids", "falsenodeids"
     )

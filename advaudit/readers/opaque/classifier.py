@@ -92,7 +92,8 @@ def random_inputs(size: int) -> Tensor:
 def _scale_of(source: Source, x: Tensor, count: int) -> Scale:
     """Whether the outputs are probabilities. A single one must stay in [0, 1] on large inputs too."""
     if count == 1:
-        x = torch.cat([factor * x for factor in (1, -1, 30, -30)])
+        is_category = (x == x[0]).all(0)  # only the numbers differ between the rows
+        x = torch.cat([x.where(is_category, factor * x) for factor in (1, -1, 30, -30)])
     values = source.evaluate(x.numpy()).values
     assert values is not None
     values = values[np.isfinite(values).all(1)].astype(np.float64)

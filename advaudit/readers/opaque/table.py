@@ -43,10 +43,14 @@ def table_input(estimator: Any, hints: Hints) -> TableInput | None:
     if not (names and set(names) <= seen.keys()) and len(seen) == count:
         seen = dict(zip(names or range(count), seen.values(), strict=True))
     columns = tuple(_column(encoded.get(key), seen.get(key)) for key in names or range(count))
-    example = torch.tensor(
+    return TableInput(names, columns, example_rows(columns))
+
+
+def example_rows(columns: tuple[InputColumn, ...]) -> Tensor:
+    """Two rows that a model with these columns should take."""
+    return torch.tensor(
         [[_example(column, row) for column in columns] for row in range(2)], dtype=torch.float64
     )
-    return TableInput(names, columns, example)
 
 
 def _column(known: list[Any] | None, seen: InputColumn | None) -> InputColumn:
@@ -62,7 +66,7 @@ def _column(known: list[Any] | None, seen: InputColumn | None) -> InputColumn:
 
 
 def _example(column: InputColumn, row: int) -> float:
-    if column.role == "code":
+    if column.role == "code" and column.categories:
         return float(column.categories[0])
     return 0.0 if column.role == "category" else 1.0 + row
 

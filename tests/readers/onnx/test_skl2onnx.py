@@ -9,7 +9,6 @@ from sklearn.base import clone
 from sklearn.compose import ColumnTransformer
 from sklearn.datasets import load_breast_cancer, load_wine
 from sklearn.decomposition import PCA
-from sklearn.ensemble import RandomForestClassifier
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LinearRegression, LogisticRegression, RidgeClassifier, SGDClassifier
 from sklearn.multiclass import OneVsRestClassifier
@@ -102,8 +101,10 @@ def test_affine_steps_merge_into_one_layer(step, dtype):
 def test_an_imputer_changes_nothing_unless_it_replaces_a_number():
     pipeline = make_pipeline(SimpleImputer(), StandardScaler(), SVC()).fit(X, Y)
     assert_predicts(export(pipeline), pipeline)
-    with pytest.raises(InputError, match="other than NaN"):
-        export(make_pipeline(SimpleImputer(missing_values=0.0), SVC()).fit(X, Y))
+    pipeline, x = make_pipeline(SimpleImputer(missing_values=0.0), SVC()).fit(X, Y), X.astype(float)
+    x[::2, -1] = 0
+    model = export(pipeline)
+    assert model.runtime.predict(x, scores_of(model, x)).tolist() == pipeline.predict(x).tolist()
 
 
 def test_modified_huber_follows_the_files_clipped_probabilities():
@@ -147,7 +148,6 @@ def test_one_input_for_each_column_gives_feature_names():
         (StandardScaler(), "transformer"),
         (SVC(kernel="poly"), "POLY kernel"),
         (OneVsRestClassifier(SVC()), "Give the scikit-learn model itself"),
-        (RandomForestClassifier(2), "TreeEnsembleClassifier"),
     ],
 )
 @pytest.mark.usefixtures("bounded_only")

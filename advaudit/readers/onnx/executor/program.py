@@ -16,7 +16,7 @@ from advaudit.readers.onnx.errors import MALFORMED, MAX_WEIGHTS, GraphError, che
 from advaudit.readers.onnx.executor import arithmetic, layout, quantised, recurrent, spatial
 from advaudit.readers.onnx.executor.settings import Operator, Settings
 from advaudit.readers.onnx.graph import OnnxGraph
-from advaudit.readers.onnx.signature import Signature
+from advaudit.readers.onnx.signature import Signature, TableSignature
 from advaudit.readers.opaque.classifier import NoGradient
 
 OPERATORS: dict[str, Operator] = {
@@ -84,6 +84,8 @@ def compile_graph(graph: OnnxGraph, signature: Signature, output: str) -> TorchP
     nodes = graph.ancestors([output])
     if unknown := sorted({node.op for node in nodes} - OPERATORS.keys()):
         raise NoGradient(f"advaudit has no gradient for {', '.join(unknown)}")
+    if isinstance(signature, TableSignature):
+        raise NoGradient("it takes columns of several types")
     steps = _expiring(
         [
             _Step(

@@ -145,6 +145,8 @@ def _where(call: Call) -> Array:
             picked: Cell = chosen if condition else otherwise
             require(isinstance(picked, Cell))
             return picked
+        if isinstance(chosen, Cell) and chosen == otherwise:
+            return chosen
         test = number(condition, "b")
         if not isinstance(otherwise, Cell) and not isinstance(chosen, Cell):
             dtype = call.operands[1].dtype

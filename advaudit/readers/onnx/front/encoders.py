@@ -41,7 +41,7 @@ def _label_encoder(call: Call) -> Array:
 
 
 def encoder_table(node: Node, from_text: bool) -> tuple[dict[Any, Any], Any, np.dtype[Any]]:
-    """The table of a LabelEncoder or a CategoryMapper, its value for other keys, and the type of its values."""
+    """The table of a LabelEncoder or a CategoryMapper, its default, and the type of its values."""
     given = node.attributes
     texts = given.get("cats_strings", given.get("classes_strings"))
     if texts is not None:

@@ -1,4 +1,4 @@
-"""The subgraphs that skl2onnx writes for a KBinsDiscretizer and a PowerTransformer, as single steps."""
+"""The subgraphs that skl2onnx writes for a discretiser and a power transform, as single steps."""
 
 from collections.abc import Callable, Mapping
 
@@ -9,11 +9,12 @@ from advaudit.core.curves import Power
 from advaudit.core.steps import Arithmetic, Bins, Impute
 from advaudit.readers.onnx.front.call import constant, each, number, require
 from advaudit.readers.onnx.front.cells import INTEGER, Cell, ColumnUses, Number
+from advaudit.readers.onnx.front.quantiles import read_quantiles
 from advaudit.readers.onnx.graph import Node, OnnxGraph, Pattern
 
 Idiom = Callable[[OnnxGraph, Node, Mapping[str, Array], ColumnUses], Array | None]
 
-_BINS: Pattern = ("ArgMax", ("Concat", ("Cast", ("Less", "x", "edges")), ("Add", ("Mul", "x", 0), 1)))
+_BINS: Pattern = ("ArgMax", ("Concat", ("Cast", ("Less", "x", "edges")), ("Add", ("Mul", "any", 0), 1)))
 _ONE: Pattern = ("Div", "x", "x")
 _NEGATIVE: Pattern = ("Less", "x", ("Sub", "x", "x"))
 
@@ -47,6 +48,7 @@ def _bins(graph: OnnxGraph, node: Node, known: Mapping[str, Array], uses: Column
     require(cells.shape == (1, 1) and edges.ndim == 1 and (np.diff(edges) >= 0).all() and axes == (1, 1))
     require(node.attributes.get("keepdims", 1) and not node.attributes.get("select_last_index"))
     uses.needs_value(number(cells.item()))
+    uses.needs_value(number(known[found["any"]].item()))
     return each(lambda cell: cell.then(Bins(edges), dtype=INTEGER), cells)
 
 
@@ -80,4 +82,4 @@ def _power(graph: OnnxGraph, node: Node, known: Mapping[str, Array], uses: Colum
     return each(apply, known[found["x"]], exponents["upper"])
 
 
-IDIOMS: dict[str, Idiom] = {"Add": _power, "ArgMax": _bins}
+IDIOMS: dict[str, Idiom] = {"Add": _power, "ArgMax": _bins, "Reshape": read_quantiles}
