@@ -120,7 +120,8 @@ class NetworkCascade(Cascade):
     def branching(self, allowance: int, level: int) -> Iterator[Stage]:
         run = partial(stages.refine, budget=allowance // self.subproblem_work, level=level)
         work = 4 * self.relaxation_work + allowance // 8
-        yield Stage("branching", run, self.plan.task_size(work), last_resort=True, sample_work=work)
+        # The tasks are sized for samples that end early. One that fails has used all its allowance.
+        yield Stage("branching", run, self.plan.task_size(work), last_resort=True, sample_work=4 * work)
         rule, threat = self.plan.context.model.rule, self.plan.context.threat
         if rule.targets and isinstance(rule, ArgMax) and not rule.saturates:
             run = partial(branch_on_mixtures, budget=allowance // self.subproblem_work)

@@ -11,6 +11,7 @@ from advaudit.attacks.gradients import GradientModel
 from advaudit.core.function import Pullback
 from advaudit.core.rules import Rule
 from advaudit.families.network.activations import Activation
+from advaudit.families.network.crown.pools import pool_first, stack_first_pool
 from advaudit.families.network.fast_pass import FastPass, Nonlinearity
 from advaudit.families.network.model import Network
 
@@ -39,7 +40,8 @@ class NetworkGradients(GradientModel):
                 )
         if network.work >= _FAST_PASS_WORK and dtype == torch.float32 and device == "cpu":
             return NetworkGradients(network, FastPass(network, dtype), left_out)
-        return NetworkGradients(network, network.without_rounding().to(dtype, device), left_out)
+        body = stack_first_pool(pool_first(network.without_rounding()))
+        return NetworkGradients(network, body.to(dtype, device), left_out)
 
     def scores(self, x: Tensor) -> Tensor:
         return self.to_scores(self.linearise_logits(x)[0])

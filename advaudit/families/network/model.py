@@ -46,13 +46,44 @@ class MaxPool:
         """The windows as sorted columns: (window size, outputs)."""
         return self.windows.sort(1).values.T.contiguous()
 
+    @staticmethod
+    def stacked(size: int, outputs: int, device: torch.device) -> MaxPool:
+        """The entry-wise maximum of `size` blocks that follow one another."""
+        return MaxPool(torch.arange(size * outputs, device=device).view(size, outputs).T)
+
+    @cached_property
+    def is_stacked(self) -> bool:
+        return torch.equal(self.columns.flatten(), torch.arange(self.windows.numel()).to(self.windows))
+
+    @cached_property
+    def repeats(self) -> Tensor | None:
+        """A mask of the places in `columns` that repeat an entry, or None if there is none."""
+        repeated = torch.zeros_like(self.columns, dtype=torch.bool)
+        repeated[1:] = self.columns[1:] == self.columns[:-1]
+        return repeated if repeated.any() else None
+
+    def entries(self, z: Tensor) -> Tensor:
+        """The windows of z as (…, window size, outputs). This may be a view of z."""
+        if self.is_stacked:
+            return z[..., : self.windows.numel()].unflatten(-1, self.columns.shape)
+        return gathered(z, self.columns)
+
+    def scattered(self, entries: Tensor, in_size: int) -> Tensor:
+        """The transpose of `entries`: for each input, the sum over its places in windows."""
+        entries = entries.flatten(-2)
+        if self.is_stacked and in_size == entries.shape[-1]:
+            return entries
+        total = entries.new_zeros(*entries.shape[:-1], in_size)
+        return total.scatter_add_(-1, self.columns.flatten().expand_as(entries), entries)
+
     def forward(self, z: Tensor) -> Tensor:
-        return gathered(z, self.columns).amax(-2)
+        return self.entries(z).amax(-2)
 
     def pullback(self, z: Tensor, rows: Tensor) -> Tensor:
-        winner = gathered(z, self.columns).max(-2).indices
-        chosen = self.columns[winner, torch.arange(len(self.windows), device=z.device)]
-        return torch.zeros_like(z).scatter_add_(-1, chosen, rows)
+        """Entries that tie for the maximum share their window's row."""
+        entries = self.entries(z)
+        winners = torch.eq(entries, entries.amax(-2, keepdim=True), out=entries.new_empty(entries.shape))
+        return self.scattered(winners * (rows / winners.sum(-2))[..., None, :], z.shape[-1])
 
 
 class Term(NamedTuple):
@@ -103,7 +134,7 @@ class Layer:
     def spread(self, moves: Tensor) -> Tensor:
         """The most that each output moves, if each pre-activation moves so far at most."""
         if isinstance(self.nonlinearity, MaxPool):
-            return gathered(moves, self.nonlinearity.columns).amax(-2)
+            return self.nonlinearity.forward(moves)
         return self.lipschitz * moves
 
     def live(self, upper: Tensor) -> Tensor:
@@ -112,11 +143,18 @@ class Layer:
             return (~(upper <= 0)).to(upper.dtype)
         return upper.new_ones(())
 
+    @property
+    def rounds_output(self) -> bool:
+        """Whether the runtime's nonlinearity is inexact."""
+        function = self.nonlinearity
+        return self.dtype is not None and isinstance(function, Activation) and function.name != "relu"
+
     def output(self, middle: Tensor, radius: Tensor, before: Tensor) -> Bounds:
         """Bounds on the output, with the nonlinearity's error. `before` bounds the pre-activation's size."""
         function = self.nonlinearity
-        if self.dtype is None or not isinstance(function, Activation) or function.name == "relu":
+        if not self.rounds_output:
             return Bounds.exact(middle, radius)
+        assert self.dtype is not None and isinstance(function, Activation)
         return Bounds(middle, radius, activation_error(function, self.dtype, before, middle.abs() + radius))
 
 

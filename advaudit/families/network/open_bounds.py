@@ -16,7 +16,8 @@ from advaudit.engine.batch import Batch
 from advaudit.families.network.crown.backward import LinearForm, finite
 from advaudit.families.network.crown.branch import BranchAndBound, Specifications
 from advaudit.families.network.crown.graph import BoundGraph
-from advaudit.families.network.crown.layer_bounds import LayerBounds, Selector, all_unstable
+from advaudit.families.network.crown.intervals import Ranges
+from advaudit.families.network.crown.layer_bounds import LayerBounds, Selector, all_unstable, row_batches
 from advaudit.families.network.crown.optimise import (
     AdamSchedule,
     Optimised,
@@ -26,6 +27,8 @@ from advaudit.families.network.crown.optimise import (
 from advaudit.families.network.tools import bound_graph
 
 _AMPLIFICATION = 16  # how much more than its share of the neurons' ranges rounding may cost a bound
+_FEW_RIVALS = 16  # up to so many, all margin rows of a batch fit in memory at once
+_MOST_ROWS = 0.7
 
 
 def _slices(count: int, size: int) -> list[slice]:
@@ -108,8 +111,9 @@ class OpenBounds:
         """One pass of CROWN. Neurons that `select` leaves out keep their IBP bounds; None is CROWN-IBP."""
         if not len(self):
             return self
-        self._relax(select)
+        ranges = self.layer_bounds.propagate(select)
         self._lower_required_gaps(None)
+        self._bound_unproven_margins(ranges)
         return self.remaining(Method.RELAXATION)
 
     def note_rounding_obstacles(self) -> None:
@@ -128,17 +132,29 @@ class OpenBounds:
             if self.batch.context.model.dtype.itemsize >= 4:
                 graph = bound_graph(self.batch.context, torch.float64)
             real = OpenBounds._through(graph.real_valued, self.batch, samples)
-            real._relax(all_unstable)
+            real._bound_unproven_margins(real.layer_bounds.propagate())
             self.batch.obstruct(samples[(real.bounds > 0).all(1)], Obstacle.ROUNDING)
-
-    def _relax(self, select: Selector | None) -> None:
-        self.layer_bounds.propagate(select)
-        self._bound_margins()
 
     def _bound_margins(self) -> None:
         rule, y = self.batch.context.model.rule, self.batch.y[self.samples]
         found = self._lowest(lambda part, which: rule.row(y[part, None], which), self.bounds.shape[1], None)
         self.bounds = torch.maximum(self.bounds, found)
+
+    def _bound_unproven_margins(self, ranges: Ranges) -> None:
+        """CROWN on the margin rows, but for those that the ranges of the last layer's sources prove."""
+        rule, y, layer_bounds = self.batch.context.model.rule, self.batch.y[self.samples], self.layer_bounds
+        count, size = self.bounds.shape[1], layer_bounds.graph.batch_rows(len(layer_bounds.graph.layers) - 1)
+        if count <= _FEW_RIVALS:
+            found = layer_bounds.lowest_in_ranges(ranges, rule.rows(y), enough=self.gaps)
+            self.bounds = torch.maximum(self.bounds, found)
+        wanted = self.margins <= 0
+        if wanted.sum() > _MOST_ROWS * wanted.numel():  # picking the rows would cost more than it saves
+            self._bound_margins()
+            return
+        for at, which in row_batches(wanted, size):
+            form, offset = layer_bounds.objective(rule.row(y[at, None], which), at)
+            found = finite(layer_bounds.relaxed.picked(at, optimisable=False).lowest(form) + offset)
+            self.bounds[at[:, None], which] = torch.maximum(self.bounds[at[:, None], which], found)
 
     def _lower_required_gaps(self, schedule: AdamSchedule | None) -> None:
         """Tighter bounds on the scores keep them further from where the head saturates."""

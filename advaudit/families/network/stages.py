@@ -58,11 +58,10 @@ def intervals(batch: Batch) -> None:
 
     def propagate(samples: Tensor) -> None:
         batch.context.check()
-        # With no large products to feed, batches that fit the nearest cache are faster.
-        for part in _chunks(batch, samples, copies=6):
-            rule, y = batch.context.model.rule, batch.y[part]
-            lowest = OpenBounds.on(batch, part, batch.dtype).layer_bounds.ibp()
-            batch.certify(part[(lowest(rule.rows(y)) > rule.gaps(lowest, y)).all(1)], Method.INTERVALS)
+        rule, y = batch.context.model.rule, batch.y[samples]
+        lowest = OpenBounds.on(batch, samples, batch.dtype).layer_bounds.ibp()
+        gaps = rule.gaps(lowest, y)
+        batch.certify(samples[(lowest(rule.rows(y), gaps) > gaps).all(1)], Method.INTERVALS)
 
     work = batch.context.work
     # The share of samples that it has to decide is its cost over that of the stages that it saves.

@@ -8,11 +8,12 @@ from advaudit.core.linear_maps import Conv, Dense
 from advaudit.families.kernel.prover import KernelProver
 from advaudit.families.network.activations import activation
 from advaudit.families.network.builder import Builder
-from advaudit.families.network.crown import windows
+from advaudit.families.network.crown import graph, windows
 from advaudit.families.network.crown.graph import BoundGraph
 from advaudit.families.network.crown.layer_bounds import LayerBounds
 from advaudit.families.network.crown.optimise import AdamSchedule, crown_bound
 from advaudit.families.network.model import MaxPool
+from advaudit.threats.threat import Threat
 from tests.engine.cases import (
     ORDER,
     allowed_points,
@@ -94,6 +95,51 @@ def test_windows_give_the_bounds_of_whole_rows(dense_up_to, pooled, monkeypatch)
         assert torch.allclose(ours.lower[unstable], theirs.lower[unstable]) and torch.allclose(
             ours.upper[unstable], theirs.upper[unstable]
         )
+
+
+def pooled_network(rng, pool_first=False):
+    """A strided, padded convolution whose pool leaves some outputs unread, and a second one on top."""
+    builder, relu = Builder(2 * 40 * 37), activation("relu")
+    first = Conv(normal(rng, 6, 2, 2, 3) / 3, (2, 40, 37), (1, 1 + pool_first), (1, 0, 2, 1))
+    grid = torch.arange(first.out_size).view(first.out_shape).unfold(1, 2, 2).unfold(2, 2, 3)
+    second, pool = Conv(normal(rng, 2, 6, 2, 2) / 5, tuple(grid.shape[:3])), MaxPool(grid.reshape(-1, 4))
+    value = builder.linear(builder.input, first, normal(rng, first.out_size))
+    for step in (pool, relu) if pool_first else (relu, pool):
+        value = builder.apply(value, step)
+    value = builder.apply(builder.linear(value, second), relu)
+    return builder.finish(builder.linear(value, Dense(normal(rng, 3, value.size))))
+
+
+@pytest.mark.parametrize("pool_first", [False, True])
+def test_a_stacked_pool_keeps_the_function_and_its_bounds(pool_first, monkeypatch):
+    rng = np.random.default_rng(0)
+    network, x = pooled_network(rng, pool_first), torch.from_numpy(rng.random((2, 2960)))
+    threat = Threat("inf", 0.03, 2960, (0.0, 1.0))
+    stacked = propagated(network, x, threat, torch.float64)
+    assert stacked.graph.layers[0].nonlinearity.is_stacked and stacked.graph.windows[2] is not None
+    assert torch.allclose(stacked.graph.exact.forward(x), network.forward(x))
+    monkeypatch.setattr(graph, "stack_first_pool", lambda network: network)
+    plain = propagated(network, x, threat, torch.float64)
+    order = plain.graph.layers[0].nonlinearity.columns.flatten()
+    assert torch.allclose(
+        stacked.neurons[0].rounding_error, plain.neurons[0].rounding_error[..., order], 0.1, 0
+    )
+    for ours, theirs in zip(stacked.neurons[2], plain.neurons[2], strict=True):
+        assert torch.allclose(ours, theirs)
+
+
+@pytest.mark.parametrize(("outlier", "is_shared"), [(1, True), (1e6, False), (np.inf, False)])
+def test_a_shared_allowance_covers_each_sample_and_spares_it_an_outlier(outlier, is_shared):
+    rng = np.random.default_rng(0)
+    network, x = pooled_network(rng), torch.from_numpy(rng.normal(size=(5, 2960)))
+    x[4] *= outlier
+    threat = Threat("inf", 0.1, 2960)
+    together = propagated(network, x, threat, torch.float32).neurons[0]
+    assert torch.equal(together.rounding_error[0], together.rounding_error[1]) == is_shared
+    for at in range(4):
+        alone = propagated(network, x[at, None], threat, torch.float32).neurons[0]
+        assert (together.rounding_error[at] >= 0.999 * alone.rounding_error).all()
+        assert torch.allclose(together.upper[at], alone.upper, atol=1e-3)
 
 
 def test_float32_bounds_survive_heavy_cancellation():

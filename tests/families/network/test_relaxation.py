@@ -1,5 +1,7 @@
 """Every line is checked against its function, in float64, on a fine grid."""
 
+import itertools
+
 import numpy as np
 import pytest
 import torch
@@ -71,9 +73,53 @@ def test_planes_enclose_max_pooling(size, dtype):
         torch.lerp(bounds.lower.double(), bounds.upper.double(), shares),
         normal(rng, 100, 6, 5).to(dtype),
     )
-    slopes, constant = relax(pool, bounds).backward(rows)
+    relaxation = relax(pool, bounds)
+    planes = [relaxation.backward(rows)]
+    for alpha in (torch.zeros, torch.ones, torch.rand):
+        chosen = relaxation.choose(rows, alpha(100, 6, relaxation.slope_count, dtype=dtype))
+        planes.append(relaxation.backward_along(rows, chosen))
     change = z[..., pool.windows].amax(-1) - centre.double()[..., pool.windows].amax(-1)
-    assert (slopes.double() @ (z - centre).mT + constant[..., None] <= rows.double() @ change.mT).all()
+    for slopes, constant in planes:
+        assert (slopes.double() @ (z - centre).mT + constant[..., None] <= rows.double() @ change.mT).all()
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("size", [1, 2, 3, 5])
+def test_tuned_planes_hold_at_every_corner_of_a_window(size, dtype):
+    """With ties, wide magnitudes and centres outside their ranges. A maximum is convex, so corners decide."""
+    rng, pool = np.random.default_rng(size), MaxPool.stacked(size, 1, torch.device("cpu"))
+    shape = (3000, 1, size)
+    scale, shift = (torch.from_numpy(10 ** rng.uniform(-5, 5, (3000, 1, 1))) for _ in range(2))
+    middle, radius = normal(rng, *shape).round(decimals=1), normal(rng, *shape).round(decimals=1).clamp(min=0)
+    parts = middle + radius * normal(rng, *shape), middle - radius, middle + radius
+    bounds = NeuronBounds(
+        *((part * scale + shift).to(dtype) for part in parts), torch.zeros(shape, dtype=dtype)
+    )
+    centre, lower, upper, _ = (part.numpy().astype(np.longdouble) for part in bounds)
+    z = np.where(np.array(list(itertools.product([False, True], repeat=size))), lower, upper)
+    change, relaxation = z.max(-1) - centre.max(-1), relax(pool, bounds)
+    for sign, alpha in itertools.product((1, -1), (torch.zeros, torch.ones, torch.rand)):
+        rows = torch.full((3000, 1, 1), sign, dtype=dtype)
+        chosen = relaxation.choose(rows, alpha(3000, 1, 2, dtype=dtype))
+        slopes, constant = (part.numpy() for part in relaxation.backward_along(rows, chosen))
+        assert ((slopes * (z - centre)).sum(-1) + constant <= sign * change).all()
+
+
+def test_the_gradient_of_the_pooling_planes_matches_differences():
+    rng, pool = np.random.default_rng(0), MaxPool(torch.arange(12).view(3, 4))
+    centre, radius, change = normal(rng, 50, 1, 12), normal(rng, 50, 1, 12).abs(), normal(rng, 50, 2, 12)
+    relaxation = relax(pool, NeuronBounds(centre, centre - radius, centre + radius, 0 * centre))
+    rows, alpha = normal(rng, 50, 2, 3), torch.from_numpy(rng.random((50, 2, 6)))
+
+    def value(alpha):
+        return rows * relaxation.forward_along(change, relaxation.choose(rows, alpha))
+
+    gradient = torch.empty_like(alpha)
+    relaxation.slope_gradient(rows, change, relaxation.choose(rows, alpha), gradient)
+    for half, found in zip(torch.eye(2).repeat_interleave(3, 1), gradient.chunk(2, -1), strict=True):
+        difference = value(alpha + 1e-6 * half) - value(alpha)
+        clear = difference.abs() > 1e-10
+        assert clear.sum() > 50 and torch.equal(difference[clear].sign(), found[clear].sign())
 
 
 @pytest.mark.parametrize("kind", [None, "max_pool", *ACTIVATIONS], ids=str)

@@ -31,7 +31,12 @@ class RelaxedNetwork:
     check: Callable[[], None]  # called before each pass; raises to end the work
 
     def __getitem__(self, index: Tensor | slice) -> RelaxedNetwork:
-        picked = {at: part.map(lambda stack: stack[:, index]) for at, part in self.relaxations.items()}
+        return self.picked(index, optimisable=True)
+
+    def picked(self, index: Tensor | slice, optimisable: bool) -> RelaxedNetwork:
+        """Some of the samples. Unless `optimisable`, the result serves plain CROWN only."""
+        parts = self.relaxations.items()
+        picked = {at: part.map(lambda stack: stack[:, index], optimisable) for at, part in parts}
         return replace(self, relaxations=picked, region=self.region[index])
 
     @property

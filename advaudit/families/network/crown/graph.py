@@ -5,14 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import product
 
 import torch
 
-from advaudit.core.linear_maps import Conv, Dense, Gather, Linear, diagonal, factors
+from advaudit.core.linear_maps import Conv, Dense, Gather, Linear, factors
 from advaudit.core.work import batch_size, work
 from advaudit.families.network.activations import Activation
+from advaudit.families.network.crown.pools import pool_first, stack_first_pool
 from advaudit.families.network.crown.windows import Window, window_of
-from advaudit.families.network.model import Layer, MaxPool, Network, Term
+from advaudit.families.network.model import Layer, Network, Term
 from advaudit.threats.input_map import InputMap
 
 
@@ -29,7 +31,7 @@ class BoundGraph:
     def of(
         network: Network, input_map: InputMap, dtype: torch.dtype, device: str, check: Callable[[], None]
     ) -> BoundGraph:
-        exact = _unchain(_pool_first(network))
+        exact = stack_first_pool(_unchain(pool_first(network)))
         working = _on_perturbations(exact, input_map).to(dtype, device)
         exact = exact.without_rounding().to(torch.float64, device)
         return BoundGraph(exact, working, check, input_map.to(dtype, device))
@@ -58,6 +60,15 @@ class BoundGraph:
         return [
             [op.map(lambda w: w.abs().to(self.dtype)) for _, op in layer.terms] for layer in self.exact.layers
         ]
+
+    @cached_property
+    def fans(self) -> list[list[tuple[int, int]]]:
+        """For each term, the most products in one sum of its `forward`, and in one of its `backward`."""
+        return [[_fan_in_out(op) for _, op in layer.terms] for layer in self.layers]
+
+    @cached_property
+    def exact_fan_ins(self) -> list[list[int]]:
+        return [[_fan_in_out(op)[0] for _, op in layer.terms] for layer in self.exact.layers]
 
     @cached_property
     def smooth(self) -> list[bool]:
@@ -121,38 +132,21 @@ class BoundGraph:
         return batch_size(sum(sizes) * 2 if optimised else max(sizes), self.layers[0].bias.device)
 
 
-def fan_in_out(op: Linear) -> tuple[int, int]:
+def _fan_in_out(op: Linear) -> tuple[int, int]:
     """The most terms in one sum of `op.forward`, and in one of `op.backward`."""
     if isinstance(op, Dense):
         return op.in_size, op.out_size
     if isinstance(op, Conv):
-        return op.weight[0].numel(), op.weight[:, 0].numel() // op.groups
+        # A zero weight rounds nothing, and a stride shares the kernel's taps out among the inputs.
+        used, (down, across) = op.weight != 0, op.stride if op.dilation == (1, 1) else (1, 1)
+        by_tap = used.unflatten(0, (op.groups, -1)).sum(1)
+        phases = product(range(down), range(across))
+        fan_out = max(int(by_tap[..., i::down, j::across].sum((-2, -1)).max()) for i, j in phases)
+        return int(used.flatten(1).sum(1).max()), fan_out
     if isinstance(op, Gather):
         return 1, 1 if op.is_diagonal else int(op.index.bincount().max())
-    forward, backward = zip(*map(fan_in_out, factors(op)), strict=True)
+    forward, backward = zip(*map(_fan_in_out, factors(op)), strict=True)
     return sum(forward) + 8 * len(forward), sum(backward) + 8 * len(backward)
-
-
-def _pool_first(network: Network) -> Network:
-    """Max-pool before a rising activation: the same function, with fewer neurons to relax."""
-    layers = list(network.layers)
-    for index, layer in enumerate(network.layers):
-        source = layer.terms[0].source
-        before = layers[source - 1]
-        if (
-            isinstance(layer.nonlinearity, MaxPool)
-            and layer.passes_through
-            and (layer.rounding is None or len(layer.rounding.operations) == 1)
-            and network.readers[source] == 1
-            and source > 0
-            and isinstance(before.nonlinearity, Activation)
-            and before.nonlinearity.slopes[0] >= 0
-        ):
-            zeros = layer.bias.new_zeros(layer.out_size)
-            layers[source - 1] = replace(before, nonlinearity=layer.nonlinearity)
-            terms = (Term(source, diagonal(zeros + 1)),)
-            layers[index] = Layer(layer.name, terms, zeros, before.nonlinearity, dtype=before.dtype)
-    return replace(network, layers=tuple(layers))
 
 
 def _unchain(network: Network) -> Network:

@@ -5,19 +5,21 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import torch
 from torch import Tensor
 
-from advaudit.core.floats import dot, lowest_in_box, sum_error
+from advaudit.core.floats import dot, lowest_in_box
 from advaudit.core.linear_maps import Dense
+from advaudit.core.work import batch_size
 from advaudit.families.network.activations import Activation
 from advaudit.families.network.crown.backward import LinearForm, RelaxedNetwork, finite
-from advaudit.families.network.crown.graph import BoundGraph, fan_in_out
+from advaudit.families.network.crown.graph import BoundGraph
+from advaudit.families.network.crown.intervals import WIDE, IntervalStep, Ranges
 from advaudit.families.network.crown.optimise import AdamSchedule, crown_bound
 from advaudit.families.network.model import Layer
 from advaudit.families.network.relaxation import NeuronBounds, Relaxation, looseness, output_range, relax
-from advaudit.families.network.rounding import Bounds
 from advaudit.threats.region import Region
 
 # Takes a layer's number and its neurons' looseness, and gives a mask of the neurons to tighten.
@@ -34,30 +36,20 @@ class LayerBounds:
 
     graph: BoundGraph
     region: Region
-    samples: Tensor  # (samples, 1, features), in the working precision
+    values: list[Tensor]  # (samples, 1, size): the samples and each layer's outputs, in the working precision
     centres: list[Tensor]  # every layer's pre-activations at the samples
-    centre_errors: list[Tensor]  # the float64 rounding in each of those
     neurons: list[NeuronBounds] = field(default_factory=list)
     relaxations: dict[int, Relaxation] = field(default_factory=dict)
 
     @staticmethod
     def around(graph: BoundGraph, x: Tensor, region: Region) -> LayerBounds:
         """Run the float64 samples x through the network. `propagate` or `ibp` then gives the bounds."""
-        trace = graph.exact.trace(x[:, None])
-        values = [
-            x[:, None],
-            *(layer.activate(z) for layer, z in zip(graph.exact.layers, trace, strict=True)),
-        ]
-        centre_errors = []
-        for layer, absolute in zip(graph.exact.layers, graph.exact_absolute, strict=True):
-            error = layer.bias.abs().to(graph.dtype) * sum_error(0, torch.float64)
-            for (source, op), sizes in zip(layer.terms, absolute, strict=True):
-                size = sizes.forward(values[source].abs().to(graph.dtype))
-                error = error + 2 * sum_error(fan_in_out(op)[0] + len(layer.terms), torch.float64) * size
-            centre_errors.append(error)
-        return LayerBounds(
-            graph, region, values[0].to(graph.dtype), [z.to(graph.dtype) for z in trace], centre_errors
-        )
+        values, centres = [x[:, None]], []
+        for layer in graph.exact.layers:
+            z = layer.linear(values).add_(layer.bias)
+            centres.append(z.to(graph.dtype))
+            values.append(layer.activate(z))
+        return LayerBounds(graph, region, [value.to(graph.dtype) for value in values], centres)
 
     def __len__(self) -> int:
         return len(self.region)
@@ -66,9 +58,8 @@ class LayerBounds:
         return LayerBounds(
             self.graph,
             self.region[index],
-            self.samples[index],
+            [value[index] for value in self.values],
             [centre[index] for centre in self.centres],
-            [error[index] for error in self.centre_errors],
             [bounds.pick(index) for bounds in self.neurons],
             self.relaxed[index].relaxations,
         )
@@ -77,10 +68,13 @@ class LayerBounds:
     def relaxed(self) -> RelaxedNetwork:
         return RelaxedNetwork(self.graph.layers, self.relaxations, self.region, self.graph.check)
 
-    def propagate(self, select: Selector | None = all_unstable, schedule: AdamSchedule | None = None) -> None:
+    def propagate(
+        self, select: Selector | None = all_unstable, schedule: AdamSchedule | None = None
+    ) -> Ranges:
         """Bound each layer in turn: an IBP step, then CROWN for the selected neurons.
 
         A schedule makes that α-CROWN. Bounds only tighten, so this may be called again with more effort.
+        Returns the range of the change of each source.
         """
         known, self.neurons, self.relaxations = self.neurons, [], {}
         ranges = [(self.region.low, self.region.high)]
@@ -96,19 +90,37 @@ class LayerBounds:
                 self._tighten(index, select(index, looseness(layer.nonlinearity, bounds)), schedule)
             self.relaxations[index] = relax(layer.nonlinearity, bounds)
             ranges.append(output_range(layer.nonlinearity, bounds))
+        return ranges
 
-    def ibp(self) -> Callable[[Tensor], Tensor]:
-        """Interval bound propagation. The function returned gives lower bounds on rows·scores."""
+    def ibp(self) -> Callable[..., Tensor]:
+        """Interval bound propagation. The function returned is `lowest_in_ranges` on its ranges."""
         self.neurons, ranges = [], [(self.region.low, self.region.high)]
         for index, layer in enumerate(self.graph.layers):
-            self.neurons.append(self.interval_step(index, ranges))
+            self.neurons.append(self.interval_step(index, ranges, rough=True))
             ranges.append(output_range(layer.nonlinearity, self.neurons[-1]))
+        return partial(self.lowest_in_ranges, ranges)
 
-        def lowest(rows: Tensor) -> Tensor:
-            form, offset = self.objective(rows)
-            return finite(sum((lowest_in_box(part, *ranges[at]) for at, part in form.items()), offset))
+    def lowest_in_ranges(self, ranges: Ranges, rows: Tensor, enough: Tensor | None = None) -> Tensor:
+        """Lower bounds on rows·scores, from the ranges of the last layer's sources alone.
 
-        return lowest
+        Behind a wide layer, a row that the scores' own intervals put above `enough` keeps that cheaper bound.
+        """
+
+        def merged(rows: Tensor, samples: Tensor | slice) -> Tensor:
+            form, offset = self.objective(rows, samples)
+            boxes = (lowest_in_box(part, *(end[samples] for end in ranges[at])) for at, part in form.items())
+            return finite(sum(boxes, offset))
+
+        width = sum(op.in_size for _, op in self.graph.layers[-1].terms)
+        if enough is None or width < WIDE:
+            return merged(rows, slice(None))
+        rows, scores = rows.to(self.graph.dtype), self.neurons[-1]
+        found = finite(
+            lowest_in_box(rows, scores.lower - scores.rounding_error, scores.upper + scores.rounding_error)
+        )
+        for at, which in row_batches(found <= enough, batch_size(4 * width, rows.device)):
+            found[at[:, None], which] = merged(rows[at[:, None], which], at)
+        return found
 
     def objective(self, rows: Tensor, samples: Tensor | slice = slice(None)) -> tuple[LinearForm, Tensor]:
         """Write rows·scores as a form in the changes, and a lower bound on its value at the sample."""
@@ -116,48 +128,10 @@ class LayerBounds:
         offset = dot(rows, bounds.centre) - dot(rows.abs(), bounds.rounding_error)
         return self.graph.layers[-1].pass_back(rows, {}), offset
 
-    def interval_step(self, index: int, ranges: list[tuple[Tensor, Tensor]]) -> NeuronBounds:
+    def interval_step(self, index: int, ranges: Ranges, rough: bool = False) -> NeuronBounds:
         """IBP through a layer's affine map, given the range of the change of each source."""
-        layer, centre, dtype = self.graph.layers[index], self.centres[index], self.graph.dtype
-        # The last term stands for whatever underflows.
-        rounding_error = (
-            self.centre_errors[index] + sum_error(0, dtype) * centre.abs() + torch.finfo(dtype).tiny ** 0.5
-        )
-        low = high = torch.zeros_like(centre)
-        for (source, op), absolute in zip(layer.terms, self.graph.absolute[index], strict=True):
-            (down, up), (fan_in, fan_out) = ranges[source], fan_in_out(op)
-            radius, size = absolute.forward(torch.stack([(up - down) / 2, torch.maximum(up, -down)]))
-            radius += 2 * sum_error(fan_in + len(layer.terms), dtype) * size
-            middle = op.forward((up + down) / 2)
-            down, up = middle - radius, middle + radius
-            if source == 0 and (reach := self.region.reach(op)) is not None:
-                down, up = torch.fmax(down, reach[0]), torch.fmin(up, reach[1])
-            low, high = low + down, high + up
-            rounding_error += sum_error(fan_out + self.graph.working.readers[source], dtype) * size
-        if layer.rounding is not None:  # the runtime's rounding disturbs the pre-activations as ours does
-            rounding_error += layer.rounding.error(
-                {at: self._source_values(at, *ranges[at]) for at in layer.rounding.sources}
-            )
-        rounding_error *= 1 + 2 * sum_error(self.graph.working.width, dtype)
-        # A range so wide that sums of its ends could overflow proves nothing: 0 · ∞ makes it NaN.
-        rounding_error += 0 * (4 * (high - low + centre.abs()))
-        return NeuronBounds(
-            centre, centre + (low - rounding_error), centre + (high + rounding_error), rounding_error
-        )
-
-    def _source_values(self, source: int, down: Tensor, up: Tensor) -> Bounds:
-        """The values of the input or of a layer's output, given the range of their change."""
-        if source:
-            layer, bounds = self.graph.layers[source - 1], self.neurons[source - 1]
-            centre = layer.activate(bounds.centre)
-        else:
-            centre = self.samples
-            down, up = self.graph.input_map.forward(down), self.graph.input_map.forward(up)
-        middle = centre + (up + down) / 2
-        radius = (up - down) / 2 + sum_error(0, centre.dtype) * (centre.abs() + torch.maximum(up, -down))
-        if not source:
-            return Bounds.exact(middle, radius)
-        return layer.output(middle, radius, torch.maximum(bounds.upper, -bounds.lower))
+        step = IntervalStep(self.graph, index, self.centres[index], self.values, ranges, self.neurons, rough)
+        return step.bounds(self.region)
 
     def _tighten(self, index: int, wanted: Tensor, schedule: AdamSchedule | None) -> None:
         """Tighten the bound that could prove each neuron stable, then the other for those still unstable."""
@@ -172,8 +146,7 @@ class LayerBounds:
         graph, window = self.graph, self.graph.windows[index]
         parts = {at: self.relaxations[at] for at in sorted(graph.ancestors[index])}
         if window is None:
-            parts = {at: part.map(lambda stack: stack[:, groups], optimisable) for at, part in parts.items()}
-            return RelaxedNetwork(graph.layers, parts, self.region[groups], graph.check)
+            return replace(self.relaxed, relaxations=parts).picked(groups, optimisable)
         where = groups // window.positions, groups % window.positions
         relaxed = RelaxedNetwork(
             window.layers, parts, self.region.cropped(window.crop(0, *where), where[0]), graph.check
@@ -196,7 +169,7 @@ class LayerBounds:
         sides = grouped(side)
         found = torch.full_like(sides, -torch.inf)
         size = graph.batch_rows(index, optimised=schedule is not None)
-        for groups, neurons in _batches(grouped(wanted), size):
+        for groups, neurons in row_batches(grouped(wanted), size):
             relaxed = self._relaxed_ancestors(index, groups, optimisable=schedule is not None)
             form = _neuron_form(relaxed.layer(index), neurons, sides[groups].gather(1, neurons))
             found[groups[:, None], neurons] = crown_bound(relaxed, form, schedule)
@@ -206,7 +179,7 @@ class LayerBounds:
         torch.fmin(bounds.upper, (-limit).masked_fill(side > 0, torch.inf), out=bounds.upper)
 
 
-def _batches(wanted: Tensor, size: int) -> Iterator[tuple[Tensor, Tensor]]:
+def row_batches(wanted: Tensor, size: int) -> Iterator[tuple[Tensor, Tensor]]:
     """Cut a mask (groups, neurons) into batches of about `size` rows: groups, and as many neurons for each.
 
     Groups with similar counts go together, since the smaller ones are padded with unwanted neurons.

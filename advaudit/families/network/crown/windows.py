@@ -73,11 +73,9 @@ def window_of(network: Network, target: int) -> Window | None:
             continue
         field = fields[index + 1]
         if index < target and isinstance(layer.nonlinearity, MaxPool):
-            footprint = _footprint(layer.nonlinearity, layer.terms[0].op, field.shape)
-            if footprint is None:
+            if (pooled := _before_pool(layer.nonlinearity, layer.terms[0].op, field)) is None:
                 return None
-            field = _field_before(footprint, field)
-            pools[index] = MaxPool(_pool_windows(footprint, field.size))
+            field, pools[index] = pooled
         for source, op in layer.terms:
             conv = _as_conv(op, field.shape)
             if conv is None:
@@ -112,11 +110,30 @@ def _as_conv(op: Linear, shape: tuple[int, int, int]) -> Conv | None:
     return op if isinstance(op, Conv) and op.out_shape == shape else None
 
 
-def _footprint(pool: MaxPool, before: Linear, shape: tuple[int, int, int]) -> Conv | None:
-    """A convolution with the pool's windows, if those are whole rectangles on a grid of this shape."""
-    if not isinstance(before, Conv) or before.out_shape[0] != shape[0]:
+def _before_pool(
+    pool: MaxPool, before: Linear, field: _ReceptiveField
+) -> tuple[_ReceptiveField, MaxPool] | None:
+    """The field on a pool's input that a field on its output depends on, and the pool between the two."""
+    if not isinstance(before, Conv):
         return None
-    windows, width = pool.columns.T, before.out_shape[2]
+    size, (channels, *grid) = len(pool.columns), field.shape
+    if pool.is_stacked and before.out_shape == (size * channels, *grid):
+        small = MaxPool.stacked(size, math.prod(field.size), pool.windows.device)
+        return field._replace(shape=before.out_shape), small
+    footprint = pool_footprint(pool, before)
+    if footprint is None or footprint.out_shape != field.shape:
+        return None
+    field = _field_before(footprint, field)
+    return field, MaxPool(_pool_windows(footprint, field.size))
+
+
+def pool_footprint(pool: MaxPool, before: Conv) -> Conv | None:
+    """A convolution with the pool's windows, if those are whole rectangles on the outputs of `before`."""
+    windows, (channels, _, width) = pool.columns.T, before.out_shape
+    in_a_row = int((windows[:, 0] < width).sum())
+    shape = channels, len(windows) // max(1, channels * in_a_row), in_a_row
+    if math.prod(shape) != len(windows):
+        return None
     rows, columns = divmod(int(windows[0, -1]), width)
     down = int(windows[shape[2], 0]) // width if shape[1] > 1 else before.out_shape[1]
     across = int(windows[1, 0]) if shape[2] > 1 else width

@@ -4,7 +4,6 @@ import torch
 from torch import Tensor
 
 from advaudit.core.floats import sum_error
-from advaudit.core.linear_maps import gathered
 from advaudit.families.network.activations import Activation, is_positive
 from advaudit.families.network.model import MaxPool
 from advaudit.families.network.relaxation.lines import (
@@ -15,7 +14,7 @@ from advaudit.families.network.relaxation.lines import (
     Relaxation,
     select,
 )
-from advaudit.families.network.relaxation.pool import relax_pool
+from advaudit.families.network.relaxation.pool import nth_largest, relax_pool
 from advaudit.families.network.relaxation.rectifier import relax_relu
 from advaudit.families.network.relaxation.smooth import relax_by_tangents, turning_points
 
@@ -51,6 +50,9 @@ def output_range(function: Activation | MaxPool | None, bounds: NeuronBounds) ->
         turns = turning_points(function, torch.zeros_like(centre), lower, upper)
         values = torch.stack([lowest, highest, *map(forward, turns)])
         lowest, highest, slack = values.amin(0), values.amax(0), function.slack
+    if isinstance(function, Activation) and function.name == "relu":  # all three are at least 0
+        size, share = middle + highest, sum_error(0, centre.dtype)
+        return lowest.sub_(middle).sub_(size, alpha=share), highest.sub_(middle).add_(size, alpha=share)
     pad = sum_error(0, centre.dtype) * (middle.abs() + torch.maximum(lowest.abs(), highest.abs())) + slack
     return lowest - middle - pad, highest - middle + pad
 
@@ -61,11 +63,8 @@ def looseness(function: Activation | MaxPool | None, bounds: NeuronBounds) -> Te
     if function is None:
         return torch.zeros_like(lower)
     if isinstance(function, MaxPool):  # how far the entry and a rival can both exceed the sure maximum
-        floor = gathered(lower, function.windows).amax(-1, keepdim=True)
-        excess = (gathered(upper, function.windows) - floor).clamp_(min=0)
-        second = excess.topk(min(2, excess.shape[-1])).values[..., -1:]
-        contested = torch.minimum(excess, second).flatten(-2)
-        return torch.zeros_like(lower).index_add_(-1, function.windows.flatten(), contested)
+        excess = (function.entries(upper) - function.forward(lower)[..., None, :]).clamp_(min=0)
+        return function.scattered(torch.minimum(excess, nth_largest(excess, 2)), lower.shape[-1])
     if not function.is_smooth:  # how deep the kinks lie inside the range
         depths = (torch.minimum(kink - lower, upper - kink).clamp_(min=0) for kink in function.kinks)
         return sum(depths, torch.zeros_like(lower))
