@@ -123,7 +123,7 @@ def test_a_failed_requirement_says_whether_more_work_could_help(run, condition, 
 
 def test_the_next_step_follows_the_gates_failure(run):
     def next_step(*arguments):
-        return words(run(*arguments).stdout).partition("Next step")[2]
+        return words(run(*arguments, "--verbose").stdout).partition("Next step")[2]
 
     risk = report_of(run(*BOUND, "--eps", 0.4, "--json", "-"))["adversarial_risk"]["upper"]
     assert "more held-out data" in next_step(*BOUND, "--eps", 0.4, "--max-risk", risk - 0.01)

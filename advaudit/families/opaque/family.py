@@ -62,7 +62,8 @@ class OpaqueFamily(Family):
         function = _function(self.model)
         if function.surrogate is None:
             return {"gradient": f"none, because {function.why_no_gradient}"}
-        return {"gradient": "straight-through" if function.quantised else "exact", "work": function.cost}
+        gradient = "straight-through" if function.quantised else "exact"
+        return {"gradient": gradient, "multiplications": function.cost}
 
     def _normalised_function(self, function: ScoreFunction, mean: Tensor, std: Tensor) -> ScoreFunction:
         assert isinstance(function, OpaqueFunction)

@@ -26,7 +26,7 @@ _CURVE_DIVISOR = 10  # a sample's distance takes about so many searches
 
 
 class TreeFamily(Family):
-    why_no_lipschitz = "Not applicable: the scores of trees are discontinuous."
+    why_no_lipschitz = "Not applicable: tree scores jump."
     needs_warm_up = True
 
     def __init__(self, model: Classifier) -> None:
