@@ -145,17 +145,23 @@ def weigh(work: Workspace, start: int, end: int, axes: int, duel: int) -> None:
 
 
 @inlined
-def narrow(work: Workspace, changes: int, cut: int, above: bool) -> int:
-    """Hold a feature on one side of a cut, and return the new number of changes to undo."""
+def confine(work: Workspace, changes: int, number: int, low: int, high: int) -> int:
+    """Hold an axis to some of its cells, and return the new number of changes to undo."""
+    axis = work.axes[number]
+    if low == axis["low"] and high == axis["high"]:
+        return changes
     change = work.changes[changes]
-    change["axis"] = work.open_cuts[cut]["axis"]
-    axis = work.axes[change["axis"]]
-    change["low"], change["high"] = axis["low"], axis["high"]
-    if above:
-        axis["low"] = cut + 1
-    else:
-        axis["high"] = cut
+    change["axis"], change["low"], change["high"] = number, axis["low"], axis["high"]
+    axis["low"], axis["high"] = low, high
     return changes + 1
+
+
+@inlined
+def narrow(work: Workspace, changes: int, cut: int, above: bool) -> int:
+    """Hold a feature on one side of a cut."""
+    number = work.open_cuts[cut]["axis"]
+    axis = work.axes[number]
+    return confine(work, changes, number, cut + 1 if above else axis["low"], axis["high"] if above else cut)
 
 
 @compiled
@@ -168,10 +174,7 @@ def drop_losing_sides(work: Workspace, axes: int, changes: int, excess: float) -
             low += 1
         while high > axis["wanted_high"] and work.open_cuts[high - 1]["if_above"] > excess:
             high -= 1
-        if low > axis["low"]:
-            changes = narrow(work, changes, low - 1, True)
-        if high < axis["high"]:
-            changes = narrow(work, changes, high, False)
+        changes = confine(work, changes, number, low, high)
     return changes
 
 

@@ -7,7 +7,7 @@ and the best prices give that of the linear program of Kantchelian et al. Subgra
 
 import numpy as np
 
-from advaudit.families.trees.bound import narrow, nearest_cell
+from advaudit.families.trees.bound import confine, nearest_cell
 from advaudit.families.trees.jit import compiled, inlined, variable
 from advaudit.families.trees.workspace import Workspace
 
@@ -224,10 +224,7 @@ def drop_dear_cells(work: Workspace, axes: int, changes: int, excess: float, rat
             worth, price = _cell(work, number, cell)
             if not most - worth + rate * (price - spent) > excess:
                 low, high = min(low, cell), max(high, cell)
-        if low > axis["low"]:
-            changes = narrow(work, changes, low - 1, True)
-        if high < axis["high"]:
-            changes = narrow(work, changes, high, False)
+        changes = confine(work, changes, number, low, high)
     return changes
 
 
