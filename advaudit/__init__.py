@@ -28,7 +28,16 @@ else:
 
 
 __all__ = ["AuditError", "InputError", "Report", "audit", "risk_curve"]
-_AUDIT_ONLY = ("radius", "gamma", "max_attack_risk", "max_bound", "require", "stop_early", "keep_examples")
+_AUDIT_ONLY = (
+    "radius",
+    "gamma",
+    "max_attack_risk",
+    "max_uniform_risk",
+    "max_bound",
+    "require",
+    "stop_early",
+    "keep_examples",
+)
 
 # onnxruntime reads this when it loads; advaudit never uses the network unasked.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"

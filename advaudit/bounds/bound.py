@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from advaudit.options import Options
+from advaudit.results.counts import Counts
 from advaudit.results.report import Report
 from advaudit.results.section import Section
 
@@ -22,6 +23,10 @@ if TYPE_CHECKING:
     from advaudit.core.verdicts import CleanPass, Outcome
     from advaudit.engine.family import Family
     from advaudit.threats.threat import Threat
+
+LABELS_DEPEND_ON_MODEL = (
+    "With --self-label the labels depend on the model, so no bound for all models at once applies."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +68,15 @@ class Bound(ABC):
         `known` holds the report's fields so far. The result may also improve one of those. `outcome`
         and the verdict counts are there only if the bound `needs_verdicts`.
         """
+
+    def with_verdicts(
+        self, known: Mapping[str, Any], counts: Counts, distinct: Counts | None
+    ) -> dict[str, Any]:
+        """The fields that these verdict counts improve, for a bound that was evaluated without them.
+
+        It must be quick and monotone in the verdicts, since --stop-early calls it while the audit runs.
+        """
+        return {}
 
     @abstractmethod
     def why_missing(self, report: Report) -> str | None:

@@ -72,6 +72,7 @@ class CleanPass:
     radius: Tensor  # certified by the family, as by a Lipschitz bound: no error at any smaller ε
     low: float  # the smallest feature value
     high: float  # the largest
+    scores: Tensor | None = None  # (samples, scores) of the real-valued function, unless they are too many
 
 
 @dataclass

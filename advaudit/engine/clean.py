@@ -9,6 +9,8 @@ from advaudit.engine.family import Family
 from advaudit.errors import InputError
 from advaudit.threats.threat import Threat
 
+_MOST_SCORES_KEPT = 2**24
+
 
 def evaluate_clean(family: Family, data: Dataset, threat: Threat) -> CleanPass:
     """Evaluate every sample, compare with the model's own runtime, and take the family's certified radii."""
@@ -18,6 +20,8 @@ def evaluate_clean(family: Family, data: Dataset, threat: Threat) -> CleanPass:
     margin, spread, length, radius = torch.empty(4, len(data), dtype=torch.float64)
     evaluate, rule = family.clean_evaluator(threat), model.rule
     low, high = torch.inf, -torch.inf
+    shape = len(data), model.function.out_size
+    kept = torch.empty(shape, dtype=torch.float64) if shape[0] * shape[1] <= _MOST_SCORES_KEPT else None
     for part in data.batches(model.function.width):
         x, y = data.take(part), data.y[part]
         defended = y
@@ -27,6 +31,8 @@ def evaluate_clean(family: Family, data: Dataset, threat: Threat) -> CleanPass:
         if not scores.isfinite().all():
             row = data.rows[part][int(scores.isfinite().all(1).int().argmin())]
             raise InputError(f"The model's scores overflow on row {row} of the data. Check its scale.")
+        if kept is not None:
+            kept[part] = scores
         prediction[part] = rule.predict(scores)
         if model.runtime is None:
             wrong[part] = surely_wrong(model, threat, x, scores, y)
@@ -45,4 +51,4 @@ def evaluate_clean(family: Family, data: Dataset, threat: Threat) -> CleanPass:
     if low > high:  # every cell is missing
         low = high = 0.0
     radius.masked_fill_(wrong | ~agreed, 0)
-    return CleanPass(prediction, wrong, agreed, margin, spread, length, radius, low, high)
+    return CleanPass(prediction, wrong, agreed, margin, spread, length, radius, low, high, kept)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from advaudit.bounds.holdout.confidence import attack_interval, band_width, interval
-from advaudit.bounds.registry import bound_at
+from advaudit.bounds.registry import bound_at, with_verdicts
 from advaudit.gates import advice
 from advaudit.gates.conditions import ATTACK_RISK, RISK, Condition
 from advaudit.gates.diagnosis import GateCase
@@ -118,6 +118,7 @@ class AuditCase(GateCase):
             adversarial_risk=report.adversarial_risk and interval(counts, report.delta, distinct),
             attack_risk=report.attack_risk and attack_interval(counts, report.delta, distinct),
             per_class=[_class_decided(row, verdict, report.delta) for row in report.per_class],
+            **with_verdicts(vars(report), counts, distinct),
         )
 
 

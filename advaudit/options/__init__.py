@@ -210,6 +210,13 @@ class Options:
         "R",
         "gates",
     )
+    max_uniform_risk: float | None = option(
+        None,
+        kinds.SHARE,
+        "Fail unless the uniform bound, which holds on training data, is at most R.",
+        "R",
+        "gates",
+    )
     max_bound: float | None = option(
         None,
         kinds.Number("a number of at least 0", lambda value: value >= 0),

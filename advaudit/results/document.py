@@ -22,7 +22,7 @@ def to_json(content: Mapping[str, Any]) -> str:
 
 def _as_json(value: Any) -> Any:
     if is_dataclass(value):
-        return {item.name: _as_json(getattr(value, item.name)) for item in fields(value)}
+        return {item.name: _as_json(getattr(value, item.name)) for item in fields(value) if item.repr}
     if hasattr(value, "_asdict"):
         return _as_json(value._asdict())
     if isinstance(value, Mapping):

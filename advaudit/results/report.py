@@ -24,6 +24,7 @@ from advaudit.results.schema import Share
 from advaudit.results.section import Section
 from advaudit.results.theorem import Theorem1
 from advaudit.results.threat import ThreatInfo
+from advaudit.results.uniform import UniformRisk
 
 
 @dataclass(frozen=True, repr=False)
@@ -61,6 +62,8 @@ class Report:
     data is held out and the full attack ran on every undecided sample."""
     shift_risk: ShiftRisk | None
     """The risk when inputs move by ε on average; null unless the data is held out."""
+    uniform_bound: UniformRisk
+    """Our bound on the adversarial risk that also holds on training data."""
     gate: Gate | None
     """Null without a gate."""
     warnings: tuple[str, ...]

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from advaudit.bounds.registry import BOUNDS
+from advaudit.bounds.registry import BOUNDS, with_verdicts
 from advaudit.core.verdicts import Control
 from advaudit.engine.decide import decide
 from advaudit.engine.precision import exact_arithmetic
@@ -42,6 +42,7 @@ def run_audit(model: Any, data: Any, options: Options, control: Control) -> Repo
             outcome = decide(inputs.family, inputs.data, inputs.threat, inputs.clean, control, keep)
 
         fields |= tally(inputs, outcome)
+        fields |= with_verdicts(fields, outcome.counts, fields["distinct_samples"])
         for bound in BOUNDS:
             if bound.needs_verdicts:
                 with stopwatch.stage(bound.name):

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from advaudit.bounds.bound import AuditInputs
 from advaudit.bounds.holdout.confidence import interval
 from advaudit.bounds.holdout.draws import distinct_rows
+from advaudit.bounds.registry import with_verdicts
 from advaudit.core.verdicts import ATTACKED, CERTIFIED, UNDECIDED, VERDICTS
 from advaudit.gates.classes import class_guard
 from advaudit.gates.conditions import Condition, settled
@@ -34,10 +35,11 @@ def settled_by_verdicts(
     reads_classes = any(section_of(condition.path) == "per_class" for condition in gate)
 
     def partial_report(verdict: Verdicts) -> dict[str, Any]:
-        counts = _counts(verdict)
-        risk = interval(counts, delta, _counts(verdict[distinct])) if data.held_out else None
+        counts, draws = _counts(verdict), _counts(verdict[distinct])
+        risk = interval(counts, delta, draws) if data.held_out else None
         classes = {"per_class": by_class(verdict)} if reads_classes else {}
-        return fixed | document(samples=counts, adversarial_risk=risk, **classes)
+        bounds = with_verdicts(known, counts, draws)
+        return fixed | document(samples=counts, adversarial_risk=risk, **classes, **bounds)
 
     def is_settled(verdict: Verdicts) -> bool:
         # Each count, and each limit of a risk, is monotone in the verdicts, so it ends between these.

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from advaudit.bounds.bound import AuditInputs, Bound
+from advaudit.bounds.bound import LABELS_DEPEND_ON_MODEL, AuditInputs, Bound
 from advaudit.bounds.minimax.section import RIGOROUS_TOTAL, TERMS, TOTALS, theorem_section
 from advaudit.results.formatting import number
 from advaudit.results.report import Report
@@ -42,6 +42,8 @@ class MinimaxBound(Bound):
         from advaudit.bounds.minimax.theorem import theorem1
 
         family, options = inputs.family, inputs.options
+        if options.data.self_label:
+            return {"theorem1": Theorem1.skipped(LABELS_DEPEND_ON_MODEL)}
         if family.lipschitz is None:
             return {"theorem1": Theorem1.skipped(family.why_no_lipschitz)}
         theorem = theorem1(

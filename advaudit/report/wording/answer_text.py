@@ -26,11 +26,17 @@ def _feature_scale(info: ThreatInfo) -> str:
 
 def risk_range(report: Report) -> str:
     """Return the figures in the answer, for a renderer to stress."""
-    counts = report.samples
     if (risk := report.adversarial_risk) is not None:
         if _only_attacks(report):
             return f"at least {percent(risk.lower, 'down')}"
         return f"between {percent(risk.lower, 'down')} and {percent(risk.upper, 'up')}"
+    if not report.uniform_bound.vacuous:
+        return f"at most {percent(report.uniform_bound.upper, 'up')}"
+    return _errors(report)
+
+
+def _errors(report: Report) -> str:
+    counts = report.samples
     if not counts.undecided:
         return number(counts.errors)
     return f"between {number(counts.errors)} and {number(counts.errors + counts.undecided)}"
@@ -38,12 +44,24 @@ def risk_range(report: Report) -> str:
 
 def answer(report: Report) -> str:
     attack = f"an adversary making {threat(report.threat, report.eps_text)} can get {risk_range(report)} of"
+    if report.adversarial_risk is None and not report.uniform_bound.vacuous:
+        return (
+            f"With {confidence(report.delta)} confidence, {attack} new inputs{_origin(report)} "
+            f"{_outcome(report)}. That is the uniform bound, which holds although the model saw this data."
+        )
     if report.adversarial_risk is None:
         return (
             f"On this data, {attack} {count(report.data.n)}{_origin(report)} {_outcome(report)}. "
             "The model saw the data in training, so that says nothing about new inputs."
+            f"{_vacuous(report)}"
         )
     return f"With {confidence(report.delta)} confidence, {attack} inputs{_origin(report)} {_outcome(report)}."
+
+
+def _vacuous(report: Report) -> str:
+    if (needed := report.uniform_bound.samples_needed) is None:
+        return ""
+    return f" The uniform bound is vacuous below about {number(needed, 'up', 2)} samples."
 
 
 def scope(result: Report | Curve) -> str | None:
@@ -111,7 +129,8 @@ def in_brief(report: Report) -> str:
     """Put the answer and the gate on one line, for the end of a log."""
     figures, seen = risk_range(report), count(report.data.n, "training sample")
     risk = "risk of a changed answer" if report.data.self_labelled else "adversarial risk"
-    found = f"{risk} {figures}" if report.adversarial_risk else f"errors on {figures} of {seen}"
+    bounded = report.adversarial_risk or not report.uniform_bound.vacuous
+    found = f"{risk} {figures}" if bounded else f"errors on {figures} of {seen}"
     if report.gate is None:
         return f"Result: {found}{', interrupted' if report.run.interrupted else ''}."
     kinds = ", ".join(dict.fromkeys(check.failure for check in report.gate.checks if check.failure))

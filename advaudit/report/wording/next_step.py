@@ -25,6 +25,8 @@ def next_step(report: Report) -> str:
         return f"The risk of the whole hides a class that the model fails. {CLASS_GATES}"
     if any(warning.startswith(NEAR_CHANCE) for warning in report.warnings):
         return "Find out why the model is wrong on unchanged data. Until then these figures say little."
+    if risk is None and not report.uniform_bound.vacuous:
+        return "Audit on data that the model has not seen: that usually gives a much tighter limit."
     if risk is None:
         return "Audit on data that the model has not seen: that gives a risk interval to gate on."
     width, open_share = risk.upper - risk.lower, counts.undecided / n

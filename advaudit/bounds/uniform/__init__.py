@@ -1,0 +1,1 @@
+"""Bounds that hold for every model at once, and so on training data: the margin bound and Occam's."""

@@ -1,0 +1,229 @@
+"""The PAC-Bayes margin bound on the adversarial risk of linear models and RBF SVMs."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy.special import ndtr
+from torch import Tensor
+
+from advaudit.bounds.uniform.features import Array, FeatureMaps, KernelMaps, LinearMaps, relative
+from advaudit.bounds.uniform.kl import BOUNDS_TRIED, NotCovered, natural_price, upper_limit
+from advaudit.bounds.uniform.posterior import (
+    SHIFTS,
+    SLACK,
+    Geometry,
+    Posterior,
+    estimated_limits,
+    prior_coefficients,
+)
+from advaudit.core.classifier import Classifier
+from advaudit.core.dataset import Dataset
+from advaudit.core.rules import ArgMax, Rule
+from advaudit.core.verdicts import CleanPass
+from advaudit.engine.family import Family
+from advaudit.families.kernel.model import KernelMachine
+from advaudit.families.network.lipschitz.constants import LipschitzAnalysis
+from advaudit.families.network.model import Network
+from advaudit.families.registry import family_of
+from advaudit.results.uniform import Candidate, MarginTerms
+from advaudit.threats.threat import Threat
+
+Rows = NDArray[np.int64]
+
+_FEWEST_ROWS, _MOST_CLASSES = 16, 32
+_PRIOR_SHARE, _MOST_PRIOR_ROWS, _MOST_FITTED_ROWS = 8, 512, 192
+_SEARCHED_ROWS = 1024  # or a 64th of all, if that is more
+_KINDS = 4  # linear or kernel, and arg-max or duels
+_NUMBERS_AT_ONCE = 2**17
+
+
+def linear_margin_bound(model: Classifier, data: Dataset, threat: Threat, delta: float) -> MarginTerms:
+    """The margin bound that an audit of this model on these rows reports. It may raise NotCovered.
+
+    It holds for all linear models at once, so choosing the one with the smallest bound costs nothing.
+    """
+    return margin_bound(family_of(model), data, threat, delta)
+
+
+def margin_bound(
+    family: Family,
+    data: Dataset,
+    threat: Threat,
+    delta: float,
+    clean: CleanPass | None = None,
+    price: float = 0,
+) -> MarginTerms:
+    """The bound, at its share of δ. `price` is that of the caller's own choices. It may raise NotCovered."""
+    model, lipschitz = family.model, family.lipschitz
+    function, rule = model.function, model.rule
+    is_linear = isinstance(function, Network) and len(function.layers) == 1
+    if not (is_linear or isinstance(function, KernelMachine)) or not isinstance(lipschitz, LipschitzAnalysis):
+        raise NotCovered("it is for linear models and RBF SVMs, behind affine steps at most")
+    if any(column.role == "category" for column in data.columns or ()):
+        raise NotCovered("some columns hold categories")
+    if len(rule.classes) > _MOST_CLASSES:
+        raise NotCovered(f"the model has more than {_MOST_CLASSES} classes")
+    if data.independent < _FEWEST_ROWS:
+        raise NotCovered(f"it needs {_FEWEST_ROWS} distinct rows")
+    scores = None if clean is None else clean.scores
+    if scores is None:
+        scores = torch.cat([function.forward(data.take(part)) for part in data.batches(function.width)])
+    price += math.log(_KINDS) + natural_price(len(rule.classes) - 2) + _columns_price(data)
+    with np.errstate(all="ignore"):
+        try:
+            return _bound(model, lipschitz, data, threat, scores, delta, clean, price)
+        except np.linalg.LinAlgError as error:
+            raise NotCovered("the features are too large or too small for float64") from error
+
+
+def _columns_price(data: Dataset) -> float:
+    """The price of reading only some of a table's columns. Their order does not change the bound."""
+    others = len(data.other_columns)
+    return natural_price(others) + math.log(math.comb(data.dim + others, others))
+
+
+class _Split(NamedTuple):
+    prior: Rows
+    searched: Rows  # some of the other rows, on which the posterior is chosen
+    counted: NDArray[np.bool_]  # the rows that are neither the prior's nor copies of those
+    draws: NDArray[np.bool_]  # of those, the first of each set of copies
+
+
+def _split(data: Dataset) -> _Split:
+    """The split depends on the number of rows alone. It ignores --seed, so that no split can be picked."""
+    distinct = (
+        np.arange(len(data)) if data.originals is None else np.unique(data.originals, return_index=True)[1]
+    )
+    n = len(distinct)
+    size = min(max(4, n // _PRIOR_SHARE), _MOST_PRIOR_ROWS)
+    drawn = min(n, size + max(_SEARCHED_ROWS, n // 64))
+    chosen = np.sort(distinct)[np.random.default_rng(0).choice(n, drawn, replace=False)]
+    prior, counted, draws = chosen[:size], np.ones(len(data), bool), np.zeros(len(data), bool)
+    counted[prior if data.originals is None else np.isin(data.originals, data.originals[prior])] = False
+    draws[distinct] = True
+    return _Split(prior, chosen[size:], counted, draws & counted)
+
+
+def _bound(
+    model: Classifier,
+    lipschitz: LipschitzAnalysis,
+    data: Dataset,
+    threat: Threat,
+    scores: Tensor,
+    delta: float,
+    clean: CleanPass | None,
+    price: float,
+) -> MarginTerms:
+    function, rule, split = model.function, model.rule, _split(data)
+    prior, searched = (data.take(torch.from_numpy(rows)).numpy() for rows in (split.prior, split.searched))
+    maps: FeatureMaps
+    if isinstance(function, KernelMachine):
+        maps = KernelMaps(function, lipschitz, rule, threat, prior)
+    else:
+        assert isinstance(function, Network)
+        maps = LinearMaps(function, rule, threat, prior)
+    box, box_price = _box(prior, searched)
+    own_error, rounding = _rounding(rule, lipschitz, threat, box)
+    row_length = math.sqrt(2) if isinstance(rule, ArgMax) else 1.0  # which the noise in a margin grows with
+    fall = (maps.fall + rounding) / row_length
+
+    def margins(rows: Tensor | slice) -> Array:
+        values = (rule.margins(scores[rows], data.y[rows]) - own_error) / row_length
+        return values.where(rule.contested(data.y[rows]), math.inf).numpy()
+
+    n = int(split.draws.sum())
+    price += maps.price + box_price
+    confidence = math.log(2 * math.sqrt(n) * BOUNDS_TRIED) - math.log(delta)
+    geometries = _geometries(maps, rule, scores[split.prior].numpy(), data.y[split.prior], own_error, fall)
+    near, lengths = margins(torch.from_numpy(split.searched)), np.sqrt(maps.squares(searched))
+    which, posterior, candidates = _search(geometries, near, lengths, price + confidence, n)
+
+    losses, is_inside = np.empty(len(data)), clean is not None and max(-clean.low, clean.high) <= box.min()
+    size = max(64, _NUMBERS_AT_ONCE // max(data.dim, function.out_size))
+    for part in (slice(start, start + size) for start in range(0, len(data), size)):
+        x, close = data.take(part).numpy(), margins(part)
+        outside = False if is_inside or max(-x.min(), x.max()) <= box.min() else ~(np.abs(x) <= box).all(1)
+        if (
+            clean is not None
+            and (clean.wrong[part].numpy() & (close.min(1) > fall) & ~np.asarray(outside)).any()
+        ):
+            raise NotCovered("the runtime errs on a row where its rounding should not allow that")
+        losses[part] = np.where(outside, 1, posterior.losses(close, np.sqrt(maps.squares(x)[which])))
+
+    # As in the held-out interval, copies are read both as weights and as accidents.
+    empirical = min(1.0, float(max(losses[split.draws].mean(), losses[split.counted].mean())) * (1 + 1e-9))
+    divergence, choices = float(posterior.divergence), price + float(posterior.price)
+    if not 0 <= divergence + choices < math.inf:
+        raise NotCovered("its terms are beyond float64")
+    best = Candidate(empirical, divergence + choices + confidence, float(ndtr(posterior.shift)))
+    terms = empirical, divergence, choices, confidence, best.divisor, n, len(prior), rounding
+    return MarginTerms(upper_limit(best, n), *terms, candidates=(best, *candidates))
+
+
+def _box(prior: Array, searched: Array) -> tuple[Array, float]:
+    """The half-widths of a box around 0 in which rounding is bounded, and its price. Outside it the loss is 1."""
+    sizes = np.abs(prior).max(0)
+    sizes = 4 * np.maximum(sizes, np.median(sizes[sizes > 0]) if sizes.any() else 1)
+    excess = float((np.maximum(searched.max(0), -searched.min(0)) / sizes).max())
+    if not excess < 1e100:
+        raise NotCovered("the features are too large or too small for float64")
+    level = math.ceil(math.log(max(excess, 1), 4))
+    return sizes * 4.0**level, natural_price(level)
+
+
+def _rounding(rule: Rule, lipschitz: LipschitzAnalysis, threat: Threat, box: Array) -> tuple[float, float]:
+    """The error of our own margins, and the margin that is safe from the runtime's, within reach of the box."""
+    half = torch.from_numpy(box) + threat.eps * threat.reach * (1 + SLACK)
+    length, sensitivity, y = float(half.norm()), lipschitz.sensitivity, torch.arange(len(rule.classes))
+    own_error = lipschitz.rounding_error[0] + lipschitz.rounding_error[1] * length
+    values = sensitivity.values(torch.zeros_like(half)[None])
+    radii = [reach[None] for reach in sensitivity.reach(half, length)]
+    allowance = sensitivity.allowance(values, radii, y)
+    middle, spread = values[-1][..., None], (allowance.scores + own_error + radii[-1])[..., None]
+    gaps = replace(rule, targets=None).gaps(lambda rows: (rows @ middle - rows.abs() @ spread)[..., 0], y)
+    rounding = float((allowance.margins + gaps.clamp(min=0)).max()) + 2 * own_error
+    if not rounding < math.inf:
+        raise NotCovered("the runtime may overflow or saturate on inputs like these")
+    return own_error, rounding
+
+
+def _geometries(
+    maps: FeatureMaps, rule: Rule, scores: Array, y: Tensor, own_error: float, fall: float
+) -> list[Geometry]:
+    """The model under each map, from its scores on the prior's rows."""
+    scores, error = relative(rule, scores), 2 * own_error
+    bias_square = np.square(np.abs(scores[: maps.centre_rows].mean(0)) + error).sum()
+    fitted = min(len(y), _MOST_FITTED_ROWS)
+    targets, found = rule.rows(y[:fitted]).sum(1).numpy(), []
+    for gram, weights, bias in zip(maps.grams(fitted), maps.weight_squares, maps.bias_squares, strict=True):
+        coefficients, usual = prior_coefficients(gram, targets), float(gram.diagonal().mean())
+        sizes = np.abs(coefficients).sum(0)
+        norm = np.sqrt(
+            (coefficients * (gram @ coefficients)).sum() + 1e-9 * max(usual, bias * 1e3) * sizes @ sizes
+        )
+        along = float(((coefficients * scores[:fitted]).sum() - error * sizes.sum()) / norm)
+        square = float(weights + bias_square / bias)
+        found.append(Geometry(square, along if math.isfinite(along) else 0.0, math.sqrt(usual), fall))
+    return found
+
+
+def _search(
+    geometries: list[Geometry], margins: Array, lengths: Array, nats: float, n: int
+) -> tuple[int, Posterior, list[Candidate]]:
+    """The best map and posterior on these rows, and that map's other candidates."""
+    tried = [geometry.tried(margins, length) for geometry, length in zip(geometries, lengths, strict=True)]
+    empirical = np.stack([losses for _, losses in tried])
+    total = np.stack([one.divergence + one.price for one, _ in tried]) + nats
+    limits = np.nan_to_num(estimated_limits(empirical, total / n) / ndtr(SHIFTS), nan=math.inf)
+    which, scale, shift = np.unravel_index(limits.argmin(), limits.shape)
+    posterior = geometries[which].posteriors(
+        np.asarray(tried[which][0].scale[scale, 0]), np.asarray(SHIFTS[shift])
+    )
+    table = np.stack(np.broadcast_arrays(empirical[which], total[which], ndtr(SHIFTS)), -1).reshape(-1, 3)
+    return int(which), posterior, list(map(Candidate._make, table.tolist()))
