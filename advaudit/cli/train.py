@@ -61,7 +61,15 @@ def _parse_widths(given: Any) -> tuple[int, ...]:
     "with --eta given, corollary.",
 )
 @click.option("--steps", type=click.IntRange(min=1), metavar="N", help="Gradient steps for each fit.")
+@click.option(
+    "--balance/--no-balance",
+    default=True,
+    show_default=True,
+    help="Give every class the same weight, in the fit and in the choice of a model.",
+)
 @params.group("threat")
+@params.declared("source", help="Only rows of these classes are attacked. The others need only be right.")
+@params.declared("target")
 @params.group("data")
 @params.json_option
 @params.declared("trust_pickle")
@@ -70,8 +78,8 @@ def train(data: str, output: str, json_file: str | None, **keywords: Any) -> Non
     """Fit a classifier to DATA that resists an adversary who moves each input by at most E.
 
     It minimises empirical risk + eta * lambda+ * E, and keeps the eta that certifies most of a validation
-    split. The written model takes the data as it is after --scale: --mean and --std describe the --init
-    model, and are built in.
+    split, with every class weighted equally. DATA must hold numbers, and no missing cells. The written model
+    takes it as it is after --scale: --mean and --std describe the --init model, and are built in.
 
     \b
     Examples:
@@ -103,6 +111,7 @@ def _settings(
     gamma: float | None,
     penalty: str | None,
     steps: int | None,
+    balance: bool,
     **keywords: Any,
 ) -> TrainingSettings:
     source = click.get_current_context().get_parameter_source
@@ -113,6 +122,5 @@ def _settings(
         raise click.UsageError("A linear SVM has no hidden layers. Leave out --hidden, or use --kind mlp.")
     if eta is not None and not 0 <= eta <= 1:
         raise click.BadParameter(f"{eta:g} is not a number from 0 to 1.", param_hint="'--eta'")
-    return TrainingSettings(
-        Options.from_keywords(**keywords), () if kind == "svm" else hidden, init, eta, gamma, penalty, steps
-    )
+    options, hidden = Options.from_keywords(**keywords), () if kind == "svm" else hidden
+    return TrainingSettings(options, hidden, init, eta, gamma, penalty, steps, balance)

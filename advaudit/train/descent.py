@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import islice, repeat
 
 import torch
 from torch import Tensor
@@ -20,6 +20,7 @@ BATCH = 200
 EPOCHS = 30
 FEWEST_STEPS, MOST_STEPS = 600, 5000
 RATE = 3e-3
+LINEAR_RATE = 0.1  # for one feature
 BETA1, BETA2 = 0.9, 0.99
 RATE_WARM_UP = 0.02  # both are shares of the steps
 ETA_WARM_UP = 0.2  # at full weight from the start, the penalty can pin small weights at zero
@@ -37,6 +38,11 @@ def default_steps(n: int) -> int:
     return min(MOST_STEPS, max(FEWEST_STEPS, EPOCHS * n // BATCH))
 
 
+def default_rate(net: MLP) -> float:
+    """One layer on few features needs longer steps, since its scores grow only with those few weights."""
+    return max(RATE, LINEAR_RATE / math.sqrt(net.weights[0].shape[1])) if net.is_linear else RATE
+
+
 def descend(
     start: MLP,
     data: Dataset,
@@ -51,19 +57,30 @@ def descend(
     parameters = [tensor.requires_grad_() for tensor in (*net.weights, *net.biases)]
     adam = _Adam(parameters, features.unit.float())
     directions = [torch.randn(len(weight), generator=generator) for weight in net.weights]
-    for step, batch in enumerate(islice(_batches(rows, generator), schedule.steps)):
+    # Drawing the classes equally often puts a rare one in every batch, which weights alone would not do.
+    epochs = _balanced_epochs(rows, data.y[rows], generator) if objective.balanced else repeat(rows)
+    for step, batch in enumerate(islice(_batches(epochs, generator), schedule.steps)):
         done = (step + 0.5) / schedule.steps
         scores = net.scores((data.take(batch) - features.centre).float())
         norms = torch.stack(list(map(_power_estimate, objective.penalised(net), directions)))
-        warmed = replace(objective, eta=objective.eta * min(1, done / ETA_WARM_UP))
+        warmed = replace(objective, eta=objective.eta * min(1, done / ETA_WARM_UP), balanced=False)
         gradients = torch.autograd.grad(warmed(net, scores, data.y[batch], norms), parameters)
         adam.step(gradients, schedule.rate * min(1, done / RATE_WARM_UP) * (1 - done))
     return net.to(torch.float64).shifted(-features.centre)
 
 
-def _batches(rows: Tensor, generator: torch.Generator) -> Iterator[Tensor]:
-    """Yield shuffled mini-batches, epoch after epoch."""
+def _balanced_epochs(rows: Tensor, y: Tensor, generator: torch.Generator) -> Iterator[Tensor]:
+    """Yield the rows of each epoch: equally many of each class, which repeats those of a rare one."""
+    classes = [rows[y == number] for number in y.unique()]
+    size = math.ceil(len(rows) / len(classes))
     while True:
+        shuffled = [own[torch.randperm(len(own), generator=generator)] for own in classes]
+        yield torch.cat([own[torch.arange(size) % len(own)] for own in shuffled])
+
+
+def _batches(epochs: Iterator[Tensor], generator: torch.Generator) -> Iterator[Tensor]:
+    """Yield shuffled mini-batches, epoch after epoch."""
+    for rows in epochs:
         shuffled = rows[torch.randperm(len(rows), generator=generator)]
         yield from shuffled.tensor_split(math.ceil(len(rows) / BATCH))
 

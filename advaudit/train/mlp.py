@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from advaudit.core.classifier import Classifier
+from advaudit.core.dataset import Dataset
 from advaudit.core.linear_maps import Dense
 from advaudit.core.rules import ArgMax, OneScore, Rule, Votes
 from advaudit.errors import InputError
@@ -50,6 +51,10 @@ class MLP:
             x = torch.addmm(bias, x, weight.T)
             x = x if nonlinearity is None else nonlinearity.forward(x)
         return x
+
+    def scores_on(self, data: Dataset) -> Tensor:
+        neurons = sum(map(len, self.biases))
+        return torch.cat([self.scores(data.take(part)) for part in data.batches(neurons)])
 
     def shifted(self, origin: Tensor) -> MLP:
         """Return the same function, written in terms of x − origin."""
@@ -96,6 +101,8 @@ def from_model(model: Classifier) -> MLP:
     network, rule = model.function, model.rule
     if isinstance(rule, Votes) and len(rule.classes) > 2:
         raise _not_dense(model, "a one-vs-one SVM")
+    if model.columns and not all(column.movable for column in model.columns):
+        raise _not_dense(model, "a pipeline that encodes or drops columns")
     if model.kind not in ("linear", "mlp"):
         raise _not_dense(model, f"of the kind {model.kind!r}")
     if not isinstance(network, Network):

@@ -26,6 +26,12 @@ class Objective:
     eta: float
     gamma: float
     penalty: str
+    balanced: bool = False  # the empirical risk is the mean of the classes' risks
+
+    def row_weights(self, y: Tensor) -> Tensor:
+        """Return each row's share of the empirical risk. The shares add up to 1."""
+        sizes = y.bincount().double()
+        return 1 / (sizes[y] * sizes.count_nonzero() if self.balanced else sizes.sum().expand(len(y)))
 
     def penalised(self, net: MLP) -> list[Tensor]:
         """Return the matrices whose spectral norms enter λ̂⁺."""
@@ -42,14 +48,13 @@ class Objective:
             nonlinearity.lipschitz for nonlinearity in net.activations if nonlinearity
         )
         relabelled = margin if self.penalty == "corollary" else margin.new_tensor([-math.inf])
+        weights = self.row_weights(y).to(margin.dtype)
         if net.uses_hinge:
-            return hinge(margin).mean() + self.eta * self.threat.eps_b * linear_lambda(relabelled, product)
+            return weights @ hinge(margin) + self.eta * self.threat.eps_b * linear_lambda(relabelled, product)
         slope = network_lambda(relabelled, net.rule.spread(scores), product, self.gamma)
-        return hinge(margin / self.gamma).mean() + self.eta * self.threat.eps_b * slope
+        return weights @ hinge(margin / self.gamma) + self.eta * self.threat.eps_b * slope
 
     def exact(self, net: MLP, data: Dataset) -> float:
         """Evaluate the objective on all the data, with exact spectral norms."""
-        neurons = sum(map(len, net.biases))
-        scores = torch.cat([net.scores(data.take(part)) for part in data.batches(neurons)])
         norms = torch.stack([torch.linalg.matrix_norm(weight, 2) for weight in self.penalised(net)])
-        return float(self(net, scores, data.y, norms))
+        return float(self(net, net.scores_on(data), data.y, norms))

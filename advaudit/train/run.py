@@ -8,12 +8,14 @@ import torch
 from torch import Tensor
 
 from advaudit.core.dataset import Dataset
+from advaudit.errors import InputError
 from advaudit.readers.data.hashing import rows_digest
 from advaudit.readers.data.labels import with_classes
 from advaudit.readers.data.layout import align_shape, squeeze
 from advaudit.readers.data.normalisation import normalised
 from advaudit.readers.inputs import load_training
 from advaudit.readers.models import read_model
+from advaudit.readers.selection import excluded_classes
 from advaudit.readers.threat import threat_from
 from advaudit.threats.threat import Threat
 from advaudit.train import descent
@@ -21,8 +23,10 @@ from advaudit.train.export import to_onnx
 from advaudit.train.features import FeatureUnits, measure_features
 from advaudit.train.mlp import MLP, from_model, random_mlp
 from advaudit.train.objective import Objective
-from advaudit.train.search import Candidate, search, split, validate
+from advaudit.train.offset import has_rare_class, level_classes
+from advaudit.train.search import Candidate, search
 from advaudit.train.settings import PENALTIES, TrainingResult, TrainingSettings
+from advaudit.train.validation import Validator, split
 
 THREADED_WEIGHTS = 2**19  # in the largest layer
 
@@ -53,8 +57,11 @@ def _choose(
     start: MLP,
     progress: Progress,
 ) -> tuple[TrainingResult, MLP]:
-    seed = settings.options.data.seed
-    rows, validation = split(data, seed)
+    options, seed = settings.options, settings.options.data.seed
+    spared = excluded_classes(start.classes, options.source, options.target)
+    rows, validation = split(data, seed, by_class=settings.balance)
+    validate = Validator(validation, spared, options)
+    levelled = settings.balance and has_rare_class(data.y, len(start.classes))
 
     def fit(objective: Objective, share: float, rows: Tensor = rows) -> Candidate:
         stage = "searching" if len(rows) < len(data) else "fitting all the data"
@@ -64,21 +71,23 @@ def _choose(
 
             net = solve(start, data, rows, features, objective)
         else:
-            schedule = descent.TrainingSchedule(settings.steps or descent.default_steps(len(rows)), seed)
+            steps = settings.steps or descent.default_steps(len(rows))
+            schedule = descent.TrainingSchedule(steps, seed, descent.default_rate(start))
             net = descent.descend(start, data, rows, features, objective, schedule)
-        return validate(net, objective, validation, seed)
+        return validate(level_classes(net, data, rows, threat, spared) if levelled else net, objective)
 
-    base = Objective(threat, eta=0.0, gamma=1.0, penalty=PENALTIES[0])
+    base = Objective(threat, eta=0.0, gamma=1.0, penalty=PENALTIES[0], balanced=settings.balance)
     candidates = search(settings, base, has_gamma=not start.uses_hinge, fit=fit)
     chosen = max(candidates, key=lambda candidate: candidate.ranking)
     final = fit(chosen.objective, 1.0, torch.arange(len(data)))
     # A network's second fit can land in a worse minimum. Having seen the validation set, it must not lose.
-    if not start.is_linear and final.trial.certified_accuracy < chosen.trial.certified_accuracy:
+    if not start.is_linear and final.accuracies[0] < chosen.accuracies[0]:
         final = chosen
     training = TrainingResult(
         kind="svm" if start.is_linear else "mlp",
         sizes=(data.dim, *map(len, start.biases)),
         classes=start.classes,
+        spared=tuple(start.classes[number] for number in sorted(spared)),
         n=len(data),
         validation=len(validation),
         eps_b=threat.eps_b,
@@ -98,7 +107,10 @@ def prepare(path: str, settings: TrainingSettings) -> tuple[Dataset, Threat, Fea
     """
     options, reading = settings.options, settings.options.data
     model = None if settings.init is None else read_model(settings.init, trust_pickle=options.trust_pickle)
+    if model is not None:
+        from_model(model)  # refuse a model that cannot be fine-tuned before finding fault with the data
     data, classes = load_training(path, reading, model)
+    _require_every_cell(data)
     threat = threat_from(options, data, classes)
     features, shape = measure_features(data, threat), data.stored.shape[1:]
     if model is not None:
@@ -114,3 +126,14 @@ def prepare(path: str, settings: TrainingSettings) -> tuple[Dataset, Threat, Fea
         )
     digests = {rows_digest(data), *(model.training_digests if model else ())}
     return data, threat, features, start, sorted(digests)
+
+
+def _require_every_cell(data: Dataset) -> None:
+    """Refuse the missing cells that the imputer of an --init pipeline lets through."""
+    for part in data.batches() if data.columns else ():
+        for row, at in data.take(part).isnan().nonzero()[:1].tolist():
+            raise InputError(
+                f"{data.path or 'The data'}: row {data.rows[part][row]} (from 0) has no value for feature "
+                f"{data.feature_names[at] if data.feature_names else at!r}, and a trained model has no "
+                "imputer. Fill in the missing cells, or remove their rows."
+            )

@@ -7,24 +7,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-import numpy as np
-import torch
-from torch import Tensor
-
-from advaudit.bounds.minimax.theorem import theorem1
-from advaudit.core.dataset import Dataset
-from advaudit.core.verdicts import Control
-from advaudit.engine.clean import evaluate_clean
-from advaudit.engine.decide import decide
-from advaudit.errors import InputError
-from advaudit.families.registry import family_of
 from advaudit.train.mlp import MLP
 from advaudit.train.objective import Objective
 from advaudit.train.settings import PENALTIES, TrainingSettings, Trial
 
 ETAS = (0.0, 0.01, 0.03, 0.1, 0.3, 1.0)
 GAMMAS = (10.0, 1.0, 100.0)  # η is searched at the first
-VALIDATION_SHARE, MOST_VALIDATION = 0.2, 2000
 
 
 class Candidate(NamedTuple):
@@ -33,55 +21,18 @@ class Candidate(NamedTuple):
     trial: Trial
 
     @property
-    def ranking(self) -> tuple[float, float, float]:
+    def accuracies(self) -> tuple[float, float]:
+        """The certified and the clean accuracy, with the classes weighted as in the objective."""
+        trial = self.trial
+        if self.objective.balanced:
+            return trial.mean_certified_accuracy, trial.mean_clean_accuracy
+        return trial.certified_accuracy, trial.clean_accuracy
+
+    @property
+    def ranking(self) -> tuple[float, ...]:
         """The key to sort by, where larger is better. Between equally accurate models, T1 + T2 decides."""
         trial = self.trial
-        bound = math.inf if trial.t1_plus_t2 is None else trial.t1_plus_t2
-        return trial.certified_accuracy, trial.clean_accuracy, -bound
-
-
-def split(data: Dataset, seed: int) -> tuple[Tensor, Dataset]:
-    """Return the rows to fit on, which hold every class, and a random validation set."""
-    order = np.random.default_rng(seed).permutation(len(data))
-    _, first_of_each_class = np.unique(data.y.numpy()[order], return_index=True)
-    spare = np.delete(order, first_of_each_class)
-    held = np.sort(spare[: min(MOST_VALIDATION, math.ceil(VALIDATION_SHARE * len(data)))])
-    if not len(held):
-        raise InputError(
-            f"{data.path or 'The data'}: each label occurs once, so no sample is left to validate on. "
-            "Give more data, or name the labels with --label or --y-key."
-        )
-    validation = data.select(held)
-    return torch.from_numpy(np.delete(np.arange(len(data)), held)), validation
-
-
-def validate(net: MLP, objective: Objective, data: Dataset, seed: int) -> Candidate:
-    """Audit the model as the file would hold it, at effort "fast"."""
-    net = net.as_stored()
-    if not all(tensor.isfinite().all() for tensor in (*net.weights, *net.biases)):
-        raise InputError(
-            f"{data.path or 'The data'}: training overflowed float32. Bring the features, --eps and --gamma "
-            "nearer to 1, for example with --scale."
-        )
-    model, threat = net.model(), objective.threat
-    family = family_of(model)
-    lipschitz = family.lipschitz
-    assert lipschitz is not None  # every network has one
-    clean = evaluate_clean(family, data, threat)
-    theorem = theorem1(model, data, threat, clean, lipschitz, gamma=objective.gamma, seed=seed)
-    counts = decide(family, data, threat, clean, Control("fast", seed)).counts
-    terms = theorem.terms
-    trial = Trial(
-        eta=objective.eta,
-        gamma=theorem.constants.gamma,
-        penalty=objective.penalty,
-        clean_accuracy=float((clean.prediction == data.y).double().mean()),
-        certified_accuracy=counts.certified / len(data),
-        lambda_plus=theorem.lambda_plus.upper,
-        t1_plus_t2=None if terms.adversary is None else terms.fixed_part,
-        lipschitz=lipschitz.upper,
-    )
-    return Candidate(objective, net, trial)
+        return *self.accuracies, -(math.inf if trial.t1_plus_t2 is None else trial.t1_plus_t2)
 
 
 def search(

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from advaudit.options import Options
+from advaudit.results.counts import Label
 
 KINDS = ("mlp", "svm")
 PENALTIES = ("corollary", "norm")
@@ -20,6 +21,15 @@ class TrainingSettings:
     gamma: float | None = None
     penalty: str | None = None  # None: searched along with η, and "corollary" if η is fixed
     steps: int | None = None  # None: from the number of samples
+    balance: bool = True  # every class has the same weight, in the fit and in the choice
+
+
+@dataclass(frozen=True)
+class ClassShares:
+    label: Label
+    n: int  # its rows in the validation split
+    clean_accuracy: float
+    certified_accuracy: float  # the clean accuracy, if --source or --target spares the class
 
 
 @dataclass(frozen=True)
@@ -34,13 +44,17 @@ class Trial:
     lambda_plus: float | None  # the audit's upper bound; None on overflow
     t1_plus_t2: float | None
     lipschitz: float | None  # L_m
+    mean_clean_accuracy: float  # over the classes
+    mean_certified_accuracy: float
+    per_class: tuple[ClassShares, ...]  # of the classes that have rows in the split
 
 
 @dataclass(frozen=True)
 class TrainingResult:
     kind: str
     sizes: tuple[int, ...]  # of the input and of each layer
-    classes: tuple[int | float | str | bool, ...]
+    classes: tuple[Label, ...]
+    spared: tuple[Label, ...]  # the classes that --source or --target leaves unattacked
     n: int
     validation: int  # how many of the n samples were set aside to choose by
     eps_b: float

@@ -24,12 +24,14 @@ Vector = NDArray[np.float64]
 
 
 def solve(start: MLP, data: Dataset, rows: Tensor, features: FeatureUnits, objective: Objective) -> MLP:
-    """Minimise mean H(m_i) + η ε_B max{2 m_i, ‖w‖} by L-BFGS on ever closer smooth approximations.
+    """Minimise Σ p_i H(m_i) + η ε_B max{2 m_i, ‖w‖} by L-BFGS on ever closer smooth approximations.
 
-    The hinge H is smoothed as in the Huber loss, and the maximum by log-sum-exp. The unknowns are the bias on
-    centred features, and the coordinates of w in a basis that whitens the data.
+    The p_i are the rows' weights. The hinge H is smoothed as in the Huber loss, and the maximum by
+    log-sum-exp. The unknowns are the bias on centred features, and the coordinates of w in a basis that
+    whitens the data.
     """
     signs = (2 * data.y[rows] - 1).numpy()
+    shares = objective.row_weights(data.y[rows]).numpy()
     x = data.take(rows).sub_(features.centre).mul_(features.unit).numpy()
     strength, unit = objective.eta * objective.threat.eps_b, features.unit.numpy()
     (budget,) = objective.penalised(replace(start, weights=[features.unit[None]]))
@@ -44,8 +46,8 @@ def solve(start: MLP, data: Dataset, rows: Tensor, features: FeatureUnits, objec
         margin = signs * (x @ w + unknowns[-1])
         shortfall = 1 + width / 2 - margin
         slope = np.clip(shortfall / width, 0, 1)
-        loss = np.mean(slope * (shortfall - slope * width / 2))
-        margin_gradient = -slope / len(x)
+        loss = shares @ (slope * (shortfall - slope * width / 2))
+        margin_gradient = -slope * shares
         penalty = norm = np.sqrt(np.square(budgets * w).sum() + (width * budgets.min()) ** 2 + 1e-300)
         if objective.penalty == "corollary":
             penalty = width * logsumexp(np.append(2 * margin, norm) / width)

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import shlex
+from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
 from rich import box
 from rich.console import Group, RenderableType
 from rich.table import Table
+from rich.text import Text
 
-from advaudit.results.formatting import NORM_NAMES, count, number, percent, plain
+from advaudit.results.formatting import NORM_NAMES, count, listed, number, percent, plain
 from advaudit.train.settings import TrainingResult, TrainingSettings, Trial
 
 SCHEMA_VERSION = 1
 UNSEEN = "UNSEEN_DATA"
+MOST_CLASSES = 20  # in the terminal
 HEADINGS = ("", "η", "γ", "penalty", "clean", "λ⁺", "T1 + T2", "certified")
 
 
@@ -27,6 +30,8 @@ def audit_command(settings: TrainingSettings, training: TrainingResult, output: 
         ("--clip", options.clip),
         ("--feature-scale", options.feature_scale),
         ("--threat", options.threat),
+        ("--source", options.source and ",".join(options.source)),
+        ("--target", options.target and ",".join(options.target)),
         ("--scale", reading.scale),
         # The written model has any normalisation built in, so a configuration file's must not apply again.
         ("--mean", reading.mean and 0),
@@ -35,6 +40,9 @@ def audit_command(settings: TrainingSettings, training: TrainingResult, output: 
         *(("--drop", column) for column in reading.drop),
         ("--labels", reading.labels and "UNSEEN_LABELS"),
         ("--layout", reading.layout),
+        ("--resize", reading.resize and "x".join(map(str, reading.resize))),
+        ("--crop", reading.crop and "x".join(map(str, reading.crop))),
+        ("--interpolation", reading.resize and reading.interpolation),
         ("--gamma", training.chosen.gamma),
     ]
     words = ["advaudit", "bound", f"./{output}" if output.startswith("-") else output, UNSEEN]
@@ -63,6 +71,8 @@ def as_json(settings: TrainingSettings, training: TrainingResult, data: str, out
         },
         "data": {"path": data, "n": training.n, "validation": training.validation, "notes": training.notes},
         "threat": {"norm": options.norm, "eps": options.eps, "eps_b": training.eps_b, "clip": options.clip},
+        "balance": settings.balance,
+        "spared": training.spared,
         "seed": options.data.seed,
         "trials": [asdict(trial) for trial in training.trials],
         "chosen": asdict(training.chosen),
@@ -77,32 +87,62 @@ def training_view(settings: TrainingSettings, training: TrainingResult, output: 
         table.add_column(heading, justify="left" if heading == "penalty" else "right")
     for trial in training.trials:
         picked = trial is training.chosen
-        table.add_row("*" if picked else "", *_cells(trial), style="bold" if picked else None)
+        table.add_row(
+            "*" if picked else "", *_cells(trial, settings.balance), style="bold" if picked else None
+        )
 
     chosen, options = training.chosen, settings.options
     gamma = "" if chosen.gamma is None else f" --gamma {_word(chosen.gamma)}"
     kind = "linear SVM" if training.kind == "svm" else "MLP"
     fitted = training.n if training.refitted else training.n - training.validation
+    weighting = ". Each accuracy is the mean over the classes" if settings.balance else ""
     return Group(
         f"Validation on {number(training.validation)} of {count(training.n)}, against an "
-        f"{NORM_NAMES[options.norm]} adversary with ε = {number(options.eps)}:",
+        f"{NORM_NAMES[options.norm]} adversary with ε = {number(options.eps)}{weighting}:",
         table,
         f"* Chosen: --eta {_word(chosen.eta)}{gamma} --penalty {chosen.penalty}",
+        _class_table(training),
         f"Wrote {plain(output)}: a {'-'.join(map(str, training.sizes))} {kind}, fitted on {count(fitted)}.",
-        *map(plain, training.notes),
+        *map(plain, (*training.notes, *_class_notes(settings, training))),
         "",
         "This data fitted and chose the model, so these figures prove nothing about new inputs. "
         "Audit it on data that it has not seen:",
     )
 
 
-def _cells(trial: Trial) -> tuple[str, ...]:
+def _class_table(training: TrainingResult) -> Table:
+    """Show the chosen model's classes, or the least certified ones if they are many."""
+    shown = training.chosen.per_class
+    table = Table("class", box=box.SIMPLE_HEAD, pad_edge=False)
+    for heading in ("rows", "clean", "certified"):
+        table.add_column(heading, justify="right")
+    if len(shown) > MOST_CLASSES:
+        table.caption = f"The worst {MOST_CLASSES} of {len(shown):,} classes. --json has all."
+        shown = tuple(sorted(shown, key=lambda own: own.certified_accuracy)[:MOST_CLASSES])
+    for own in shown:
+        certified = "not attacked" if own.label in training.spared else percent(own.certified_accuracy)
+        table.add_row(Text(plain(str(own.label))), number(own.n), percent(own.clean_accuracy), certified)
+    return table
+
+
+def _class_notes(settings: TrainingSettings, training: TrainingResult) -> Iterator[str]:
+    """Name the classes that the model gives up, and those that had no part in the choice."""
+    per_class = training.chosen.per_class
+    if lost := [own.label for own in per_class if own.clean_accuracy < 0.5]:
+        remedy = "Try a smaller --eps, or more data." if settings.balance else "Try --balance."
+        yield f"Even without an adversary, the model misses most rows of {listed(lost)}. {remedy}"
+    validated = {own.label for own in per_class}
+    if unseen := [label for label in training.classes if label not in validated]:
+        yield f"There were too few rows of {listed(unseen)} to validate on."
+
+
+def _cells(trial: Trial, balance: bool) -> tuple[str, ...]:
     return (
         number(trial.eta),
         "" if trial.gamma is None else number(trial.gamma),
         trial.penalty if trial.eta else "",
-        percent(trial.clean_accuracy),
+        percent(trial.mean_clean_accuracy if balance else trial.clean_accuracy),
         number(trial.lambda_plus, "up"),
         number(trial.t1_plus_t2, "up"),
-        percent(trial.certified_accuracy),
+        percent(trial.mean_certified_accuracy if balance else trial.certified_accuracy),
     )

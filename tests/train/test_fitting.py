@@ -7,6 +7,7 @@ import pytest
 import torch
 from scipy.optimize import LinearConstraint, NonlinearConstraint, minimize
 from sklearn.datasets import load_breast_cancer
+from sklearn.utils.class_weight import compute_sample_weight
 
 from advaudit.core.dataset import Dataset
 from advaudit.core.rules import Votes
@@ -21,8 +22,9 @@ from advaudit.train.export import to_onnx
 from advaudit.train.features import measure_features
 from advaudit.train.mlp import from_model, random_mlp
 from advaudit.train.objective import Objective
-from advaudit.train.search import ETAS, Candidate, search, split
+from advaudit.train.search import ETAS, Candidate, search
 from advaudit.train.settings import TrainingSettings, Trial
+from advaudit.train.validation import split
 from tests.bounds.minimax.models import audit, classifier, mlp, random_weights, tensor
 
 
@@ -30,11 +32,11 @@ def dataset(x, y):
     return Dataset(np.array(x), torch.as_tensor(y), np.arange(len(y)))
 
 
-def convex_optimum(x, signs, price, relabelling):
-    """min mean(slack) + price·t over (w, b, t, slack), as a smooth constrained programme for SLSQP."""
+def convex_optimum(x, signs, price, relabelling, shares):
+    """min shares·slack + price·t over (w, b, t, slack), as a smooth constrained programme for SLSQP."""
     (n, d), scale = x.shape, x.std(0)
     margins = signs[:, None] * np.column_stack([(x - x.mean(0)) / scale, np.ones(n)])
-    cost = np.r_[np.zeros(d + 1), price, np.full(n, 1 / n)]
+    cost = np.r_[np.zeros(d + 1), price, shares]
     constraints = [
         LinearConstraint(np.column_stack([margins, np.zeros(n), np.eye(n)]), lb=1),
         NonlinearConstraint(lambda v: v[d + 1] - np.linalg.norm(v[:d] / scale), 0, np.inf),
@@ -57,14 +59,14 @@ def convex_optimum(x, signs, price, relabelling):
     return found.fun
 
 
-@pytest.mark.parametrize("raw", [False, True])
+@pytest.mark.parametrize(("raw", "balanced"), [(False, False), (True, False), (False, True)])
 @pytest.mark.parametrize(("eta", "penalty"), [(0.01, "corollary"), (0.3, "corollary"), (0.3, "norm")])
-def test_svm_reaches_the_optimum_of_an_independent_solver(raw, eta, penalty):
+def test_svm_reaches_the_optimum_of_an_independent_solver(raw, balanced, eta, penalty):
     x, y = load_breast_cancer(return_X_y=True)
     x, y = x[::9, :6], y[::9]
     x = x if raw else x / x.max(0)
     data, threat = dataset(x, y), Threat("2", 0.1, 6)
-    features, objective = measure_features(data, threat), Objective(threat, eta, 1.0, penalty)
+    features, objective = measure_features(data, threat), Objective(threat, eta, 1.0, penalty, balanced)
     net = svm.solve(
         random_mlp((), (0, 1), (6,), features.unit, 0), data, torch.arange(len(y)), features, objective
     )
@@ -72,9 +74,12 @@ def test_svm_reaches_the_optimum_of_an_independent_solver(raw, eta, penalty):
     w, signs = net.weights[0][0].numpy(), 2.0 * y - 1
     margin = signs * (x @ w + float(net.biases[0]))
     slope = max(np.linalg.norm(w), 2 * margin.max() * (penalty == "corollary"))
-    reached = np.maximum(0, 1 - margin).mean() + eta * 0.1 * slope
+    shares = compute_sample_weight("balanced" if balanced else None, y) / len(y)
+    reached = shares @ np.maximum(0, 1 - margin) + eta * 0.1 * slope
     assert objective.exact(net, data) == pytest.approx(reached)
-    assert reached == pytest.approx(convex_optimum(x, signs, eta * 0.1, penalty == "corollary"), rel=2e-3)
+    assert reached == pytest.approx(
+        convex_optimum(x, signs, eta * 0.1, penalty == "corollary", shares), rel=2e-3
+    )
 
 
 @pytest.mark.parametrize(("sizes", "spec"), [((3, 1), "relu"), ((3, 4), "relu"), ((3, 5, 4, 3), "sigmoid")])
@@ -164,7 +169,7 @@ def test_models_that_cannot_be_fine_tuned():
 def test_the_split_is_disjoint_and_keeps_every_class_in_training():
     y = np.r_[np.zeros(45, np.int64), np.arange(1, 6)]
     for seed in range(10):
-        rows, validation = split(dataset(np.arange(50.0)[:, None], y), seed)
+        rows, validation = split(dataset(np.arange(50.0)[:, None], y), seed, by_class=False)
         assert sorted([*rows.tolist(), *validation.stored[:, 0]]) == list(range(50))
         assert (len(validation), set(y[rows])) == (10, set(range(6)))
 
@@ -175,7 +180,7 @@ def searched(has_gamma=True, eps=0.1, **fixed):
     def attempt(objective, share):
         assert 0 <= share < 1
         merit = -abs(objective.eta - 0.2) + objective.gamma / 1e4 + (objective.penalty == "norm") / 1e3
-        return Candidate(objective, None, Trial(0, 0, "", 0, merit, 0, 0, 0))
+        return Candidate(objective, None, Trial(0, 0, "", 0, merit, 0, 0, 0, 0, merit, ()))
 
     found = search(
         TrainingSettings(None, **fixed), Objective(Threat("2", eps, 1), 0, 1, ""), has_gamma, attempt
