@@ -103,7 +103,7 @@ def thresholded(model: Classifier, link: Link, threshold: float, strict: bool = 
         function=_above(model.function, row, cut),
         with_gaps=model.with_gaps and _above(model.with_gaps, row, cut),
         rule=OneScore(model.rule.classes, int(not strict), head=Head(slack=error)),
-        runtime=_ThresholdRuntime(runtime, model.function, row, cut)
+        runtime=_ThresholdRuntime(runtime, model.with_gaps or model.function, row, cut)
         if isinstance(runtime, ScoringRuntime)
         else None,
         link=link,

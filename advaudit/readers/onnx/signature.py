@@ -81,7 +81,7 @@ class TableSignature(Signature):
 
     def _text(self, column: int, positions: Array) -> Array:
         texts = np.array(self.texts[column], object)
-        return texts[np.nan_to_num(positions.clip(0, len(texts) - 2), nan=-1).astype(np.int64)]
+        return np.asarray(texts[np.nan_to_num(positions.clip(0, len(texts) - 2), nan=-1).astype(np.int64)])
 
 
 def _table_signature(graph: OnnxGraph) -> TableSignature | None:

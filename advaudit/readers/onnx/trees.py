@@ -173,7 +173,7 @@ def _classifier(
 ) -> _Reading:
     """The label comes from the sums, whatever `post_transform` makes of them."""
     if behind_reshapes(model.graph, model.head.output) != node.outputs[0]:
-        _refuse(node, "does not give the label itself")
+        return _without_label(model, node, leaves, count, size, dtype)
     head = replace(with_classifier(model.graph, model.head), classifier=node)
     classes, base = head.class_labels(count), numbers(node, "base_values")
     if count == 2:
@@ -187,6 +187,34 @@ def _classifier(
         _refuse(node, "leaves some classes without a score")
     trees = leaves.ensemble(size, np.pad(base, (0, count - len(base))), dtype)
     return _Reading(trees, ArgMax(classes), head, None, slice(None))
+
+
+def _without_label(
+    model: OpenedGraph, node: Node, leaves: _Leaves, count: int, size: int, dtype: np.dtype[Any]
+) -> _Reading:
+    """The class is the largest of the node's probabilities, as they are after `post_transform`."""
+    head, base = model.head, numbers(node, "base_values")
+    transform = _setting(node, "post_transform", _TRANSFORMS, "NONE")
+    is_output = behind_reshapes(model.graph, head.scores, casts=False) == node.outputs[1]
+    if not is_output or head.steps(model.graph) or head.last_wins or transform not in _HEAD_STEPS:
+        _refuse(node, "is followed by further steps")
+    _check_axes(node, head)
+    classes = head.classes or (None if head.gives_labels else stored_classes(node))
+    head = replace(head, classes=classes, classifier=node, scores=node.outputs[1])
+    steps = [HeadStep(operation, torch.float32) for operation in _HEAD_STEPS[transform]]
+    rounded = Head(tuple(steps), count)
+    if dtype != np.float32 or len(base) not in (0, count if count > 2 else 1):
+        _refuse(node, "gives only probabilities, from doubles or with base values for some classes")
+    if count > 2:
+        trees = leaves.ensemble(size, base if len(base) else np.zeros(count), dtype)
+        return _Reading(trees, ArgMax(head.class_labels(count), head=rounded), head, None, slice(None))
+    if numbers(node, "class_ids").any() or transform == "SOFTMAX":
+        _refuse(node, "gives only probabilities, which it makes of two scores")
+    by_label = _two_classes(node, head, leaves, base, size, dtype)
+    if transform == "NONE":  # the pair is (1 − s, s) or (−s, s), so it changes where the label does
+        return by_label
+    rule = OneScore(head.class_labels(2), head=rounded)
+    return _Reading(replace(by_label.trees, offset=0.0), rule, head, LOGIT.in_float32(), by_label.columns)
 
 
 def _two_classes(

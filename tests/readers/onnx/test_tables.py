@@ -135,7 +135,7 @@ def test_unknown_texts_and_gaps(encoder, final):
         steps.MinMaxScaler(clip=True),
         steps.PowerTransformer(),
         steps.PowerTransformer("box-cox"),
-        steps.QuantileTransformer(n_quantiles=50),
+        steps.QuantileTransformer(n_quantiles=12),
     ],
 )
 def test_steps_on_and_beside_their_breakpoints(step):
@@ -239,6 +239,28 @@ def test_an_integer_input_moves_by_whole_numbers(final, tmp_path):
     assert (samples["certified"], samples["undecided"]) == (safe.sum(), 0)
     with pytest.raises(InputError, match="integer"):
         audit(proto, tmp_path, table.assign(count=0.5), eps=1)
+
+
+@pytest.mark.parametrize("threshold", [None, 0.3])
+def test_an_imputer_on_one_matrix_takes_gaps(threshold, tmp_path):
+    table = TABLE[NUMBERS].assign(a=TABLE.a.where(TABLE.index % 4 > 0))
+    pipeline = make_pipeline(SimpleImputer(), LogisticRegression()).fit(table.to_numpy(), Y)
+    proto = to_onnx(pipeline, table.to_numpy()[:1])
+    ends = [table.to_numpy() + np.float32(move) for move in (-0.25, 0.25)]
+    safe = np.all([(pipeline.predict_proba(end)[:, 1] > (threshold or 0.5)) == Y for end in ends], 0)
+    samples = audit(proto, tmp_path, table, eps=0.25, threshold=threshold).to_dict()["samples"]
+    assert (samples["certified"], samples["undecided"]) == (safe.sum(), 0)
+
+
+@pytest.mark.parametrize("step", [steps.PowerTransformer(), steps.KBinsDiscretizer(4, encode="ordinal")])
+def test_an_audit_agrees_with_a_sweep_of_the_file(step, tmp_path):
+    table = TABLE[["a", "town"]]
+    proto = exported(LogisticRegression(), (step, ["a"]), (steps.OneHotEncoder(), ["town"]), table=table)
+    proto = with_comparison(proto, "GreaterOrEqual", 0.4)
+    moves = np.linspace(-0.3, 0.3, 5, dtype=np.float32)
+    safe = np.all([answers(proto, table.assign(a=table.a + move)) == Y for move in moves], 0)
+    samples = audit(proto, tmp_path, table, eps=0.3).to_dict()["samples"]
+    assert (samples["certified"], samples["undecided"]) == (safe.sum(), 0)
 
 
 def test_a_model_without_bounds_is_attacked_through_its_text_inputs(tmp_path):

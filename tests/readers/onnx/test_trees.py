@@ -95,6 +95,18 @@ def test_every_mode_with_three_classes(seed):
     assert_reads(classifier(given, (4, 2, 9), base_values=[0.1, 0.0, -0.2], post_transform="SOFTMAX"))
 
 
+@pytest.mark.parametrize(
+    ("targets", "low", "transform"),
+    [([0], 0, "NONE"), ([0], -1, "NONE"), ([0], 0, "LOGISTIC"), ([0, 1, 2], -1, "SOFTMAX")],
+)
+def test_without_the_label_the_largest_probability_wins(targets, low, transform):
+    base = [-0.5] if transform == "LOGISTIC" else None
+    labels = range(max(len(targets), 2))
+    proto = classifier(attributes("class", targets, low), labels, post_transform=transform, base_values=base)
+    del proto.graph.output[0]
+    assert_reads(proto, decide=lambda p: p.argmax(1))
+
+
 def test_doubles():
     given = attributes("class", [0])
     for name in ("nodes_values", "class_weights"):

@@ -113,7 +113,7 @@ class ColumnReader:
         frontier = self.frontier()
         cells = [cell for tensor in frontier.values() for cell in tensor.flat]
         numbers = [cell for cell in cells if isinstance(cell, Number)]
-        if not cells or len(numbers) < len(cells):
+        if len(numbers) < len(cells) or self._signature.precision == np.float16:
             raise unsupported(
                 "computes with text or float16 columns in a way that cannot be bounded", _REMEDY
             )
@@ -129,7 +129,7 @@ class ColumnReader:
             raise unsupported("combines columns in types other than one floating type", _REMEDY)
         (dtype,) = dtypes
         features = tuple(cell.held_as(dtype).feature for cell in numbers)
-        columns = self.columns({feature.column for feature in features})
+        columns = self.columns({*self.uses.only, *self.uses.complete, *(one.column for one in features)})
         tensors = {name: tensor.shape for name, tensor in frontier.items()}
         return Front(self.signature(columns), Preprocessing(columns, features), tensors, dtype)
 
@@ -158,14 +158,10 @@ class ColumnReader:
         if not isinstance(self._signature, TableSignature):
             return self._signature
         texts: Mapping[int, tuple[str, ...]] = {
-            at: (*map(str, column.categories), self._stand_in(at), self.uses.missing_text)
+            at: (*map(str, column.categories), _UNKNOWN_TEXT, self.uses.missing_text)
             for at, column in enumerate(columns)
         }
         return replace(self._signature, texts=texts)
-
-    def _stand_in(self, at: int) -> str:
-        """The text for any other position. Where the runtime rejects those, only an unused column has one."""
-        return str(min(self.uses.only.get(at) or [_UNKNOWN_TEXT]))
 
 
 def _cells(port: Port) -> Array:

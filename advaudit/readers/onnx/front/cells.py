@@ -58,7 +58,10 @@ class Number:
 
     @property
     def is_raw(self) -> bool:
-        return all(isinstance(step, Cast | Impute | Truncate) for step in self.feature.steps)
+        """Whether a whole number in the column gets here unchanged."""
+        return all(
+            isinstance(step, Cast | Impute | Truncate) and step.direction for step in self.feature.steps
+        )
 
 
 @dataclass(frozen=True, eq=False)
