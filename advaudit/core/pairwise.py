@@ -42,21 +42,23 @@ class Pairwise(Linear):
     @property
     def blocks(self) -> tuple[Tensor, ...]:
         """The part of `weight` that belongs to each class."""
-        return self.weight.split(list(self.counts), 1)
+        return tuple(self.weight.split(list(self.counts), 1))
 
     @cached_property
     def pairs(self) -> Tensor:
         """(classes, classes − 1): the row of the matrix to which each row of each block belongs."""
         size, device = len(self.counts), self.weight.device
         first, second = torch.triu_indices(size, size, 1, device=device)
-        pairs = first.new_empty(size, size - 1)
+        pairs: Tensor = first.new_empty(size, size - 1)
         pairs[first, second - 1] = pairs[second, first] = torch.arange(len(first), device=device)
         return pairs
 
     def forward(self, x: Tensor) -> Tensor:
         columns = x.split(list(self.counts), -1)
         halves = torch.cat([part @ block.T for part, block in zip(columns, self.blocks, strict=True)], -1)
-        return x.new_zeros(*x.shape[:-1], self.out_size).index_add_(-1, self.pairs.flatten(), halves)
+        return x.new_zeros(*x.shape[:-1], self.out_size).scatter_add_(
+            -1, self.pairs.flatten().expand_as(halves), halves
+        )
 
     def backward(self, rows: Tensor) -> Tensor:
         # With the rows along the last axis, picking a class's pairs copies whole lines of memory.

@@ -279,7 +279,8 @@ class Votes(Rule):
         """Votes of each class, given for each duel whether it counts for i and whether for j."""
         first, second = self._pairs.to(for_first.device)
         votes = torch.zeros(len(for_first), len(self.classes), dtype=torch.long, device=for_first.device)
-        return votes.index_add_(1, first, for_first.long()).index_add_(1, second, for_second.long())
+        votes.scatter_add_(1, first.expand_as(for_first), for_first.long())
+        return votes.scatter_add_(1, second.expand_as(for_second), for_second.long())
 
     def predict(self, scores: Tensor) -> Tensor:
         return self.tally(scores > 0, scores <= 0).argmax(-1)
@@ -347,12 +348,17 @@ class Votes(Rule):
             else:
                 to_beat = possible.where(seen[at], 0)[:, targets].amax(1)
                 hopeful = sure.where(seen[at], possible).amax(1) >= to_beat
+                hopeful &= seen[at].sum(1) <= len(targets) + max(2, _MOST_TARGET_ROWS // len(self.classes))
             strongest = (possible + closeness[at]).masked_fill(seen[at], -torch.inf).argmax(1)[hopeful]
-            if len(at := at[hopeful]):
-                rows = self.rows(strongest)
-                for side in (1, -1):
-                    record(at, strongest, lowest(samples[at], side * rows), side)
-                seen[at, strongest], proven[at] = True, self.is_safe(lower[at], upper[at], y[at])
+            at = at[hopeful]
+            seen[at, strongest] = True
+            # A rival or a target has to lose duels, and a class that is to outvote a target has to win them.
+            first_side = -1 if self.targets is None or seen[at].sum(1).le(1 + len(targets)).all() else 1
+            for side in (first_side, -first_side):
+                if len(at):
+                    record(at, strongest, lowest(samples[at], side * self.rows(strongest)), side)
+                    proven[at] = done = self.is_safe(lower[at], upper[at], y[at])
+                    at, strongest = at[~done], strongest[~done]
         return proven
 
     def leads(self, scores: Tensor, y: Tensor) -> Tensor:

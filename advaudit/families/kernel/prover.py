@@ -52,30 +52,34 @@ class KernelProver:
     def series(self) -> TaylorSeries:
         return TaylorSeries(self.machine.centred_vectors, self.machine.gamma)
 
-    def minimise(self, x: Tensor, region: Region, rows: Tensor, passes: int = 1) -> tuple[Tensor, Tensor]:
+    def minimise(
+        self, x: Tensor, region: Region, rows: Tensor, passes: int = 1, signs_only: bool = False
+    ) -> tuple[Tensor, Tensor]:
         """Lower bounds on the runtime's rows·scores, and the slopes in the perturbation that gave them.
 
-        The bounds run from the cheapest on, each where those before it do not show every row to be positive.
-        `passes` is that of the tangents.
+        The bounds run from the cheapest on, each on the rows that those before it do not show to be positive.
+        `passes` is that of the tangents. With `signs_only`, a row that cannot be positive gets one bound.
         """
         ball, weights = self.ball(x, region), self.machine.coefficients.backward(rows)
         expansion = self.expand(ball, rows, weights)
         best, slopes = self.series.first_order(ball, expansion)
         best = finite(best)
+        hopeless = expansion.terms.sum(-1, keepdim=True) + expansion.intercept <= 0  # at the centre
 
-        def keep(at: Tensor | tuple[Tensor, Tensor], bound: Tensor, its_slopes: Tensor) -> None:
+        def keep(at: tuple[Tensor, Tensor], bound: Tensor, its_slopes: Tensor) -> None:
             better = finite(bound) > best[at]
             best[at], slopes[at] = bound.where(better, best[at]), its_slopes.where(better, slopes[at])
 
         if self.front.out_size <= LARGEST_MATRIX:
-            is_positive = expansion.terms.sum(-1, keepdim=True) + expansion.intercept > 0  # at the centre
-            wanted = (is_positive & (best <= 0))[..., 0].nonzero()
+            pairs = (~hopeless & (best <= 0))[..., 0].nonzero()
             size = batch_size(self.machine.width + self.front.out_size * LARGEST_MATRIX, x.device)
-            for sample, row in (part.T for part in wanted.split(size) if len(part)):
+            for sample, row in (part.T for part in pairs.split(size) if len(part)):
                 bound, steepest = self.series.second_order(ball[sample], expansion.pick(sample, row))
                 keep((sample, row), bound[:, 0], steepest[:, 0])
-        if len(left := (best <= 0).any(1).nonzero()[:, 0]):
-            keep(left, *tangent_bound(self.machine, ball[left], rows[left], weights[left], passes))
+        wanted = (best <= 0) & ~(hopeless & best.isfinite() & signs_only)
+        if len(left := wanted.any(1).nonzero()[:, 0]):
+            at = left[:, None], wanted[left, :, 0].byte().topk(int(wanted.sum(1).max())).indices
+            keep(at, *tangent_bound(self.machine, ball[left], rows[at], weights[at], passes))
         return best[..., 0], self.front.backward(slopes)
 
     def ball(self, x: Tensor, region: Region) -> FeatureBall:

@@ -35,7 +35,8 @@ def _minimise(
 ) -> tuple[Tensor, Tensor]:
     context.check()
     prover = context.tool(_prover)
-    return (prover.real_valued if real_valued else prover).minimise(x, region, rows, passes)
+    prover = prover.real_valued if real_valued else prover
+    return prover.minimise(x, region, rows, passes, signs_only=not context.model.rule.saturates)
 
 
 def relax(batch: Batch) -> None:

@@ -19,7 +19,7 @@ from advaudit.core.floats import length
 from advaudit.families.kernel.ball import FeatureBall
 from advaudit.families.kernel.quadratic import lowest_quadratic
 
-_ENTRIES = 2**21  # the most that an intermediate result of the second moments holds
+_ENTRIES = 2**22  # the most that an intermediate result of the second moments holds
 _FARTHEST_CONTACT = 0.5  # the largest γ‖v‖² at which a tangent to its exponential is taken
 
 

@@ -14,7 +14,7 @@ from advaudit.engine.attack_stages import linear_edges
 from advaudit.engine.batch import Batch
 from advaudit.engine.context import StageContext
 from advaudit.families.linear.lines import AffineScores, weight_matrix
-from advaudit.families.linear.votes import branch_on_votes
+from advaudit.families.linear.votes import branch_on_votes, settled_duels
 from advaudit.families.network.crown.graph import BoundGraph
 from advaudit.families.network.crown.infeasibility import prove_infeasible
 from advaudit.families.network.margin_bounds import (
@@ -53,11 +53,12 @@ def closed_form(batch: Batch) -> None:
 
 def _chunks(batch: Batch, graph: BoundGraph) -> tuple[Tensor, ...]:
     """The open samples, in larger parts where the rule asks for no rows to be written out."""
-    model, samples = batch.context.model, batch.open
-    writes_rows = model.rule.saturates or model.rule.targets is not None or isinstance(model.rule, Votes)
+    rule, function, samples = batch.context.model.rule, batch.context.model.function, batch.open
+    writes_rows = isinstance(rule, ArgMax) and (rule.saturates or rule.targets is not None)
     if writes_rows or weight_matrix(graph) is None or not len(samples):
         return open_chunks(batch)
-    return samples.split(batch_size((model.function.in_size + 8) * model.function.out_size, samples.device))
+    width = function.in_size * (len(rule.classes) - 1) + 16 * function.out_size
+    return tuple(samples.split(batch_size(width, samples.device)))
 
 
 def _prove(
@@ -67,17 +68,19 @@ def _prove(
     y, region = batch.y[samples], batch.region(samples, torch.float64)
     scores = AffineScores.around(graph, batch.x[samples], region)
 
-    def lowest(at: Tensor, rows: Tensor) -> Tensor:
-        part = AffineScores(scores.bounds[at])
-        if not isinstance(rule, Votes):
-            return part.below(rows).lowest(region[at], exact)
-        index = rows.abs().argmax(-1)  # each row is one duel, or its negative
-        return part.below_scores(index, rows.gather(2, index[..., None])[..., 0]).lowest(region[at], exact)
-
     lines = scores.below_margins(rule, y)
     margins = lines.lowest(region, exact)
+    if isinstance(rule, Votes):
+        proven = (margins > 0).all(1)
+        for at in (~proven).nonzero():
+            first, second = settled_duels(AffineScores(scores.bounds[at]), exact)[1].double().view(2, 1, -1)
+            proven[at] = rule.is_safe(first, -second, y[at])
+    else:
+        proven = rule.proves(
+            lambda at, rows: AffineScores(scores.bounds[at]).below(rows).lowest(region[at], exact), margins, y
+        )
     weakest = margins.where(rule.contested(y), torch.inf).argmin(1)
-    return rule.proves(lowest, margins, y), lines.slopes[torch.arange(len(y)), weakest, None]
+    return proven, lines.slopes[torch.arange(len(y)), weakest, None]
 
 
 def branch_on_duels(batch: Batch, budget: float) -> None:

@@ -8,12 +8,24 @@ from torch import Tensor
 
 from advaudit.core.rules import Votes
 from advaudit.families.linear.lines import AffineScores, Lines
+from advaudit.families.network.crown.backward import finite
 from advaudit.families.network.crown.infeasibility import prove_infeasible
 
 
 class VoteResult(NamedTuple):
     proven: bool
     stuck: bool  # a tie that no branching will settle
+
+
+def settled_duels(scores: AffineScores, exact: bool) -> tuple[Lines, Tensor]:
+    """Lines below one sample's duels and then their negatives, and which of those are surely positive."""
+    region, count = scores.bounds.region, scores.bounds.graph.working.out_size
+    rows = torch.arange(2 * count, device=region.eps.device)[None]
+    slopes, heights = lines = scores.below_scores(rows % count, 1 - 2 * (rows >= count).double())
+    certain = finite(region.lowest(slopes) + heights)[0] > 0
+    if (close := ~certain & (finite(heights[0]) > 0)).any():
+        certain[close] = Lines(slopes[:, close], heights[:, close]).lowest(region, exact)[0] > 0
+    return lines, certain
 
 
 def branch_on_votes(
@@ -25,13 +37,8 @@ def branch_on_votes(
     """
     graph, region = scores.bounds.graph, scores.bounds.region
     count = graph.working.out_size
-    # Row k is below duel k's score, and row count + k below its negative.
-    rows = torch.arange(2 * count, device=y.device)[None]
-    lines = scores.below_scores(rows % count, 1 - 2 * (rows >= count).double())
+    lines, certain = settled_duels(scores, exact=True)
     slopes, heights = lines.slopes[0], lines.heights[0]
-    certain = lines.lowest(region, exact=False)[0] > 0
-    close = ~certain & (heights > 0)
-    certain[close] = Lines(slopes[None, close], heights[None, close]).lowest(region, exact=True)[0] > 0
     rivals = torch.arange(len(rule.classes) - 1, device=y.device)
 
     cases: list[tuple[list[int], Tensor | None]] = [([], torch.zeros_like(region.low))]

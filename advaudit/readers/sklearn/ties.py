@@ -24,15 +24,17 @@ class VotesThenScores(Votes):
     def loses(self, lower: Tensor, upper: Tensor, y: Tensor) -> Tensor:
         first, second = lower > 0, upper < 0
         slack = len(self.classes) * torch.finfo(lower.dtype).eps * (1 + torch.maximum(upper, -lower))
-        least = self.tally(first, second) + self._tie_break(lower - slack, upper + slack)
-        most = self.tally(~second, ~first) + self._tie_break(upper + slack, lower - slack)
+        # Where a bound is infinite, the tie-break may lie anywhere in its range.
+        least = self.tally(first, second) + self._tie_break(lower - slack, upper + slack).nan_to_num(-0.4)
+        most = self.tally(~second, ~first) + self._tie_break(upper + slack, lower - slack).nan_to_num(0.4)
         return least.amax(1) > most.gather(1, y[:, None])[:, 0]
 
     def _tie_break(self, as_first: Tensor, as_second: Tensor) -> Tensor:
         """Each class's summed scores, mapped into (−⅓, ⅓) as in scikit-learn's _ovr_decision_function."""
         first, second = self._pairs.to(as_first.device)
         sums = as_first.new_zeros(len(as_first), len(self.classes))
-        sums.index_add_(1, first, as_first).index_add_(1, second, -as_second)
+        sums.scatter_add_(1, first.expand_as(as_first), as_first)
+        sums.scatter_add_(1, second.expand_as(as_second), -as_second)
         return sums / (3 * (sums.abs() + 1))
 
     def wins(self, lower: Tensor, upper: Tensor, y: Tensor) -> Tensor:
