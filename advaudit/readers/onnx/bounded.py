@@ -8,6 +8,7 @@ import numpy as np
 from onnx import helper
 
 from advaudit.core.classifier import Classifier
+from advaudit.core.link import PROBABILITY
 from advaudit.errors import UnsupportedStructure
 from advaudit.families.pipeline.model import PipelineFunction
 from advaudit.readers.onnx.errors import unsupported
@@ -16,7 +17,7 @@ from advaudit.readers.onnx.graph import OnnxGraph
 from advaudit.readers.onnx.opened import OpenedGraph
 from advaudit.readers.onnx.replay import Replay
 from advaudit.readers.onnx.signature import Signature, TableSignature
-from advaudit.readers.onnx.threshold import find_threshold, read_thresholded
+from advaudit.readers.onnx.threshold import find_threshold, is_mean_of_pairs, read_thresholded
 from advaudit.readers.onnx.trace import check_operators
 from advaudit.readers.onnx.traced import read_network, read_traced
 from advaudit.readers.onnx.tree_nodes import TREES
@@ -34,6 +35,13 @@ def read_bounded(model: OpenedGraph, objections: tuple[str, ...] = ()) -> Classi
 
 
 def _read_scores(model: OpenedGraph) -> Classifier:
+    classifier = _read_structure(model)
+    if is_mean_of_pairs(model.graph, model.head.scores) and classifier.function.out_size == 2:
+        return replace(classifier, link=PROBABILITY.in_float32())
+    return classifier
+
+
+def _read_structure(model: OpenedGraph) -> Classifier:
     graph, head = model.graph, model.head
     nodes, signature = graph.ancestors([head.end]), model.signatures()[0]
     if trees := [node for node in nodes if node.op in TREES]:

@@ -33,8 +33,9 @@ _COMPARISONS = {
     "Less": (1, True),
     "LessOrEqual": (1, False),
 }
+_PAIR: Pattern = ("Concat", ("Sub", 1, "p"), "p")
 # What skl2onnx writes for a CalibratedClassifierCV with two classes and one fold.
-_ONE_FOLD: Pattern = ("Div", ("Sum", ("Concat", ("Sub", 1, "p"), "p")), 1)
+_ONE_FOLD: Pattern = ("Div", ("Sum", _PAIR), 1)
 _SIGMOID: Pattern = ("Sigmoid", ("Neg", ("Add", ("Mul", "slope", "x"), "offset")))
 _NEAREST: Pattern = ("ArrayFeatureExtractor", "values", ("ArgMin", ("Abs", ("Sub", "x", "knots"))))
 
@@ -96,6 +97,15 @@ def find_threshold(graph: OnnxGraph, head: OnnxHead) -> Threshold | None:
         source, is_pair, value, True, None
     )
     return replace(found, strict=strict == (side == above), answers=answers, is_reversed=side != above)
+
+
+def is_mean_of_pairs(graph: OnnxGraph, name: str) -> bool:
+    """Whether the tensor is the mean of several folds' calibrated probabilities (1 − p, p)."""
+    node = graph.producer.get(name)
+    total = graph.producer.get(node.inputs[0]) if node and node.op == "Div" else None
+    if not (total and total.op == "Sum" and graph.match(name, ("Div", "total", len(total.inputs)))):
+        return False
+    return all(graph.match(fold, _PAIR) for fold in total.inputs)
 
 
 def _scalar(graph: OnnxGraph, name: str) -> Array | None:

@@ -198,6 +198,7 @@ def test_a_comparison_is_the_threshold(final):
     proto = to_onnx(pipeline.fit(TABLE, Y), TABLE[:1], options=options)
     model = assert_reads(with_comparison(proto, "Greater", 0.2), around("a", np.linspace(-3, 3, 300)))
     assert model.threshold == 0.2
+    assert model.link.on == ("score" if getattr(final, "C", 1) < 1 else "probability")
 
 
 def test_log1p_and_a_missing_indicator():
