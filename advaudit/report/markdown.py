@@ -104,7 +104,7 @@ def _section(section: Section) -> str:
     if section.constants:
         constants = ", ".join(f"{symbol} = {value}" for symbol, value in section.constants)
         fine_print.insert(0, f"Constants: {constants}")
-    terms = table(["Term", "Formula", ">Value", ">Share"], rows) if rows else ""
+    terms = table(["Term", "Formula", ">Value", ">Share" if section.is_sum else ">"], rows) if rows else ""
     return details(section.title, terms, *map(text, section.sentences), bullets(fine_print))
 
 

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 COLOURS = {"certified": "green", "attacked": "red", "misclassified": "magenta", "undecided": "yellow"}
 MOST_LAYERS = 12  # in an audit; `inspect` lists them all
-MOST_EXAMPLES, FEW_EXAMPLES, MOST_CHANGES = 3, 2, 4
+MOST_EXAMPLES, MOST_CHANGES = 3, 4
 MORE = "--verbose adds each class, the constants and all assumptions."
 
 
@@ -55,9 +55,11 @@ def _full_details(report: Report) -> Iterator[Iterable[RenderableType]]:
 
 
 def _short_details(report: Report) -> Iterator[Iterable[RenderableType]]:
-    yield bullets("Examples", _examples(report, FEW_EXAMPLES))
+    yield bullets("Example", _examples(report, 1))
     yield from (_short_section(section) for section in report.sections if not section.skipped)
-    yield [line for section in report.sections if section.skipped for line in _section(section)]
+    explained = None, report.model.why_no_proofs  # which follows the answer
+    skipped = (section for section in report.sections if section.skipped not in explained)
+    yield [line for section in skipped for line in _section(section)]
     yield bullets("Notes", notes.essentials(report))
     if report.gate is None or report.gate.passed:  # a failed check has given its own remedy
         yield _next_step(report)
@@ -219,7 +221,8 @@ def _short_section(section: Section) -> Iterator[RenderableType]:
 
 
 def _terms(section: Section) -> list[RenderableType]:
-    grid = table("", "term", "formula", ">value", ">share")
+    """A table without shares needs no header."""
+    grid = table("", "term", "formula", ">value", ">share") if section.is_sum else table("", "", "", ">", ">")
     for row in section.rows:
         cells = row.symbol, row.name, row.formula, number(row.value, "up"), term_share(row.share)
         grid.add_row(*map(text, cells))

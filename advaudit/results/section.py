@@ -34,5 +34,10 @@ class Section:
     figures: dict[str, float | None] = field(default_factory=dict)
 
     @property
+    def is_sum(self) -> bool:
+        """Whether the terms add up to the bound, so that each has a share of it."""
+        return any(row.share is not None for row in self.terms)
+
+    @property
     def rows(self) -> tuple[Row, ...]:
         return self.terms + self.totals

@@ -53,7 +53,18 @@ def test_the_report_of_a_small_mlp_is_short_and_has_every_term(run):
     report = json.loads(Path("audit.json").read_text())
     assert len(output.splitlines()) <= 56
     assert max(map(len, output.splitlines())) <= 80
-    needed = ["T1", "T2", "T3", "T4", "T5", "class selection", "rigorous total", "λ⁺ is", "Gate passed"]
+    needed = [
+        "T1",
+        "T2",
+        "T3",
+        "T4",
+        "T5",
+        "Uniform bound",
+        "class selection",
+        "rigorous total",
+        "λ⁺ is",
+        "Gate passed",
+    ]
     needed += [f"{layer['spectral_norm']:.4g}" for layer in report["model"]["layers"]]
     needed += ["Class 8 is much worse", "Clean accuracy", "Features run from 0 to 1", "--verbose"]
     assert [part for part in needed if part not in words(output)] == []
@@ -162,3 +173,13 @@ def test_advice_on_low_accuracy_fits_the_data():
 
 def test_equal_bounds_are_one_number():
     assert (bracket(0, 0), bracket(1, 2)) == ("0", "between 1 and 2")
+
+
+def test_only_a_sum_is_said_to_be_vacuous_by_one_term():
+    page = html.render(digits_report())
+    assert page.count("On a logarithmic scale") == 2 and page.count("vacuous on its own") == 1
+
+
+def test_what_keeps_proofs_away_is_said_once(shown):
+    report = advaudit.audit(*neighbours(), 0.2, effort="fast")
+    assert words(shown(report_view(report))).count(report.model.why_no_proofs) == 1
