@@ -105,7 +105,7 @@ def _svm(context: NodeContext, classes: tuple[Label, ...]) -> Decision:
     front = context.builder.finish(features)
     counts = context.get("vectors_per_class")
     vectors = context.weights("support_vectors").view(sum(counts), features.size)
-    checked_size((math.comb(len(counts), 2), max(features.size, len(counts))), MAX_WEIGHTS)
+    checked_size((math.comb(len(counts), 2), len(vectors)), MAX_WEIGHTS)
     coefficients = pairwise_coefficients(context.weights("coefficients").view(-1, len(vectors)), counts)
     intercept = context.weights("rho").view(coefficients.out_size)
     rule: Rule = Votes(classes)
