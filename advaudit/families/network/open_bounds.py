@@ -116,6 +116,13 @@ class OpenBounds:
         self._bound_unproven_margins(ranges)
         return self.remaining(Method.RELAXATION)
 
+    def guessed(self) -> OpenBounds:
+        """About what `crown` would leave. Its margins are never above 0, so it can certify nothing."""
+        zero = torch.zeros_like(self.gaps)
+        guess = replace(self, layer_bounds=self.layer_bounds.guessed(), gaps=zero)
+        guess._bound_margins()
+        return replace(guess, bounds=torch.minimum(guess.bounds, zero))
+
     def note_rounding_obstacles(self) -> None:
         """Note the samples that CROWN would prove for the real-valued function. Only near misses can be."""
         if not len(self):

@@ -20,6 +20,8 @@ from advaudit.families.network.tools import bound_graph
 _SATURATED = 0.2  # a smooth neuron that bends less than this share of the layer's mean keeps its interval
 _NEAR, _NEAR_FOR_SMOOTH = 0.2, 0.4  # values of `OpenBounds.relative_gap` that are worth a second look
 _HOPELESS, _HOPELESS_FOR_SMOOTH = 0.996, 0.75  # and those that are not worth branching
+_FAR = 0.35  # a guessed gap that is not worth CROWN
+_DEAR_CROWN = 500  # forward passes, from which a guess costs about a tenth as much
 
 
 def _chunks(batch: Batch, samples: Tensor, copies: int = 1) -> tuple[Tensor, ...]:
@@ -40,7 +42,10 @@ def relax_once(batch: Batch, attack_steps: int) -> None:
     share = 100 * batch.context.work / max(1, graph.crown_multiplications)
     _while_it_pays(batch, lambda samples: OpenBounds.on(batch, samples, batch.dtype).crown(None), share)
     for samples in _chunks(batch, batch.open):
-        bounds = OpenBounds.on(batch, samples, batch.dtype).crown(_unsaturated(graph))
+        bounds = _without_far_misses(OpenBounds.on(batch, samples, batch.dtype), attack_steps)
+        if not len(bounds):
+            continue
+        bounds = bounds.crown(_unsaturated(graph))
         batch.forecast[bounds.samples] = bounds.relative_gap.double()
         near = bounds.within(_NEAR_FOR_SMOOTH).crown(all_unstable) if any(graph.smooth) else bounds
         near.within(_NEAR).alpha_crown(steps=3).within(_NEAR / 4).tighten_layers(steps=1).alpha_crown(steps=3)
@@ -51,6 +56,23 @@ def relax_once(batch: Batch, attack_steps: int) -> None:
         if batch.dtype != torch.float64:
             for again in _chunks(batch, bounds.close_calls):
                 OpenBounds.on(batch, again, torch.float64).crown(all_unstable)
+
+
+def _without_far_misses(bounds: OpenBounds, attack_steps: int) -> OpenBounds:
+    """Where CROWN is dear, guess its result first. A sample that it would miss by far is only attacked."""
+    batch, graph = bounds.batch, bounds.layer_bounds.graph
+    is_dear = graph.crown_multiplications >= _DEAR_CROWN * batch.context.work
+    if not is_dear or any(graph.smooth) or batch.context.model.rule.targets is not None:
+        return bounds
+    guess = bounds.guessed()
+    gap = guess.relative_gap
+    far = (gap > _FAR) & (gap < 1)  # exactly 1 is a guess that is not finite
+    far[dual.for_brief_ascent(guess)] = False
+    if not far.any():
+        return bounds
+    batch.forecast[guess.samples[far]] = gap[far].double()
+    guess[far.nonzero()[:, 0]].attack(attack_steps).note_rounding_obstacles()
+    return bounds[(~far).nonzero()[:, 0]]
 
 
 def intervals(batch: Batch) -> None:

@@ -25,6 +25,8 @@ from advaudit.threats.region import Region
 # Takes a layer's number and its neurons' looseness, and gives a mask of the neurons to tighten.
 Selector = Callable[[int, Tensor], Tensor]
 
+_GUESSED_FROM = 16  # neurons of each layer
+
 
 def all_unstable(index: int, loose: Tensor) -> Tensor:
     return loose > 0
@@ -91,6 +93,32 @@ class LayerBounds:
             self.relaxations[index] = relax(layer.nonlinearity, bounds)
             ranges.append(output_range(layer.nonlinearity, bounds))
         return ranges
+
+    def guessed(self) -> LayerBounds:
+        """About what `propagate` would find, at a small part of its cost. These bounds prove nothing.
+
+        CROWN bounds a few neurons of each layer, and all its intervals shrink as much as theirs did.
+        """
+        guess = replace(self, neurons=[], relaxations={})
+        ranges, generator = [(self.region.low, self.region.high)], torch.Generator().manual_seed(0)
+        for index, layer in enumerate(self.graph.layers):
+            guess.neurons.append(bounds := guess.interval_step(index, ranges, rough=True))
+            if index + 1 == len(self.graph.layers):
+                break
+            if self.graph.can_tighten(index):
+                centre, lower, upper, _ = bounds
+                chosen = torch.randperm(centre.shape[-1], generator=generator)[:_GUESSED_FROM].to(
+                    centre.device
+                )
+                wanted = torch.zeros_like(centre, dtype=torch.bool).index_fill_(-1, chosen, True)
+                for side, end in ((1, lower), (-1, upper)):
+                    reach = end - centre
+                    guess._tighten_side(index, wanted, torch.full_like(centre, side), None)
+                    share = (end - centre)[..., chosen].sum(-1) / reach[..., chosen].sum(-1)
+                    torch.addcmul(centre, reach, share[..., None], out=end)
+            guess.relaxations[index] = relax(layer.nonlinearity, bounds)
+            ranges.append(output_range(layer.nonlinearity, bounds))
+        return guess
 
     def ibp(self) -> Callable[..., Tensor]:
         """Interval bound propagation. The function returned is `lowest_in_ranges` on its ranges."""
@@ -201,9 +229,14 @@ def row_batches(wanted: Tensor, size: int) -> Iterator[tuple[Tensor, Tensor]]:
 
 def _neuron_form(layer: Layer, neurons: Tensor, sides: Tensor) -> LinearForm:
     """Write sides · z[neurons] as a form on the layer's sources."""
-    (source, op), *others = layer.terms
-    if isinstance(op, Dense) and not others:
-        weights = op.weight.index_select(0, neurons.flatten()).view(*neurons.shape, -1)
-        return {source: weights.mul_(sides[..., None])}
-    rows = sides.new_zeros(*neurons.shape, len(layer.bias)).scatter_(-1, neurons[..., None], sides[..., None])
-    return layer.pass_back(rows, {})
+    form: LinearForm = {}
+    for source, op in layer.terms:
+        if isinstance(op, Dense):
+            part = (
+                op.weight.index_select(0, neurons.flatten()).view(*neurons.shape, -1).mul_(sides[..., None])
+            )
+        else:
+            rows = sides.new_zeros(*neurons.shape, len(layer.bias))
+            part = op.backward(rows.scatter_(-1, neurons[..., None], sides[..., None]))
+        form[source] = form[source] + part if source in form else part
+    return form
