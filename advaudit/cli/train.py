@@ -15,7 +15,7 @@ from advaudit.cli.progress import ProgressBar
 from advaudit.options import Options, items, kinds
 from advaudit.results.document import to_json
 from advaudit.results.formatting import plain
-from advaudit.train.settings import HIDDEN, KINDS, PENALTIES, TrainingSettings
+from advaudit.train.settings import CRITERIA, HIDDEN, KINDS, PENALTIES, TrainingSettings
 
 
 def _parse_widths(given: Any) -> tuple[int, ...]:
@@ -67,6 +67,15 @@ def _parse_widths(given: Any) -> tuple[int, ...]:
     show_default=True,
     help="Give every class the same weight, in the fit and in the choice of a model.",
 )
+@click.option(
+    "--choose",
+    type=click.Choice(CRITERIA),
+    default=CRITERIA[0],
+    show_default=True,
+    help="How to choose eta. bound fits a linear SVM on all the data, keeps the smallest uniform bound, "
+    "and prints that guarantee.",
+)
+@params.declared("delta")
 @params.group("threat")
 @params.declared("source", help="Only rows of these classes are attacked. The others need only be right.")
 @params.declared("target")
@@ -85,6 +94,7 @@ def train(data: str, output: str, json_file: str | None, **keywords: Any) -> Non
     Examples:
       advaudit train train.npz --eps 0.5 --scale 255 -o model.onnx
       advaudit train train.csv --eps 0.1 --kind svm -o svm.onnx
+      advaudit train train.csv --eps 0.1 --kind svm --choose bound -o svm.onnx
     """
     settings = _settings(**keywords)
     if is_standard_output(output):
@@ -112,6 +122,7 @@ def _settings(
     penalty: str | None,
     steps: int | None,
     balance: bool,
+    choose: str,
     **keywords: Any,
 ) -> TrainingSettings:
     source = click.get_current_context().get_parameter_source
@@ -123,4 +134,4 @@ def _settings(
     if eta is not None and not 0 <= eta <= 1:
         raise click.BadParameter(f"{eta:g} is not a number from 0 to 1.", param_hint="'--eta'")
     options, hidden = Options.from_keywords(**keywords), () if kind == "svm" else hidden
-    return TrainingSettings(options, hidden, init, eta, gamma, penalty, steps, balance)
+    return TrainingSettings(options, hidden, init, eta, gamma, penalty, steps, balance, choose)

@@ -21,6 +21,7 @@ from advaudit.threats.threat import Threat
 from advaudit.train import descent
 from advaudit.train.export import to_onnx
 from advaudit.train.features import FeatureUnits, measure_features
+from advaudit.train.guarantee import with_copies_marked
 from advaudit.train.mlp import MLP, from_model, random_mlp
 from advaudit.train.objective import Objective
 from advaudit.train.offset import has_rare_class, level_classes
@@ -59,12 +60,18 @@ def _choose(
 ) -> tuple[TrainingResult, MLP]:
     options, seed = settings.options, settings.options.data.seed
     spared = excluded_classes(start.classes, options.source, options.target)
-    rows, validation = split(data, seed, by_class=settings.balance)
-    validate = Validator(validation, spared, options)
+    every_row, by_bound = torch.arange(len(data)), settings.choose == "bound"
+    if by_bound and not start.is_linear:
+        raise InputError(
+            "--choose bound is for linear models, since the bound says little about a network. Give "
+            "--kind svm or a linear --init model, or use --choose validation."
+        )
+    rows, judged = (every_row, with_copies_marked(data)) if by_bound else split(data, seed, settings.balance)
+    validate = Validator(judged, spared, options, by_bound)
     levelled = settings.balance and has_rare_class(data.y, len(start.classes))
 
     def fit(objective: Objective, share: float, rows: Tensor = rows) -> Candidate:
-        stage = "searching" if len(rows) < len(data) else "fitting all the data"
+        stage = "searching" if share < 1 else "fitting all the data"
         progress(stage, share, f"eta {objective.eta:g}")
         if start.uses_hinge:
             from advaudit.train.svm import solve  # scipy.optimize is slow to import
@@ -79,7 +86,7 @@ def _choose(
     base = Objective(threat, eta=0.0, gamma=1.0, penalty=PENALTIES[0], balanced=settings.balance)
     candidates = search(settings, base, has_gamma=not start.uses_hinge, fit=fit)
     chosen = max(candidates, key=lambda candidate: candidate.ranking)
-    final = fit(chosen.objective, 1.0, torch.arange(len(data)))
+    final = chosen if by_bound else fit(chosen.objective, 1.0, every_row)
     # A network's second fit can land in a worse minimum. Having seen the validation set, it must not lose.
     if not start.is_linear and final.accuracies[0] < chosen.accuracies[0]:
         final = chosen
@@ -89,12 +96,13 @@ def _choose(
         classes=start.classes,
         spared=tuple(start.classes[number] for number in sorted(spared)),
         n=len(data),
-        validation=len(validation),
+        validation=len(data) - len(rows),
         eps_b=threat.eps_b,
         trials=tuple(candidate.trial for candidate in candidates),
         chosen=chosen.trial,
         refitted=final is not chosen,
         objective=final.objective.exact(final.net, data),
+        uniform_bound=final.bound,
         notes=data.notes,
     )
     return training, final.net

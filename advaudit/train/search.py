@@ -1,4 +1,4 @@
-"""Choose η, γ and the penalty by certified risk on a validation split."""
+"""Choose η, γ and the penalty by certified risk on a validation split, or by the uniform bound."""
 
 from __future__ import annotations
 
@@ -7,9 +7,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from advaudit.results.uniform import UniformRisk
 from advaudit.train.mlp import MLP
 from advaudit.train.objective import Objective
-from advaudit.train.settings import PENALTIES, TrainingSettings, Trial
+from advaudit.train.settings import GIVEN_UP_BELOW, PENALTIES, TrainingSettings, Trial
 
 ETAS = (0.0, 0.01, 0.03, 0.1, 0.3, 1.0)
 GAMMAS = (10.0, 1.0, 100.0)  # η is searched at the first
@@ -19,6 +20,7 @@ class Candidate(NamedTuple):
     objective: Objective
     net: MLP
     trial: Trial
+    bound: UniformRisk | None = None  # if it is what the model is chosen by
 
     @property
     def accuracies(self) -> tuple[float, float]:
@@ -32,7 +34,12 @@ class Candidate(NamedTuple):
     def ranking(self) -> tuple[float, ...]:
         """The key to sort by, where larger is better. Between equally accurate models, T1 + T2 decides."""
         trial = self.trial
-        return *self.accuracies, -(math.inf if trial.t1_plus_t2 is None else trial.t1_plus_t2)
+        measured = *self.accuracies, -(math.inf if trial.t1_plus_t2 is None else trial.t1_plus_t2)
+        if trial.uniform_bound is None:
+            return measured
+        # The bound is on the risk of all rows, which a model lowers by giving up a rare class.
+        keeps_classes = all(own.clean_accuracy >= GIVEN_UP_BELOW for own in trial.per_class)
+        return keeps_classes or not self.objective.balanced, -trial.uniform_bound, *measured
 
 
 def search(

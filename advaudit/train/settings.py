@@ -6,10 +6,13 @@ from dataclasses import dataclass
 
 from advaudit.options import Options
 from advaudit.results.counts import Label
+from advaudit.results.uniform import UniformRisk
 
 KINDS = ("mlp", "svm")
 PENALTIES = ("corollary", "norm")
+CRITERIA = ("validation", "bound")
 HIDDEN = (128, 64)
+GIVEN_UP_BELOW = 0.5  # a class's clean accuracy
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,7 @@ class TrainingSettings:
     penalty: str | None = None  # None: searched along with η, and "corollary" if η is fixed
     steps: int | None = None  # None: from the number of samples
     balance: bool = True  # every class has the same weight, in the fit and in the choice
+    choose: str = CRITERIA[0]
 
 
 @dataclass(frozen=True)
@@ -34,7 +38,10 @@ class ClassShares:
 
 @dataclass(frozen=True)
 class Trial:
-    """One fitted model, as an audit at effort "fast" finds it on the validation split."""
+    """One fitted model, as an audit at effort "fast" finds it on the validation split.
+
+    A choice by the uniform bound has no such split, and audits every row.
+    """
 
     eta: float
     gamma: float | None  # None under the hinge loss
@@ -47,6 +54,7 @@ class Trial:
     mean_clean_accuracy: float  # over the classes
     mean_certified_accuracy: float
     per_class: tuple[ClassShares, ...]  # of the classes that have rows in the split
+    uniform_bound: float | None = None  # if it is what the model is chosen by
 
 
 @dataclass(frozen=True)
@@ -62,4 +70,5 @@ class TrainingResult:
     chosen: Trial
     refitted: bool  # the model was fitted again, with the chosen settings, on all n samples
     objective: float  # the model's, on all n samples and with exact spectral norms
+    uniform_bound: UniformRisk | None  # the written model's, if it was chosen by that
     notes: tuple[str, ...]  # on how the data was read

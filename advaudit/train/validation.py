@@ -10,6 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from advaudit.bounds.bound import AuditInputs
 from advaudit.bounds.minimax.theorem import theorem1
 from advaudit.core.dataset import Dataset
 from advaudit.core.verdicts import CERTIFIED, Control
@@ -18,6 +19,8 @@ from advaudit.engine.decide import decide
 from advaudit.errors import InputError
 from advaudit.families.registry import family_of
 from advaudit.options import Options
+from advaudit.train.export import to_onnx
+from advaudit.train.guarantee import read_back, uniform_risk
 from advaudit.train.mlp import MLP
 from advaudit.train.objective import Objective
 from advaudit.train.search import Candidate
@@ -59,6 +62,7 @@ class Validator:
     data: Dataset
     spared: frozenset[int]
     options: Options
+    with_bound: bool = False  # also compute the uniform bound, which holds on the rows that were fitted
 
     def __call__(self, net: MLP, objective: Objective) -> Candidate:
         """Audit the model as the file would hold it, at effort "fast"."""
@@ -76,13 +80,16 @@ class Validator:
                 "few rows to validate on. Give more data."
             )
         audited = data.select(attacked) if self.spared else data
-        model = threat.aimed(net.model())
+        model = threat.aimed(read_back(to_onnx(net)) if self.with_bound else net.model())
         family = family_of(model)
         lipschitz = family.lipschitz
         assert lipschitz is not None  # every network has one
         clean = evaluate_clean(family, audited, threat)
         theorem = theorem1(model, audited, threat, clean, lipschitz, gamma=objective.gamma, seed=seed)
         outcome = decide(family, audited, threat, clean, Control("fast", seed))
+
+        inputs = AuditInputs(self.options, family, audited, threat, clean, self.spared)
+        bound = uniform_risk(inputs, outcome) if self.with_bound else None
 
         correct = (net.rule.predict(net.scores_on(data)) == data.y).numpy()
         certified = correct.copy()
@@ -104,5 +111,6 @@ class Validator:
             mean_clean_accuracy=float(np.mean([own.clean_accuracy for own in per_class])),
             mean_certified_accuracy=float(np.mean([own.certified_accuracy for own in per_class])),
             per_class=per_class,
+            uniform_bound=bound and bound.upper,
         )
-        return Candidate(objective, net, trial)
+        return Candidate(objective, net, trial, bound)

@@ -12,8 +12,9 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from advaudit.results.formatting import NORM_NAMES, count, listed, number, percent, plain
-from advaudit.train.settings import TrainingResult, TrainingSettings, Trial
+from advaudit.results.document import document
+from advaudit.results.formatting import NORM_NAMES, confidence, count, listed, number, percent, plain
+from advaudit.train.settings import GIVEN_UP_BELOW, TrainingResult, TrainingSettings, Trial
 
 SCHEMA_VERSION = 1
 UNSEEN = "UNSEEN_DATA"
@@ -44,6 +45,7 @@ def audit_command(settings: TrainingSettings, training: TrainingResult, output: 
         ("--crop", reading.crop and "x".join(map(str, reading.crop))),
         ("--interpolation", reading.resize and reading.interpolation),
         ("--gamma", training.chosen.gamma),
+        ("--delta", options.delta if training.uniform_bound else None),
     ]
     words = ["advaudit", "bound", f"./{output}" if output.startswith("-") else output, UNSEEN]
     for flag, value in flags:
@@ -73,6 +75,9 @@ def as_json(settings: TrainingSettings, training: TrainingResult, data: str, out
         "threat": {"norm": options.norm, "eps": options.eps, "eps_b": training.eps_b, "clip": options.clip},
         "balance": settings.balance,
         "spared": training.spared,
+        "choose": settings.choose,
+        "delta": options.delta,
+        "uniform_bound": document(bound=training.uniform_bound)["bound"],
         "seed": options.data.seed,
         "trials": [asdict(trial) for trial in training.trials],
         "chosen": asdict(training.chosen),
@@ -82,8 +87,9 @@ def as_json(settings: TrainingSettings, training: TrainingResult, data: str, out
 
 def training_view(settings: TrainingSettings, training: TrainingResult, output: str) -> RenderableType:
     """Show the trials, and end with the sentence before `audit_command`, which must be printed unwrapped."""
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
-    for heading in HEADINGS:
+    by_bound = training.uniform_bound is not None
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=by_bound)
+    for heading in (*HEADINGS, *["bound"] * by_bound):
         table.add_column(heading, justify="left" if heading == "penalty" else "right")
     for trial in training.trials:
         picked = trial is training.chosen
@@ -95,9 +101,10 @@ def training_view(settings: TrainingSettings, training: TrainingResult, output: 
     gamma = "" if chosen.gamma is None else f" --gamma {_word(chosen.gamma)}"
     kind = "linear SVM" if training.kind == "svm" else "MLP"
     fitted = training.n if training.refitted else training.n - training.validation
+    judged = "Training results on all" if by_bound else f"Validation on {number(training.validation)} of"
     weighting = ". Each accuracy is the mean over the classes" if settings.balance else ""
     return Group(
-        f"Validation on {number(training.validation)} of {count(training.n)}, against an "
+        f"{judged} {count(training.n)}, against an "
         f"{NORM_NAMES[options.norm]} adversary with ε = {number(options.eps)}{weighting}:",
         table,
         f"* Chosen: --eta {_word(chosen.eta)}{gamma} --penalty {chosen.penalty}",
@@ -105,8 +112,34 @@ def training_view(settings: TrainingSettings, training: TrainingResult, output: 
         f"Wrote {plain(output)}: a {'-'.join(map(str, training.sizes))} {kind}, fitted on {count(fitted)}.",
         *map(plain, (*training.notes, *_class_notes(settings, training))),
         "",
-        "This data fitted and chose the model, so these figures prove nothing about new inputs. "
-        "Audit it on data that it has not seen:",
+        _guarantee(settings, training),
+    )
+
+
+def _guarantee(settings: TrainingSettings, training: TrainingResult) -> str:
+    """Say what the training data proves about new inputs, and lead on to the audit."""
+    bound, audit = training.uniform_bound, "Audit it on data that it has not seen:"
+    if bound is None:
+        return (
+            f"This data fitted and chose the model, so these figures prove nothing about new inputs. {audit}"
+        )
+    if bound.vacuous:
+        remedy = bound.reason or "Give more data, or a smaller --eps."
+        if bound.samples_needed:
+            remedy = f"It would fall below 1 at about {number(bound.samples_needed, 'up', 2)} samples."
+        return f"No guarantee: the uniform bound is vacuous, so certified accuracy chose. {remedy} {audit}"
+    attacked = listed([plain(label) for label in training.classes if label not in training.spared])
+    inputs = f"new inputs labelled {attacked}" if training.spared else "all new inputs"
+    outcome = (
+        f"taken for {plain(listed(settings.options.target, 'or'))}"
+        if settings.options.target
+        else "misclassified"
+    )
+    return (
+        f"Guarantee: with {confidence(settings.options.delta)} confidence, this adversary can get at most "
+        f"{percent(bound.upper, 'up')} of {inputs} {outcome}, if the rows are independent draws from those "
+        "inputs. The uniform bound (ours, not the paper's) covers the choice of η, and no class by itself. "
+        "An audit on data that the model has not seen is usually much tighter:"
     )
 
 
@@ -128,7 +161,7 @@ def _class_table(training: TrainingResult) -> Table:
 def _class_notes(settings: TrainingSettings, training: TrainingResult) -> Iterator[str]:
     """Name the classes that the model gives up, and those that had no part in the choice."""
     per_class = training.chosen.per_class
-    if lost := [own.label for own in per_class if own.clean_accuracy < 0.5]:
+    if lost := [own.label for own in per_class if own.clean_accuracy < GIVEN_UP_BELOW]:
         remedy = "Try a smaller --eps, or more data." if settings.balance else "Try --balance."
         yield f"Even without an adversary, the model misses most rows of {listed(lost)}. {remedy}"
     validated = {own.label for own in per_class}
@@ -145,4 +178,5 @@ def _cells(trial: Trial, balance: bool) -> tuple[str, ...]:
         number(trial.lambda_plus, "up"),
         number(trial.t1_plus_t2, "up"),
         percent(trial.mean_certified_accuracy if balance else trial.certified_accuracy),
+        *([] if trial.uniform_bound is None else [percent(trial.uniform_bound, "up")]),
     )

@@ -71,7 +71,7 @@ def test_without_balance_the_rare_class_is_given_up_and_the_report_says_so(train
 
 
 def test_three_classes_are_shown_and_their_mean_decides(train):
-    x, y = rare(1500, 0, (0.9, 0.05, 0.05))
+    x, y = rare(4000, 0, (0.9, 0.05, 0.05))
     names = np.array(["[b]ok", "stolen", "forged"])
     shown = train("--kind svm --eta 0.1 --penalty norm --steps 300", (x, names[y]))
     found = exported()
