@@ -52,7 +52,10 @@ class HoldoutBound(Bound):
 
     def why_missing(self, report: Report) -> str | None:
         if not report.data.held_out:
-            return "The data is not held out. Audit on data that the model has not seen."
+            return (
+                "The data is not held out. Audit on data that the model has not seen, or gate on "
+                "--max-uniform-risk."
+            )
         if report.adversarial_risk is None or report.attack_risk is not None:
             return None
         remedies = {"timeout": " Raise --timeout.", "settled": " Run without --stop-early."}

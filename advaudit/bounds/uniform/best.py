@@ -31,8 +31,14 @@ def best_of(bound: UniformRisk, floor: float = 0.0) -> UniformRisk:
     sizes = needed(bound, VACUOUS_ABOVE)
     method = min(sizes, key=sizes.__getitem__)
     n = next(one.n for one in (bound.occam, bound.margin) if one is not None)
-    samples = max(n + 1, math.ceil(sizes[method])) if math.isfinite(sizes[method]) else None
+    samples = _rounded_up(max(n + 1, sizes[method])) if sizes[method] < 1e15 else None
     return replace(bound, upper=1.0, method=method, vacuous=True, samples_needed=samples)
+
+
+def _rounded_up(samples: float) -> int:
+    """To two significant digits, since it is an estimate."""
+    unit: int = 10 ** max(0, len(str(int(samples))) - 2)
+    return math.ceil(samples / unit) * unit
 
 
 def needed(bound: UniformRisk, target: float) -> dict[str, float]:

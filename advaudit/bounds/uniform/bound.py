@@ -68,6 +68,14 @@ class UniformBound(Bound):
     def section(self, report: Report) -> Section:
         return uniform_section(report)
 
+    def assumptions(self, report: Report) -> tuple[str, ...]:
+        if report.data.held_out or report.uniform_bound.vacuous:
+            return ()
+        return (
+            "For the uniform bound, the rows are as they were collected: not augmented, resampled, filtered "
+            "or turned into features by anything that was fitted on them.",
+        )
+
     def why_missing(self, report: Report) -> str | None:
         bound = report.uniform_bound
         return f"{bound.reason} Gate on --max-risk instead." if bound.upper is None else bound.reason

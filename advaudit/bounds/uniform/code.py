@@ -17,6 +17,7 @@ import torch
 from numpy.typing import NDArray
 
 from advaudit.bounds.uniform.kl import NotCovered
+from advaudit.families.network.activations import Activation
 from advaudit.families.network.model import Layer
 from advaudit.families.trees.model import TreeEnsemble
 
@@ -159,6 +160,8 @@ def _word_bits(word: str) -> float:
 def _essential(record: Any, name: str) -> Any:
     """A field's value, without what no prediction depends on."""
     if isinstance(record, Layer | TreeEnsemble) and name in ("name", "unfolded"):
+        return None
+    if isinstance(record, Activation) and name not in ("name", "parameters"):  # these two fix the function
         return None
     if isinstance(record, TreeEnsemble) and name == "values":
         return record.values[record.nodes.feature < 0]

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -22,7 +23,7 @@ from advaudit.threats.threat import Threat
 
 Array = NDArray[np.float64]
 
-_BIAS_SHARE = 0.05  # β², as a share of the mean of ‖φ‖² without it
+_BIAS_SHARES = 4.0 ** np.arange(-3, 2)  # the grid of β², as shares of the mean of ‖ψ‖²
 _FULLY_WHITENED, _DIRECTIONS = 64, 16  # with more features than the first, only so many directions are shrunk
 _POWERS = np.array([0.0, 0.5, 1.0])  # of the variance by which a direction is divided; 1 whitens it
 _SMALLEST_VARIANCE = 1e-5  # as a share of the largest
@@ -35,10 +36,19 @@ class FeatureMaps(ABC):
     """A few maps φ = (ψ(x), β), with ψ centred on the mean of the first `centre_rows` of the prior's rows."""
 
     centre_rows: int
-    bias_squares: Array  # (maps,): β²
+    fitted_rows: ClassVar[int]  # the most rows on which the prior's direction is fitted
+    mean_squares: Array  # (maps,): about the mean of ‖ψ‖² on the prior's rows
+    bias_squares: Array  # (maps,): β², once `choose_bias` has run
     weight_squares: Array  # (maps,): at least the squared norm of all weights on ψ
     fall: float  # the most that the adversary can lower a margin of the real-valued function
     price: float
+
+    def choose_bias(self, square: float) -> None:
+        """Take the β that minimises ‖θ‖ ‖φ‖, given the squared length of the scores at the centre."""
+        grid = self.mean_squares[:, None] * _BIAS_SHARES
+        sizes = (self.weight_squares[:, None] + square / grid) * (1 + _BIAS_SHARES)
+        self.bias_squares = self.mean_squares * _BIAS_SHARES[sizes.argmin(1)]
+        self.price += math.log(len(_BIAS_SHARES))
 
     @abstractmethod
     def squares(self, x: Array) -> Array:
@@ -57,6 +67,8 @@ def relative(rule: Rule, scores: Array) -> Array:
 class LinearMaps(FeatureMaps):
     """ψ is x, centred and perhaps standardised, with its main directions left, half whitened or whitened."""
 
+    fitted_rows = 192
+
     def __init__(self, network: Network, rule: Rule, threat: Threat, x: Array) -> None:
         self.centre_rows, self._centre, self.price = len(x), x.mean(0), math.log(len(_POWERS))
         x = x - self._centre
@@ -70,7 +82,7 @@ class LinearMaps(FeatureMaps):
         self._directions, variances = _main_directions(self._x)
         self._kept = (variances[-1] / variances) ** _POWERS[:, None]  # of each direction's squared length
         self.bias_squares = np.zeros(len(_POWERS))
-        self.bias_squares = _BIAS_SHARE * self._centred_squares(self._x).mean(1)
+        self.mean_squares = self._centred_squares(self._x).mean(1)
 
         origin = torch.zeros(1, network.in_size, dtype=torch.float64)
         weights = network.linearise(origin)[1](torch.eye(network.out_size, dtype=torch.float64))
@@ -116,6 +128,8 @@ class KernelMaps(FeatureMaps):
     The model lies in the space of k′ too, where its squared norm is at most Π √(g′/g) times as large.
     """
 
+    fitted_rows = 512
+
     def __init__(
         self, machine: KernelMachine, lipschitz: LipschitzAnalysis, rule: Rule, threat: Threat, x: Array
     ) -> None:
@@ -129,7 +143,7 @@ class KernelMaps(FeatureMaps):
         self.centre_rows = min(len(x), _CENTRE_ROWS)
         self._anchors = self._x[: self.centre_rows]
         self._centre_square = float(_kernel(self._anchors, self._anchors).mean())
-        self.bias_squares = np.array([max(1e-3, _BIAS_SHARE * (1 - self._centre_square))])
+        self.mean_squares = np.array([max(0.06, 1 - self._centre_square)])  # keeps β² far above the error
 
         # Each margin's Lipschitz constant is its norm in the kernel's space, times ‖scaler‖ √(2g).
         norms = lipschitz.rows.numpy() / (lipschitz.layers[0].spectral_norm * math.sqrt(2 * machine.gamma))
@@ -160,7 +174,7 @@ def _kernel(left: Array, right: Array) -> Array:
 
 
 def _widths(machine: KernelMachine) -> Array:
-    """Each input's g in exp(−Σ g (x − x′)²). A shift in front of the kernel only moves the support vectors."""
+    """Each input's g in exp(−Σ g (x − x′)²). A shift in front only moves the support vectors."""
     op = machine.front.layers[0].terms[0].op
     if not isinstance(op, Gather):
         raise NotCovered("a learned projection stands in front of the kernel")

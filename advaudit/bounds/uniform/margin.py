@@ -37,7 +37,7 @@ from advaudit.threats.threat import Threat
 Rows = NDArray[np.int64]
 
 _FEWEST_ROWS, _MOST_CLASSES = 16, 32
-_PRIOR_SHARE, _MOST_PRIOR_ROWS, _MOST_FITTED_ROWS = 8, 512, 192
+_PRIOR_SHARE, _MOST_PRIOR_ROWS = 6, 512
 _SEARCHED_ROWS = 1024  # or a 64th of all, if that is more
 _KINDS = 4  # linear or kernel, and arg-max or duels
 _NUMBERS_AT_ONCE = 2**17
@@ -138,9 +138,9 @@ def _bound(
         return values.where(rule.contested(data.y[rows]), math.inf).numpy()
 
     n = int(split.draws.sum())
-    price += maps.price + box_price
     confidence = math.log(2 * math.sqrt(n) * BOUNDS_TRIED) - math.log(delta)
     geometries = _geometries(maps, rule, scores[split.prior].numpy(), data.y[split.prior], own_error, fall)
+    price += maps.price + box_price
     near, lengths = margins(torch.from_numpy(split.searched)), np.sqrt(maps.squares(searched))
     which, posterior, candidates = _search(geometries, near, lengths, price + confidence, n)
 
@@ -167,7 +167,7 @@ def _bound(
 
 
 def _box(prior: Array, searched: Array) -> tuple[Array, float]:
-    """The half-widths of a box around 0 in which rounding is bounded, and its price. Outside it the loss is 1."""
+    """The half-widths of the box in which rounding is bounded, and its price. Outside it the loss is 1."""
     sizes = np.abs(prior).max(0)
     sizes = 4 * np.maximum(sizes, np.median(sizes[sizes > 0]) if sizes.any() else 1)
     excess = float((np.maximum(searched.max(0), -searched.min(0)) / sizes).max())
@@ -178,7 +178,7 @@ def _box(prior: Array, searched: Array) -> tuple[Array, float]:
 
 
 def _rounding(rule: Rule, lipschitz: LipschitzAnalysis, threat: Threat, box: Array) -> tuple[float, float]:
-    """The error of our own margins, and the margin that is safe from the runtime's, within reach of the box."""
+    """The error of our own margins, and the margin that is safe from the runtime's, in reach of the box."""
     half = torch.from_numpy(box) + threat.eps * threat.reach * (1 + SLACK)
     length, sensitivity, y = float(half.norm()), lipschitz.sensitivity, torch.arange(len(rule.classes))
     own_error = lipschitz.rounding_error[0] + lipschitz.rounding_error[1] * length
@@ -196,16 +196,17 @@ def _rounding(rule: Rule, lipschitz: LipschitzAnalysis, threat: Threat, box: Arr
 def _geometries(
     maps: FeatureMaps, rule: Rule, scores: Array, y: Tensor, own_error: float, fall: float
 ) -> list[Geometry]:
-    """The model under each map, from its scores on the prior's rows."""
+    """Fix each map's β, and describe the model under it, from its scores on the prior's rows."""
     scores, error = relative(rule, scores), 2 * own_error
     bias_square = np.square(np.abs(scores[: maps.centre_rows].mean(0)) + error).sum()
-    fitted = min(len(y), _MOST_FITTED_ROWS)
+    maps.choose_bias(float(bias_square))
+    fitted = min(len(y), maps.fitted_rows)
     targets, found = rule.rows(y[:fitted]).sum(1).numpy(), []
     for gram, weights, bias in zip(maps.grams(fitted), maps.weight_squares, maps.bias_squares, strict=True):
         coefficients, usual = prior_coefficients(gram, targets), float(gram.diagonal().mean())
         sizes = np.abs(coefficients).sum(0)
         norm = np.sqrt(
-            (coefficients * (gram @ coefficients)).sum() + 1e-9 * max(usual, bias * 1e3) * sizes @ sizes
+            (coefficients * (gram @ coefficients)).sum() + 1e-8 * max(usual, bias * 1e3) * sizes @ sizes
         )
         along = float(((coefficients * scores[:fitted]).sum() - error * sizes.sum()) / norm)
         square = float(weights + bias_square / bias)

@@ -4,7 +4,7 @@ import math
 
 from advaudit.bounds.uniform.code import Code, natural_bits
 from advaudit.core.classifier import Classifier
-from advaudit.core.dataset import Dataset
+from advaudit.core.dataset import Dataset, StreamedSamples
 from advaudit.threats.threat import Threat
 
 
@@ -15,7 +15,9 @@ def description_bits(model: Classifier, data: Dataset, threat: Threat, excluded:
     The threat is described too, since its budgets and ranges may have been measured on the data.
     """
     code = Code()
-    parts = model.function, model.rule, model.dtype, model.columns, data.scale, threat, sorted(excluded)
+    decoding = data.stored.settings if isinstance(data.stored, StreamedSamples) else None
+    reading = model.dtype, model.input_shape, model.columns, data.scale, decoding
+    parts = model.function, model.rule, *reading, threat, sorted(excluded)
     # A model with names picks its inputs from the columns, and one for images picks their layout.
     others = len(data.other_columns)
     if others or model.feature_names or data.order is not None:

@@ -16,7 +16,7 @@ SHIFTS = np.array([0.0, 0.5, 1.0, 1.5, 2.0, 2.5])  # the grid of s
 _SHARPNESS = 2.0 ** np.arange(-2, 7.5, 0.5)  # μ, in units that take the median margin to 1 on the scale of Φ
 _THRESHOLD_STEPS = 32  # of τ, in each typical ‖φ‖
 _GROUPS = 64  # of rows with like margins, by which the search estimates Ĝ
-_RIDGE, _REFITS = 0.5, 3
+_RIDGE, _REFITS = 1.5, 2
 
 
 def prior_coefficients(gram: Array, targets: Array) -> Array:

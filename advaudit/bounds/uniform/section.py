@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from advaudit.bounds.uniform.best import needed
-from advaudit.results.formatting import number, percent
+from advaudit.results.formatting import number
 from advaudit.results.report import Report
 from advaudit.results.section import Row, Section
 from advaudit.results.uniform import MarginTerms, OccamTerms, UniformRisk
@@ -38,22 +38,36 @@ def uniform_section(report: Report) -> Section:
         terms=rows,
         totals=(Row("", "bound", formula, bound.upper),),
         sentences=(_meaning(bound, rows),),
+        brief=(_brief(bound, rows),),
         constants=_constants(terms),
         fine_print=_other(bound),
         figures=figures,
     )
 
 
+def _largest(rows: tuple[Row, ...]) -> Row:
+    return max(rows, key=lambda row: row.value or 0)
+
+
+def _brief(bound: UniformRisk, rows: tuple[Row, ...]) -> str:
+    if bound.samples_needed is None:
+        state = "Vacuous at this U1, whatever n" if bound.vacuous else "Holds on training data too"
+    else:
+        state = f"Vacuous below about {number(bound.samples_needed)} samples"
+    return f"{state}. {_largest(rows).symbol} is the largest term."
+
+
 def _meaning(bound: UniformRisk, rows: tuple[Row, ...]) -> str:
-    largest = max(rows, key=lambda row: row.value or 0)
+    largest = _largest(rows)
     loose = f"The largest term is {largest.symbol} ({largest.name})."
     if not bound.vacuous:
-        return f"The risk is at most {percent(bound.upper, 'up')}, even on training data. {loose}"
+        return f"Holds on training data too. {loose}"
     if bound.samples_needed is None:
         return f"Vacuous, and more data alone would not cure it. {loose}"
     half = min(needed(bound, 0.5).values())
     further = f", and to ½ at {number(half, 'up', 2)}" if math.isfinite(half) else ""
-    return f"Vacuous. {loose} It would fall below 1 at about {number(bound.samples_needed, 'up', 2)} samples{further}."
+    samples = number(bound.samples_needed)
+    return f"Vacuous. {loose} It would fall below 1 at about {samples} samples{further}."
 
 
 def _constants(terms: MarginTerms | OccamTerms) -> tuple[tuple[str, str], ...]:

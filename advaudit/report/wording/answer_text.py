@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 def threat(info: ThreatInfo, eps: str | None = None) -> str:
     """Word the threat, such as "ℓ2 changes up to ε = 0.1". `eps` is ε as the user wrote it."""
     scaled = f" (times each feature's {_feature_scale(info)})" if info.feature_scale else ""
+    scaled = " (times each feature's budget)" if info.file else scaled
     return f"{NORM_NAMES[info.norm]} changes up to ε = {eps or number(info.eps)}{scaled}"
 
 
@@ -61,7 +62,7 @@ def answer(report: Report) -> str:
 def _vacuous(report: Report) -> str:
     if (needed := report.uniform_bound.samples_needed) is None:
         return ""
-    return f" The uniform bound is vacuous below about {number(needed, 'up', 2)} samples."
+    return f" The uniform bound is vacuous below about {number(needed)} samples."
 
 
 def scope(result: Report | Curve) -> str | None:
@@ -97,7 +98,10 @@ def _accuracy(report: Report) -> str:
     elif _only_attacks(report):
         robust = f"{survived} against the attack" if report.searched else f"at most {survived}"
     else:
-        robust = f"between {proven} (certified) and {survived} (no attack found)"
+        attack = (
+            "no attack tried" if report.run.effort == "theory" and not report.searched else "no attack found"
+        )
+        robust = f"between {proven} (certified) and {survived} ({attack})"
     clean = percent(1 - counts.misclassified / n)
     if report.threat.target:
         return f"Not taken for a target: {clean} when unchanged, and under attack {robust}."
