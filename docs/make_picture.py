@@ -22,7 +22,7 @@ def main() -> None:
         env=os.environ | {"FORCE_COLOR": "1", "NO_COLOR": "", "TERM": "xterm", "COLUMNS": str(COLUMNS)},
         encoding="utf-8",
     )
-    top = output[: output.index("\n\n", output.index("Vacuous"))]
+    top = output[: output.index("\n\n", output.index("Theorem 1"))]
     console = Console(file=io.StringIO(), record=True, width=COLUMNS)
     console.print(Text.from_ansi(top))
     picture = console.export_svg(title="advaudit bound", unique_id="report")

@@ -51,7 +51,7 @@ def neighbours():
 def test_the_report_of_a_small_mlp_is_short_and_has_every_term(run):
     output = run(*MLP, "--json", "audit.json").stdout
     report = json.loads(Path("audit.json").read_text())
-    assert len(output.splitlines()) <= 56
+    assert len(output.splitlines()) <= 52
     assert max(map(len, output.splitlines())) <= 80
     needed = [
         "T1",
