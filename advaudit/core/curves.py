@@ -11,7 +11,7 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from advaudit.core.steps import Range, Step, Vector
+from advaudit.core.steps import Range, Step, Vector, underflow
 
 _FUNCTION_ERROR = 16  # in units of the last place; numpy and scipy promise 4 or fewer for these
 QUANTILE_MARGIN = 1e-7  # scikit-learn's BOUNDS_THRESHOLD
@@ -86,7 +86,7 @@ class Curve(Step):
 
     def error(self, size: Vector, result: Vector, eps: float) -> Vector:
         near_zero = float(self.name in ("logit", "probit"))  # their error is not relative around ½
-        return _FUNCTION_ERROR * eps * (result + near_zero) + float(np.finfo(np.float32).tiny)
+        return _FUNCTION_ERROR * eps * (result + near_zero) + underflow(eps)
 
 
 @dataclass(frozen=True)

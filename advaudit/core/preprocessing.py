@@ -108,10 +108,10 @@ class Preprocessing:
         return Preprocessing(self.columns, features, later.sparse)
 
     def for_input(self, dtype: np.dtype[Any]) -> Preprocessing:
-        """As it runs in a library that keeps float32 input in float32."""
-        if dtype != np.float32:
+        """As it runs in a library that keeps float32 or float16 input in its type."""
+        if dtype not in (np.float32, np.float16):
             return self
-        narrow = Cast(np.float32)
+        narrow = Cast(dtype.type)
         features = [
             Feature(one.column, (narrow, *one.steps)) if self.columns[one.column].movable else one
             for one in self.features

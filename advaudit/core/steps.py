@@ -52,6 +52,11 @@ class Step(ABC):
         return np.zeros(len(size))
 
 
+def underflow(eps: float) -> float:
+    """The absolute error of a tiny result, in float16 if `eps` is as coarse as that, and else in float32."""
+    return float(np.finfo(np.float16 if eps > 2.0**-20 else np.float32).tiny)
+
+
 def _constant(low: Vector, slope: float) -> Range:
     return np.full(len(low), slope), np.full(len(low), slope)
 
@@ -102,7 +107,7 @@ class Arithmetic(Step):
 
     def error(self, size: Vector, result: Vector, eps: float) -> Vector:
         shift = abs(self.value) if self.operation in ("add", "subtract") and self.narrows else 0.0
-        return 2 * eps * (result + shift) + float(np.finfo(np.float32).tiny)
+        return 2 * eps * (result + shift) + underflow(eps)
 
 
 @dataclass(frozen=True)
@@ -137,7 +142,7 @@ class Impute(Step):
         return int(math.isnan(self.missing))
 
     def _meets_marker(self, low: Vector, high: Vector) -> Vector:
-        markers = self.missing, float(np.float32(self.missing))
+        markers = self.missing, *(float(narrow(self.missing)) for narrow in (np.float32, low.dtype.type))
         return (low <= max(markers)) & (min(markers) <= high) & (low < high)
 
     def span(self, low: Vector, high: Vector) -> Range:

@@ -32,6 +32,7 @@ from advaudit.readers.data.labels import (
 from advaudit.readers.data.layout import Alignment, align_columns, align_shape
 from advaudit.readers.data.normalisation import normalised
 from advaudit.readers.data.overlap import detect_training_data
+from advaudit.readers.data.precision import working_type
 from advaudit.readers.data.samples import Samples, chunks
 from advaudit.readers.data.selection import has_names, sample_shape
 from advaudit.readers.data.sources import Source, open_data, reading
@@ -63,7 +64,7 @@ def load(
     samples, y, origin = _labelled(source, labels, options, read)
     if read.with_gaps and any(np.isnan(part).any() for _, part in chunks(samples.x)):
         read = read.taking_gaps()
-    read = read.given(_source_dtype(source, samples)) if read.follows_input_dtype else read
+    read = read.given(working_type(read, source, samples)) if read.follows_input_dtype else read
     alignment = _align(samples, read, options)
     classifier = normalised(read, alignment, options.mean, options.std)
     labelling = _no_labels(samples) if y is None else match_labels(y, classifier.rule.classes, origin)
@@ -150,16 +151,6 @@ def _features(
         if isinstance(source, ImageFolder):
             return read_folder(source, model, options)
         return read_array(source, model, any_cells)
-
-
-def _source_dtype(source: Source, samples: Samples) -> np.dtype[Any]:
-    """The type in which the model's library would get the data. A table is stored more narrowly than that."""
-    if not isinstance(source, Table):
-        return samples.x.dtype
-    names = set(samples.columns or ())
-    used = [at for at in range(source.width) if not source.header or source.header[at] in names]
-    floats = {column.dtype for column in source.head(used) if column.dtype.kind == "f"}
-    return np.result_type(*floats) if floats else np.dtype(np.float64)
 
 
 def _no_labels(samples: Samples) -> tuple[NDArray[np.int64], tuple[str, ...]]:

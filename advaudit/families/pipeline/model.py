@@ -19,6 +19,8 @@ from advaudit.core.work import WORK_PER_NEURON
 from advaudit.families.kernel.model import KernelMachine
 from advaudit.families.network.model import Network
 
+FLOAT64 = np.dtype(np.float64)
+
 
 @dataclass(frozen=True, eq=False)
 class PipelineFunction(ScoreFunction):
@@ -26,7 +28,7 @@ class PipelineFunction(ScoreFunction):
 
     preprocessing: Preprocessing
     inner: ScoreFunction
-    float32_data: bool = False  # then proofs also cover the steps being taken in float32
+    data_type: np.dtype[Any] = FLOAT64  # proofs cover the steps being taken in this or any wider type
     inner_follows: bool = True  # its precision follows the type of the input, as the preprocessing's does
 
     @property
@@ -66,9 +68,9 @@ class PipelineFunction(ScoreFunction):
 
     def score_error(self, x: Tensor) -> Tensor:
         features = self.preprocessing.forward(x).to(x)
-        if self._is_reproducible and not self.float32_data:
+        if self._is_reproducible and not narrow_types(self.data_type):
             return self.inner.score_error(features)
-        ways = in_each_type(self.preprocessing, self.float32_data)
+        ways = in_each_type(self.preprocessing, self.data_type)
         moves = (
             (torch.stack([end for way in ways for end in way.enclose(x, x)]).to(x) - features).abs().amax(0)
         )
@@ -82,12 +84,18 @@ class PipelineFunction(ScoreFunction):
 
     def for_input(self, dtype: np.dtype[Any]) -> PipelineFunction:
         inner = self.inner.for_input(dtype) if self.inner_follows else self.inner
-        return replace(self, float32_data=dtype == np.float32, inner=inner)
+        return replace(self, data_type=dtype, inner=inner)
 
 
-def in_each_type(preprocessing: Preprocessing, float32_data: bool) -> list[Preprocessing]:
+def narrow_types(data_type: np.dtype[Any]) -> list[np.dtype[Any]]:
+    """The types below float64 in which the library may work on such data."""
+    types = map(np.dtype, (np.float32, np.float16))
+    return [one for one in types if data_type.kind == "f" and data_type.itemsize <= one.itemsize]
+
+
+def in_each_type(preprocessing: Preprocessing, data_type: np.dtype[Any]) -> list[Preprocessing]:
     """The ways in which the library may compute the features, float64 first."""
-    return [preprocessing, preprocessing.for_input(np.dtype(np.float32))] if float32_data else [preprocessing]
+    return [preprocessing, *map(preprocessing.for_input, narrow_types(data_type))]
 
 
 def behind(preprocessing: Preprocessing, function: ScoreFunction) -> PipelineFunction:

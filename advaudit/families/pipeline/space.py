@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 import torch
@@ -15,7 +15,7 @@ from advaudit.core.preprocessing import Feature, Preprocessing
 from advaudit.core.steps import Vector
 from advaudit.engine.context import StageContext
 from advaudit.families.pipeline.lines import Lines, relax
-from advaudit.families.pipeline.model import PipelineFunction, in_each_type
+from advaudit.families.pipeline.model import FLOAT64, PipelineFunction, in_each_type, narrow_types
 from advaudit.families.pipeline.region import BinGroup, FeatureRegion, Ties
 from advaudit.threats.region import Region
 from advaudit.threats.threat import FeatureBox, Threat
@@ -46,7 +46,7 @@ class Mapped(NamedTuple):
 class FeatureSpace:
     preprocessing: Preprocessing
     threat: Threat
-    float32_data: bool = False
+    data_type: np.dtype[Any] = FLOAT64
 
     @cached_property
     def moving(self) -> Tensor:
@@ -57,7 +57,7 @@ class FeatureSpace:
             for at, one in enumerate(self.preprocessing.features)
             if (reach[one.column] and one.slope != 0)
             or not one.is_reproducible
-            or (self.float32_data and columns[one.column].movable)
+            or (narrow_types(self.data_type) and columns[one.column].movable)
         ]
         return torch.tensor(found or [0])
 
@@ -91,12 +91,9 @@ class FeatureSpace:
         for at, feature in enumerate(self.moved.features):
             if found := feature.at_bins():
                 rest = Feature(feature.column, feature.steps[len(found[0].steps) :])
-                narrow = (
-                    rest.forward(np.arange(len(found[1]), dtype=np.float32))
-                    if self.float32_data
-                    else found[1]
-                )
-                if rest.is_reproducible and np.isfinite(found[1]).all() and (narrow == found[1]).all():
+                numbers = (np.arange(len(found[1]), dtype=one) for one in narrow_types(self.data_type))
+                is_exact = all((rest.forward(one) == found[1]).all() for one in numbers)
+                if rest.is_reproducible and np.isfinite(found[1]).all() and is_exact:
                     groups[found[0]][at] = found[1]
         return dict(groups)
 
@@ -116,7 +113,7 @@ class FeatureSpace:
         box = box or self.box(x, raw)
         lines, *others = (
             Lines(*(part.to(x.device) for part in relax(way, x, box.lower, box.upper)))
-            for way in in_each_type(self.moved, self.float32_data)
+            for way in in_each_type(self.moved, self.data_type)
         )
         for other in others:
             lines = lines.covering(other, torch.maximum(box.upper - x, x - box.lower)[:, self.moved.sources])
@@ -168,7 +165,7 @@ class FeatureSpace:
         for numbering, members in self.bins.items():
             places = torch.tensor(list(members))
             values = torch.from_numpy(np.stack(list(members.values()), 1)) / self._units[places]
-            ways = in_each_type(replace(self.moved, features=(numbering,)), self.float32_data)
+            ways = in_each_type(replace(self.moved, features=(numbering,)), self.data_type)
             first, last = torch.stack(
                 [end for way in ways for end in way.enclose(box.lower, box.upper)]
             ).aminmax(dim=0)
@@ -183,4 +180,4 @@ class FeatureSpace:
 def feature_space(context: StageContext) -> FeatureSpace:
     function = context.model.function
     assert isinstance(function, PipelineFunction)
-    return FeatureSpace(function.preprocessing, context.threat, function.float32_data)
+    return FeatureSpace(function.preprocessing, context.threat, function.data_type)

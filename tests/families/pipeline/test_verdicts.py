@@ -175,3 +175,21 @@ def test_tied_quantiles_at_exactly_the_budget_are_reached():
     model = make_pipeline(QuantileTransformer(n_quantiles=50), LogisticRegression(C=99)).fit(x, x[:, 0] > 2)
     verdicts = advaudit.audit(model, (x[:40], x[:40, 0] > 2), 1, norm=2).samples
     assert verdicts.undecided == 0 and verdicts.attacked == np.isin(x[:40, 0], [2, 3]).sum()
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16, np.int16, np.int8])
+def test_one_narrow_column_is_enough_for_proofs_to_cover_its_type(dtype, tmp_path):
+    table = pd.DataFrame({"a": np.arange(2, 40).astype(dtype), "b": np.linspace(0, 1, 38)})
+    steps = make_column_transformer((FunctionTransformer(np.log), ["a"]), remainder="passthrough")
+    model = make_pipeline(steps, LogisticRegression()).fit(table, table.a > 20)
+    narrow, wide = np.log(table.a).to_numpy(float), np.log(table.a.to_numpy(float))
+    row = int((wide - narrow).argmax())
+    model[-1].coef_[:], model[-1].intercept_[:] = [1, 0], -(narrow[row] + wide[row]) / 2
+    assert not model.predict(table)[row]
+    assert model.predict(table.astype(float))[row]
+    joblib.dump(model, path := tmp_path / "model.joblib")
+    threat = {"default": {"budget": 0}, "features": {"b": {}}}
+    assert (
+        advaudit.audit(path, table[row : row + 1].assign(label=True), 0.1, threat=threat).samples.certified
+        == 0
+    )

@@ -1,0 +1,1 @@
+"""The mean of several calibrated models of other families, whose bounds it reuses."""
