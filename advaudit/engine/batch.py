@@ -156,20 +156,26 @@ class Batch:
 
         They may lie outside the region, and a sample may have several.
         """
-        target = self.context.attack_model
         if len(samples):
             perturbations = self.region(samples, perturbations.dtype).project(perturbations)
             if (threat := self.context.threat).has_whole_numbers:
                 x, eps = self.x[samples].cpu(), self.eps[samples].cpu()
                 perturbations = threat.on_grid(x, perturbations[:, 0].cpu(), eps)[:, None].to(samples.device)
-            hits = target.is_error(
-                self.x[samples].to(target.dtype), self.y[samples], perturbations.to(target.dtype)
-            ).nonzero()[:, 0]
+            hits = self._seems_to_err(self.x[samples], self.y[samples], perturbations).nonzero()[:, 0]
             if len(hits):
                 unique, group = samples[hits].unique(return_inverse=True)
                 last = torch.zeros_like(unique).scatter_reduce_(0, group, hits, "amax")
                 self.offer(unique, perturbations[last], method)
         return self._attacked(samples)
+
+    def _seems_to_err(self, x: Tensor, y: Tensor, perturbations: Tensor) -> Tensor:
+        """By the attack model, or by the model itself if it has no gradients."""
+        model, threat = self.context.model, self.context.threat
+        if self.context.gradients is not None:
+            target = self.context.attack_model
+            return target.is_error(x.to(target.dtype), y, perturbations.to(target.dtype))
+        points = threat.input_map.to(x.dtype, x.device).perturb(x, perturbations[:, 0].to(x.dtype))
+        return threat.is_error(model.rule.predict(model.function.forward(points)), y)
 
     def findings(self, finished: bool) -> Findings:
         none = self._task.y[:0], self._task.x[:0], self._task.y[:0]

@@ -5,6 +5,8 @@ from collections.abc import Callable
 from advaudit.core.classifier import Classifier
 from advaudit.core.function import ScoreFunction
 from advaudit.engine.family import Family
+from advaudit.families.calibrated.family import CalibratedFamily
+from advaudit.families.calibrated.model import CalibratedEnsemble
 from advaudit.families.kernel.family import KernelFamily
 from advaudit.families.kernel.model import KernelMachine
 from advaudit.families.linear.family import LinearFamily
@@ -21,6 +23,7 @@ FAMILIES: dict[type[ScoreFunction], Callable[[Classifier], Family]] = {
     Network: lambda model: LinearFamily(model) if model.kind == "linear" else NetworkFamily(model),
     KernelMachine: KernelFamily,
     PipelineFunction: lambda model: PipelineFamily(model, family_of),
+    CalibratedEnsemble: lambda model: CalibratedFamily(model, family_of),
     TreeEnsemble: TreeFamily,
     OpaqueFunction: OpaqueFamily,
 }

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from advaudit.core.classifier import Classifier
+from advaudit.families.calibrated.model import CalibratedEnsemble
 from advaudit.families.network.model import Network
 from advaudit.families.pipeline.model import PipelineFunction, PreprocessedRuntime
 from advaudit.families.trees.model import TreeEnsemble
@@ -73,9 +74,7 @@ def behind(transformer: Transformer, model: Classifier) -> Classifier:
     """The model on the transformer's input."""
     front, size = transformer.front, len(transformer.front.preprocessing.columns)
     with reporting(transformer.name):
-        whole = (
-            _trees_behind(front, model) if isinstance(model.function, TreeEnsemble) else _behind(front, model)
-        )
+        whole = _behind(front, model)
     tail: Network | None = in_series(front.tail) if front.tail else None
     return replace(
         whole,
@@ -89,6 +88,11 @@ def behind(transformer: Transformer, model: Classifier) -> Classifier:
 
 
 def _behind(front: Front, model: Classifier) -> Classifier:
+    if isinstance(model.function, TreeEnsemble):
+        return _trees_behind(front, model)
+    if isinstance(model.function, CalibratedEnsemble):
+        ensemble = model.function.with_each(lambda fold: _behind(front, fold).taking_gaps())
+        return replace(model, function=ensemble, columns=ensemble.columns)
     given = Predictor(
         model.function, model.rule, model.support_vectors, columns=model.columns, with_gaps=model.with_gaps
     )

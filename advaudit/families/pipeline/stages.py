@@ -78,22 +78,25 @@ def on_features(batch: Batch, run: Callable[[Batch], None], gradients: GradientF
     run(_FeatureBatch(batch, batch.context.tool(inner_context, gradients)))
 
 
-def _inner_minimiser(context: StageContext) -> Minimiser:
-    if isinstance(machine := context.model.function, KernelMachine):
-        return KernelProver.of(machine, context.threat.input_map, context.control.device).minimise
-    return crown_minimiser(bound_graph(context, torch.float64), exact=machine.kind == "linear")
+def score_minimiser(context: StageContext) -> Minimiser:
+    """One bound on a network or a kernel machine, with or without preprocessing."""
+    function = context.model.function
+    if isinstance(function, PipelineFunction):
+        return _pipeline_minimiser(context)
+    if isinstance(function, KernelMachine):
+        return KernelProver.of(function, context.threat.input_map, context.control.device).minimise
+    return crown_minimiser(bound_graph(context, torch.float64), exact=function.kind == "linear")
 
 
-def split_input(batch: Batch, budget: float) -> None:
-    """Split each sample's raw region into at most `budget` boxes, and relax the preprocessing on each."""
-    space, inner = batch.context.tool(feature_space), batch.context.tool(inner_context, None)
+def _pipeline_minimiser(context: StageContext) -> Minimiser:
+    space, inner = context.tool(feature_space), context.tool(inner_context, None)
 
     def minimise(x: Tensor, region: Region, rows: Tensor) -> tuple[Tensor, Tensor]:
-        batch.context.check()
-        owner, cells, box = split_at_bins(batch.context.tool(bin_cuts), space, x, region)
+        context.check()
+        owner, cells, box = split_at_bins(context.tool(bin_cuts), space, x, region)
         features, changes, defined = space.region(x[owner], cells, torch.float64, box)
         assert changes.ties is not None
-        bounds, slopes = inner.tool(_inner_minimiser)(features, changes, rows[owner])
+        bounds, slopes = inner.tool(score_minimiser)(features, changes, rows[owner])
         bounds = bounds.nan_to_num(-torch.inf, torch.inf, -torch.inf).where(defined[:, None], -torch.inf)
         lowest = bounds.new_full(rows.shape[:2], torch.inf).scatter_reduce_(
             0, owner[:, None].expand_as(bounds), bounds, "amin"
@@ -103,5 +106,11 @@ def split_input(batch: Batch, budget: float) -> None:
         steering = (changes.ties.gradient(slopes) + towards) * (bounds == lowest[owner])[..., None]
         return lowest, steering.new_zeros(len(x), *steering.shape[1:]).index_add_(0, owner, steering)
 
+    return minimise
+
+
+def split_input(batch: Batch, budget: float) -> None:
+    """Split each sample's raw region into at most `budget` boxes, and relax the preprocessing on each."""
+    space, minimise = batch.context.tool(feature_space), _pipeline_minimiser(batch.context)
     is_read = torch.zeros_like(space.threat.reach).index_fill_(0, space.moved.sources, 1)
     branch_on_inputs(batch, budget, minimise, [diagonal(is_read.to(batch.x.device))], torch.float64)

@@ -29,7 +29,7 @@ from advaudit.readers.sklearn.inert import (
     is_library_name,
 )
 from advaudit.readers.sklearn.live import EstimatorRuntime
-from advaudit.readers.sklearn.unwrap import unwrap
+from advaudit.readers.sklearn.unwrap import FlatPipeline, unwrap
 from advaudit.readers.sklearn.view import EstimatorView, ReadState
 
 _MOST_NAMES = 10  # in one message
@@ -134,6 +134,19 @@ def _from_tree(tree: object, file_format: str) -> Classifier:
     shared = ReadState()
     root = EstimatorView(tree, shared)
     pipeline = unwrap(root)
+    try:
+        model = _classifier(tree, root, pipeline, shared, file_format)
+    except UnsupportedSteps:
+        if pipeline.whole is None:
+            raise
+        # The calibrator does more than move a threshold.
+        model = _classifier(tree, root, pipeline.whole, shared, file_format)
+    return replace(model, notes=(*notes, *shared.notes))
+
+
+def _classifier(
+    tree: object, root: EstimatorView, pipeline: FlatPipeline, shared: ReadState, file_format: str
+) -> Classifier:
     predictor = read_pipeline(replace(pipeline, deciders=()))
     function, names = predictor.function, pipeline.feature_names() or predictor.feature_names
     if names is not None and len(names) != function.in_size:
@@ -157,7 +170,7 @@ def _from_tree(tree: object, file_format: str) -> Classifier:
     model = decided_by(pipeline.deciders, model, predictor.has_decision_function)
     steps = function.preprocessing if isinstance(function, PipelineFunction) else None
     runtime = EstimatorRuntime(tree, model.rule, names, model.columns, steps) if is_live else None
-    return replace(model, runtime=runtime, notes=(*notes, *shared.notes))
+    return replace(model, runtime=runtime)
 
 
 def _plain_data(tree: object) -> str | None:

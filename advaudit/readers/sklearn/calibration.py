@@ -9,32 +9,40 @@ from torch import Tensor
 
 from advaudit.core.head import Head, HeadStep
 from advaudit.core.linear_maps import Dense, Gather, diagonal
-from advaudit.core.link import LOGIT, Link
+from advaudit.core.link import LOGIT
 from advaudit.core.preprocessing import Preprocessing, side_by_side
 from advaudit.core.rules import ArgMax, OneScore
-from advaudit.core.steps import Arithmetic
 from advaudit.families.network.activations import activation
 from advaudit.families.network.builder import Builder, Value
 from advaudit.families.network.model import Network
 from advaudit.families.pipeline.model import PipelineFunction
 from advaudit.readers.sklearn import networks
+from advaudit.readers.sklearn.calibrated_folds import MEAN_LESS_HALF, read_folds
 from advaudit.readers.sklearn.decisions import isotonic, sigmoid
+from advaudit.readers.sklearn.folding import fold_transformers
 from advaudit.readers.sklearn.inert import UnsupportedSteps
 from advaudit.readers.sklearn.multiclass import MemberReader
 from advaudit.readers.sklearn.predictor import Predictor, classes_of
-from advaudit.readers.sklearn.unwrap import unwrap_member
+from advaudit.readers.sklearn.unwrap import FlatPipeline, unwrap_member
 from advaudit.readers.sklearn.view import EstimatorView, run_all
 
-_MEAN_LESS_HALF = Link("probability", (Arithmetic("add", 0.5),))
 _ROUNDING = 2.0**-46  # of a mean of probabilities in float64, with room to spare
 
 
-def read_calibrated(view: EstimatorView, read_member: MemberReader) -> Predictor:
+def read_calibrated(pipeline: FlatPipeline, read_member: MemberReader) -> Predictor:
+    """One network has the tighter bounds, so the folds are kept apart only where they make none."""
+    try:
+        return fold_transformers(partial(_as_network, read_member=read_member), pipeline)
+    except UnsupportedSteps:
+        return read_folds(pipeline, read_member)
+
+
+def _as_network(view: EstimatorView, read_member: MemberReader) -> Predictor:
     classes = classes_of(view)
     folds = [view.child(node) for node in view.sequence("calibrated_classifiers_")]
-    members = run_all(partial(read_member, unwrap_member(fold, fold.node("estimator"))) for fold in folds)
     if len(classes) > 2 and len(folds) > 1:
-        raise UnsupportedSteps(f"{view.title} with several folds and classes, which ensemble=False avoids")
+        raise UnsupportedSteps(f"{view.title} with several folds and classes")
+    members = run_all(partial(read_member, unwrap_member(fold, fold.node("estimator"))) for fold in folds)
     preprocessing, bodies = _on_common_features(view, members)
     calibrators = [fold.child(node) for fold in folds for node in fold.sequence("calibrators")]
     if any(one.rule.classes != classes or not isinstance(one.rule, ArgMax | OneScore) for one in members):
@@ -52,7 +60,7 @@ def read_calibrated(view: EstimatorView, read_member: MemberReader) -> Predictor
             shares, Dense(_floats([[1 / len(folds)] * len(folds)])), _floats([-0.5]), view.title
         )
         rule = OneScore(classes, head=Head(slack=_ROUNDING))
-        predictor = Predictor(builder.finish(mean), rule, link=_MEAN_LESS_HALF)
+        predictor = Predictor(builder.finish(mean), rule, link=MEAN_LESS_HALF)
     else:
         predictor = _several_classes(builder, scores, calibrators, ArgMax(classes))
     predictor = replace(predictor, has_decision_function=False)
@@ -74,9 +82,7 @@ def _on_common_features(
     inner = [one.inner if isinstance(one, PipelineFunction) else one for one in functions]
     bodies = [one for one in inner if isinstance(one, Network)]
     if len(bodies) < len(members):
-        raise UnsupportedSteps(
-            f"{view.title} that averages several RBF SVMs or tree ensembles, which ensemble=False avoids"
-        )
+        raise UnsupportedSteps(f"{view.title} around RBF SVMs or tree ensembles")
     parts = [
         one.preprocessing if isinstance(one, PipelineFunction) else Preprocessing.identity(one.in_size)
         for one in functions

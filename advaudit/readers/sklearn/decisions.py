@@ -106,4 +106,4 @@ def _tuned_label(view: EstimatorView) -> object:
 _LABEL_ONE_BY_DEFAULT = {
     f"sklearn.metrics._classification.{name}_score"
     for name in ("f1", "fbeta", "jaccard", "precision", "recall")
-}
+} | {"sklearn.metrics._ranking.average_precision_score"}

@@ -48,7 +48,7 @@ def _refuse(view: EstimatorView) -> NoReturn:
 
 ESTIMATORS: dict[str, PipelineReader] = {
     **TREE_ESTIMATORS,
-    CALIBRATED: _folding(partial(read_calibrated, read_member=read_pipeline)),
+    CALIBRATED: partial(read_calibrated, read_member=read_pipeline),
     "sklearn.discriminant_analysis.LinearDiscriminantAnalysis": _folding(read_linear),
     "sklearn.linear_model._logistic.LogisticRegression": _folding(read_linear),
     "sklearn.linear_model._logistic.LogisticRegressionCV": _folding(read_linear),

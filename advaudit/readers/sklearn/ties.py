@@ -21,12 +21,17 @@ class VotesThenScores(Votes):
         for_first = scores > 0 if self.at_zero else scores >= 0
         return (self.tally(for_first, ~for_first) + self._tie_break(scores, scores)).argmax(-1)
 
-    def loses(self, lower: Tensor, upper: Tensor, y: Tensor) -> Tensor:
+    def class_scores(self, lower: Tensor, upper: Tensor) -> tuple[Tensor, Tensor]:
+        """Bounds on each class's votes plus its tie break, which is scikit-learn's decision_function."""
         first, second = lower > 0, upper < 0
         slack = len(self.classes) * torch.finfo(lower.dtype).eps * (1 + torch.maximum(upper, -lower))
         # Where a bound is infinite, the tie-break may lie anywhere in its range.
         least = self.tally(first, second) + self._tie_break(lower - slack, upper + slack).nan_to_num(-0.4)
         most = self.tally(~second, ~first) + self._tie_break(upper + slack, lower - slack).nan_to_num(0.4)
+        return least, most
+
+    def loses(self, lower: Tensor, upper: Tensor, y: Tensor) -> Tensor:
+        least, most = self.class_scores(lower, upper)
         return least.amax(1) > most.gather(1, y[:, None])[:, 0]
 
     def _tie_break(self, as_first: Tensor, as_second: Tensor) -> Tensor:

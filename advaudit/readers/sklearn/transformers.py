@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from advaudit.core.linear_maps import Dense, diagonal
@@ -101,12 +103,28 @@ def _variance_threshold(view: EstimatorView) -> list[Network]:
     return _select_features(view, view.array("variances_") > view.weights("threshold").item())
 
 
+def _univariate_scores(view: EstimatorView) -> NDArray[Any]:
+    scores = view.array("scores_")
+    scores = scores if scores.dtype.kind == "f" else scores.astype(float)
+    return np.where(np.isnan(scores), np.finfo(scores.dtype).min, scores)
+
+
 def _k_best(view: EstimatorView) -> list[Network]:
-    scores = view.array("scores_").astype(float)
+    scores = _univariate_scores(view)
     count = len(scores) if view.setting("k") == "all" else view.integer("k")
-    order = np.where(np.isnan(scores), np.finfo(float).min, scores).argsort(kind="stable")
-    ranks = order.argsort()
+    ranks = scores.argsort(kind="stable").argsort()
     return _select_features(view, ranks >= len(scores) - count)
+
+
+def _percentile(view: EstimatorView) -> list[Network]:
+    """Those above the percentile, and as many of those on it as there is room for."""
+    scores, percent = _univariate_scores(view), view.weights("percentile").item()
+    if percent in (0, 100):
+        return _select_features(view, np.full(len(scores), percent == 100))
+    least = np.percentile(scores, 100 - percent)
+    kept = scores > least
+    kept[np.flatnonzero(scores == least)[: int(len(scores) * percent / 100) - kept.sum()]] = True
+    return _select_features(view, kept)
 
 
 def _imputer(view: EstimatorView) -> list[Network]:
@@ -133,6 +151,7 @@ TRANSFORMERS: dict[str, Callable[[EstimatorView], list[Network]]] = {
     "sklearn.discriminant_analysis.LinearDiscriminantAnalysis": _discriminant_axes,
     "sklearn.feature_selection._sequential.SequentialFeatureSelector": _chosen_features,
     "sklearn.feature_selection._univariate_selection.SelectKBest": _k_best,
+    "sklearn.feature_selection._univariate_selection.SelectPercentile": _percentile,
     "sklearn.feature_selection._variance_threshold.VarianceThreshold": _variance_threshold,
     "sklearn.impute._base.SimpleImputer": _imputer,
     "sklearn.preprocessing._data.MaxAbsScaler": lambda view: _standardise(view, None, "scale_"),

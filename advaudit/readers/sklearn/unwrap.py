@@ -29,12 +29,16 @@ class FlatPipeline:
     transformers: list[EstimatorView]
     final: EstimatorView
     deciders: tuple[EstimatorView, ...] = ()  # calibrators and thresholds around `final`, innermost first
+    whole: "FlatPipeline | None" = None  # the same model with its calibrator as `final`, if it has one
 
     def inside(self, decider: EstimatorView) -> "FlatPipeline":
-        return replace(self, deciders=(*self.deciders, decider))
+        return replace(
+            self, deciders=(*self.deciders, decider), whole=self.whole and self.whole.inside(decider)
+        )
 
     def after(self, earlier: list[EstimatorView]) -> "FlatPipeline":
-        return replace(self, transformers=[*earlier, *self.transformers])
+        whole = self.whole and self.whole.after(earlier)
+        return replace(self, transformers=[*earlier, *self.transformers], whole=whole)
 
     def feature_names(self) -> tuple[str, ...] | None:
         """The column names that the first step saw in training."""
@@ -74,7 +78,8 @@ def unwrap(view: EstimatorView) -> FlatPipeline:
     if view.name == CALIBRATED:
         folds = view.sequence("calibrated_classifiers_")
         if len(folds) == 1 and len(view.labels("classes_")) == 2:
-            return unwrap(view.child(folds[0]).nested("estimator")).inside(view)
+            inner = unwrap(view.child(folds[0]).nested("estimator")).inside(view)
+            return replace(inner, whole=FlatPipeline([], view))
     return FlatPipeline([], view)
 
 
