@@ -42,16 +42,26 @@ def _whole_range(inputs: AuditInputs) -> str | None:
     return covers_range(threat.eps, clip, inputs.data.scale)
 
 
+def _range_of_numbers(inputs: AuditInputs) -> tuple[float, float]:
+    """The smallest and the largest feature value, without the codes that stand for categories."""
+    data = inputs.data
+    if not data.numbers.all():
+        parts = (data.take(part)[:, data.numbers] for part in data.batches())
+        if ends := [cells.aminmax() for x in parts if len(cells := x[~x.isnan()])]:
+            return float(min(low for low, _ in ends)), float(max(high for _, high in ends))
+    return inputs.clean.low, inputs.clean.high
+
+
 def assumptions(inputs: AuditInputs, eps: str) -> tuple[str, ...]:
     """What every bound rests on. `eps` names the budget in words, such as "ε = 0.1"."""
-    data, clean = inputs.data, inputs.clean
+    data, (low, high) = inputs.data, _range_of_numbers(inputs)
     scaled = f" after division by {number(data.scale)}" if data.scale != 1 else ""
     budget, box = inputs.threat.in_words(eps)
     samples = "samples" if data.independent == len(data) else "distinct samples"
     unseen = ", and played no part in training or choosing it" if data.held_out else ""
     labels = SELF_LABELLED if inputs.options.data.self_label else ""
     sentences = (
-        f"Features run from {number(clean.low)} to {number(clean.high)}{scaled}, and {budget} "
+        f"Features run from {number(low)} to {number(high)}{scaled}, and {budget} "
         f"is in those units. The adversary may move them {box}.",
         f"The {samples} are independent draws from the inputs that the model will meet{unseen}.",
         fixed_columns(inputs.threat.describe()),

@@ -12,6 +12,7 @@ from advaudit.core.function import Pullback
 from advaudit.families.pipeline.space import FeatureSpace
 
 _NARROW = 1 / 16  # of a column's budget
+_LOCAL = 2.0**-10  # of a cell's size, where there is no ε yet, as while a curve chooses its points
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,4 +55,7 @@ class PipelineGradients(GradientModel):
         if space.is_affine:
             return x.new_tensor([feature.slope or 0.0 for feature in space.moved.features])
         step = (self.half_width * space.threat.eps * space.threat.reach).to(x)
+        if not space.threat.eps:
+            reach = space.threat.reach.to(x)
+            step = _LOCAL * (x.abs() + reach) * (reach > 0)
         return (space.secants(x - step, x) + space.secants(x, x + step)) / 2

@@ -17,7 +17,7 @@ from advaudit.readers.data.samples import Samples
 from advaudit.readers.data.selection import choose_columns
 from advaudit.readers.data.table import CellReader, Table, from_columns
 
-_DROP = "Correct it, encode the column as in training, or leave it out with --drop."
+_DROP = "Correct it, encode the column as numbers, or leave it out with --drop."
 _NEEDED = (
     "The model takes a number there: correct the cell, or, if an encoder runs before the model, give it "
     "with --preprocess."

@@ -80,7 +80,7 @@ def read_min_max_scaler(view: EstimatorView, flow: Flow, raw: RawColumns) -> Flo
 def _note_domain(view: EstimatorView, what: str, least: int) -> None:
     view.note(
         f"{what} has no value below {least}, so a sample that may move there is never certified. "
-        "Give the column's `min` in a threat file, or use --clip."
+        "A `min` for the column in a threat file, or --clip, rules that out."
     )
 
 
