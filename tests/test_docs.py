@@ -1,7 +1,8 @@
 """Run the commands of README.md and docs/, each page from top to bottom in a workspace of its own.
 
 Blocks fenced as sh, bash or python run, and so do the `advaudit` lines of a yaml block. A toml block becomes
-pyproject.toml. A command must exit 0, or with the status in a comment such as `# exit 1`.
+pyproject.toml, or the file that a comment on its first line names. A command must exit 0, or with the status
+in a comment such as `# exit 1`.
 """
 
 import os
@@ -48,7 +49,8 @@ def test_every_command_runs(page, run, monkeypatch):
     monkeypatch.setenv("GITHUB_STEP_SUMMARY", "summary.md")
     for language, block in BLOCK.findall(page.read_text("utf-8")):
         if language == "toml":
-            Path("pyproject.toml").write_text(block)
+            named = re.match(r"# (\S+\.toml)\n", block)
+            Path(named[1] if named else "pyproject.toml").write_text(block)
         elif language == "python":
             exec(block, {})
         elif language in ("sh", "bash", "shell", "yaml"):
