@@ -55,7 +55,7 @@ def test_the_page_holds_the_evidence_and_needs_nothing_else():
         *report.assumptions,
     ):
         assert fact in page.text
-    assert (page.tags.count("svg"), page.tags.count("img")) == (3, 3 * len(report.evidence.examples))
+    assert (page.tags.count("svg"), page.tags.count("img")) == (4, 3 * len(report.evidence.examples))
     links = [value for key, value in page.attributes if key.endswith(("src", "href"))]
     assert links
     assert all(link.startswith(("data:image/png", "#")) for link in links)
@@ -84,7 +84,7 @@ def test_missing_and_extreme_numbers_are_drawn():
     assert "1.7e+308" in page.text
     assert "None was found" in page.text
     assert "Show the other 10" in page.text
-    assert "confidence, an adversary" not in page.text
+    assert "That is the uniform bound" in page.text and "can get between" not in page.text
 
 
 @pytest.mark.parametrize("axes", [(0, 1, 2), (2, 0, 1)], ids=["hwc", "chw"])
