@@ -15,7 +15,7 @@ from sklearn.svm import LinearSVC
 HERE = Path(__file__).parent
 TRAIN = (
     "train digits_train.npz --eps 0.3 --clip 0 1 --hidden 32 --eta 0.3 --gamma 1 --penalty norm "
-    "-o mlp_trained.onnx"
+    "--no-balance -o mlp_trained.onnx"
 )
 
 

@@ -47,7 +47,7 @@ def main():
         objective, fixed = METHODS[name]
         with patch.object(run, "Objective", objective), tempfile.TemporaryDirectory() as folder:
             training, content = run.run_training(
-                arguments.train, TrainingSettings(Options.from_keywords(**threat), **fixed)
+                arguments.train, TrainingSettings(Options.from_keywords(**threat), balance=False, **fixed)
             )
             (model := Path(folder, "model.onnx")).write_bytes(content)
             counts = audit(model, arguments.test, effort="fast", **threat).to_dict()["samples"]
