@@ -25,38 +25,38 @@ Array = NDArray[np.float64]
 
 _BIAS_SHARES = 4.0 ** np.arange(-3, 2)  # the grid of β², as shares of the mean of ‖ψ‖²
 _FULLY_WHITENED, _DIRECTIONS = 64, 16  # with more features than the first, only so many directions are shrunk
-_POWERS = np.array([0.0, 0.5, 1.0])  # of the variance by which a direction is divided; 1 whitens it
+_POWERS = np.array([0.0, 0.35, 0.7, 1.0])  # of the variance by which a direction is divided; 1 whitens it
 _SMALLEST_VARIANCE = 1e-5  # as a share of the largest
 _UNEQUAL_SPREADS = 8  # features are standardised if the largest spread is so many times the median
+_COMPARED_ROWS = 256
 _CENTRE_ROWS = 16  # whose kernel functions are averaged
 _KERNEL_ERROR = 1e-9  # in an exponent
 
 
-class FeatureMaps(ABC):
-    """A few maps φ = (ψ(x), β), with ψ centred on the mean of the first `centre_rows` of the prior's rows."""
+class FeatureMap(ABC):
+    """φ = (ψ(x), β), with ψ centred on the mean of the first `centre_rows` of the prior's rows."""
 
-    centre_rows: int
     fitted_rows: ClassVar[int]  # the most rows on which the prior's direction is fitted
-    mean_squares: Array  # (maps,): about the mean of ‖ψ‖² on the prior's rows
-    bias_squares: Array  # (maps,): β², once `choose_bias` has run
-    weight_squares: Array  # (maps,): at least the squared norm of all weights on ψ
+    centre_rows: int
+    mean_square: float  # about the mean of ‖ψ‖² on the prior's rows
+    weight_square: float  # at least the squared norm of all weights on ψ
     fall: float  # the most that the adversary can lower a margin of the real-valued function
     price: float
+    bias_square = 0.0  # β², once `choose_bias` has run
 
     def choose_bias(self, square: float) -> None:
         """Take the β that minimises ‖θ‖ ‖φ‖, given the squared length of the scores at the centre."""
-        grid = self.mean_squares[:, None] * _BIAS_SHARES
-        sizes = (self.weight_squares[:, None] + square / grid) * (1 + _BIAS_SHARES)
-        self.bias_squares = self.mean_squares * _BIAS_SHARES[sizes.argmin(1)]
+        grid = self.mean_square * _BIAS_SHARES
+        self.bias_square = float(grid[((self.weight_square + square / grid) * (1 + _BIAS_SHARES)).argmin()])
         self.price += math.log(len(_BIAS_SHARES))
 
     @abstractmethod
     def squares(self, x: Array) -> Array:
-        """(maps, samples): ‖φ(x)‖². It may overwrite x."""
+        """‖φ(x)‖² of each sample. It may overwrite x."""
 
     @abstractmethod
-    def grams(self, rows: int) -> Array:
-        """(maps, rows, rows): the inner products of φ among the first of the prior's rows."""
+    def gram(self, rows: int) -> Array:
+        """The inner products of φ among the first of the prior's rows."""
 
 
 def relative(rule: Rule, scores: Array) -> Array:
@@ -64,12 +64,15 @@ def relative(rule: Rule, scores: Array) -> Array:
     return scores - scores.mean(-1, keepdims=True) if isinstance(rule, ArgMax) else scores
 
 
-class LinearMaps(FeatureMaps):
-    """ψ is x, centred and perhaps standardised, with its main directions left, half whitened or whitened."""
+class LinearMap(FeatureMap):
+    """ψ is x, centred and perhaps standardised, with its main directions shrunk.
+
+    How far they shrink is chosen to minimise ‖θ‖ ‖φ‖ on the rows `searched`.
+    """
 
     fitted_rows = 192
 
-    def __init__(self, network: Network, rule: Rule, threat: Threat, x: Array) -> None:
+    def __init__(self, network: Network, rule: Rule, threat: Threat, x: Array, searched: Array) -> None:
         self.centre_rows, self._centre, self.price = len(x), x.mean(0), math.log(len(_POWERS))
         x = x - self._centre
         spread = np.sqrt(np.einsum("ij,ij->j", x, x) / len(x))
@@ -79,36 +82,40 @@ class LinearMaps(FeatureMaps):
         usual = np.median(spread[varies])
         self._units = np.where(varies, spread, usual) if spread.max() > _UNEQUAL_SPREADS * usual else None
         self._x = x if self._units is None else x / self._units
-        self._directions, variances = _main_directions(self._x)
-        self._kept = (variances[-1] / variances) ** _POWERS[:, None]  # of each direction's squared length
-        self.bias_squares = np.zeros(len(_POWERS))
-        self.mean_squares = self._centred_squares(self._x).mean(1)
+        directions, variances = _main_directions(self._x)
+        kept = (variances[-1] / variances) ** _POWERS[:, None]  # of each direction's squared length
 
         origin = torch.zeros(1, network.in_size, dtype=torch.float64)
         weights = network.linearise(origin)[1](torch.eye(network.out_size, dtype=torch.float64))
         slopes = rule.rows(torch.arange(len(rule.classes))).flatten(0, 1) @ weights
         self.fall = threat.eps * float(threat.dual_norm(slopes).max())
         scaled = relative(rule, weights.numpy().T).T * (1 if self._units is None else self._units)
-        along = np.square(scaled @ self._directions).sum(0)
-        self.weight_squares = np.square(scaled).sum() + (1 / self._kept - 1) @ along
+        norms = np.square(scaled).sum() + (1 / kept - 1) @ np.square(scaled @ directions).sum(0)
 
-    def squares(self, x: Array) -> Array:
+        fresh = self._standardised(searched[:_COMPARED_ROWS].copy())
+        best = (norms * (np.vdot(fresh, fresh) - (1 - kept) @ np.square(fresh @ directions).sum(0))).argmin()
+        shrunk = kept[best] < 1
+        self._removed = directions[:, shrunk] * np.sqrt(1 - kept[best, shrunk])
+        self.weight_square, self.mean_square = float(norms[best]), float(self._squares(self._x).mean())
+
+    def _standardised(self, x: Array) -> Array:
         x -= self._centre
         if self._units is not None:
             x /= self._units
-        return self._centred_squares(x)
+        return x
 
-    def _centred_squares(self, x: Array) -> Array:
-        along = x @ self._directions
-        removed = (1 - self._kept) @ np.square(along, out=along).T
-        squares: Array = np.einsum("ij,ij->i", x, x) - removed + self.bias_squares[:, None]
+    def _squares(self, x: Array) -> Array:
+        removed = x @ self._removed
+        squares: Array = np.einsum("ij,ij->i", x, x) - np.einsum("ij,ij->i", removed, removed)
         return squares
 
-    def grams(self, rows: int) -> Array:
+    def squares(self, x: Array) -> Array:
+        return self._squares(self._standardised(x)) + self.bias_square
+
+    def gram(self, rows: int) -> Array:
         x = self._x[:rows]
-        along = x @ self._directions
-        grams: Array = x @ x.T - (along * (1 - self._kept[:, None])) @ along.T
-        return grams + self.bias_squares[:, None, None]
+        removed = x @ self._removed
+        return x @ x.T - removed @ removed.T + self.bias_square
 
 
 def _main_directions(x: Array) -> tuple[Array, Array]:
@@ -122,7 +129,7 @@ def _main_directions(x: Array) -> tuple[Array, Array]:
     return basis @ turn[:, ::-1][:, :count], np.maximum(variances, _SMALLEST_VARIANCE * variances[0])
 
 
-class KernelMaps(FeatureMaps):
+class KernelMap(FeatureMap):
     """ψ is k′(x, ·), centred, where k′ is the model's kernel with each feature's g rounded up to a grid.
 
     The model lies in the space of k′ too, where its squared norm is at most Π √(g′/g) times as large.
@@ -143,13 +150,13 @@ class KernelMaps(FeatureMaps):
         self.centre_rows = min(len(x), _CENTRE_ROWS)
         self._anchors = self._x[: self.centre_rows]
         self._centre_square = float(_kernel(self._anchors, self._anchors).mean())
-        self.mean_squares = np.array([max(0.06, 1 - self._centre_square)])  # keeps β² far above the error
+        self.mean_square = max(0.06, 1 - self._centre_square)  # keeps β² far above the error
 
         # Each margin's Lipschitz constant is its norm in the kernel's space, times ‖scaler‖ √(2g).
         norms = lipschitz.rows.numpy() / (lipschitz.layers[0].spectral_norm * math.sqrt(2 * machine.gamma))
         repeats = 2 * len(rule.classes) if isinstance(rule, ArgMax) else 2
         growth = math.exp(np.log(rounded / widths).sum() / 2)
-        self.weight_squares = np.array([growth * np.square(norms).sum() / repeats])
+        self.weight_square = growth * float(np.square(norms).sum()) / repeats
         reach = threat.reach.numpy()
         exponent = threat.eps**2 * min(widths.max() * threat.stretch**2, widths @ np.square(reach))
         self.fall = float(norms.max()) * math.sqrt(-2 * math.expm1(-exponent))
@@ -158,13 +165,13 @@ class KernelMaps(FeatureMaps):
         x -= self._centre
         x *= self._factors
         squares: Array = 1 - 2 * _kernel(x, self._anchors).mean(1) + self._centre_square
-        return squares + self.bias_squares[:, None]
+        return squares + self.bias_square
 
-    def grams(self, rows: int) -> Array:
+    def gram(self, rows: int) -> Array:
         x = self._x[:rows]
         towards = _kernel(x, self._anchors).mean(1)
-        gram = _kernel(x, x) - towards - towards[:, None] + self._centre_square
-        return gram + self.bias_squares[:, None, None]
+        gram: Array = _kernel(x, x) - towards - towards[:, None] + self._centre_square
+        return gram + self.bias_square
 
 
 def _kernel(left: Array, right: Array) -> Array:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from scipy.special import ndtr
 from torch import Tensor
 
-from advaudit.bounds.uniform.features import Array, FeatureMaps, KernelMaps, LinearMaps, relative
+from advaudit.bounds.uniform.features import Array, FeatureMap, KernelMap, LinearMap, relative
 from advaudit.bounds.uniform.kl import BOUNDS_TRIED, NotCovered, natural_price, upper_limit
 from advaudit.bounds.uniform.posterior import (
     SHIFTS,
@@ -38,7 +38,7 @@ Rows = NDArray[np.int64]
 
 _FEWEST_ROWS, _MOST_CLASSES = 16, 32
 _PRIOR_SHARE, _MOST_PRIOR_ROWS = 6, 512
-_SEARCHED_ROWS = 1024  # or a 64th of all, if that is more
+_SEARCHED_ROWS = 512  # or a 64th of all, if that is more
 _KINDS = 4  # linear or kernel, and arg-max or duels
 _NUMBERS_AT_ONCE = 2**17
 
@@ -122,27 +122,27 @@ def _bound(
 ) -> MarginTerms:
     function, rule, split = model.function, model.rule, _split(data)
     prior, searched = (data.take(torch.from_numpy(rows)).numpy() for rows in (split.prior, split.searched))
-    maps: FeatureMaps
+    features: FeatureMap
     if isinstance(function, KernelMachine):
-        maps = KernelMaps(function, lipschitz, rule, threat, prior)
+        features = KernelMap(function, lipschitz, rule, threat, prior)
     else:
         assert isinstance(function, Network)
-        maps = LinearMaps(function, rule, threat, prior)
+        features = LinearMap(function, rule, threat, prior, searched)
     box, box_price = _box(prior, searched)
     own_error, rounding = _rounding(rule, lipschitz, threat, box)
     row_length = math.sqrt(2) if isinstance(rule, ArgMax) else 1.0  # which the noise in a margin grows with
-    fall = (maps.fall + rounding) / row_length
+    fall = (features.fall + rounding) / row_length
 
     def margins(rows: Tensor | slice) -> Array:
-        values = (rule.margins(scores[rows], data.y[rows]) - own_error) / row_length
-        return values.where(rule.contested(data.y[rows]), math.inf).numpy()
+        values = (rule.margins(scores[rows], data.y[rows]).numpy() - own_error) / row_length
+        return values if rule.targets is None else np.where(rule.contested(data.y[rows]), values, math.inf)
 
     n = int(split.draws.sum())
     confidence = math.log(2 * math.sqrt(n) * BOUNDS_TRIED) - math.log(delta)
-    geometries = _geometries(maps, rule, scores[split.prior].numpy(), data.y[split.prior], own_error, fall)
-    price += maps.price + box_price
-    near, lengths = margins(torch.from_numpy(split.searched)), np.sqrt(maps.squares(searched))
-    which, posterior, candidates = _search(geometries, near, lengths, price + confidence, n)
+    geometry = _geometry(features, rule, scores[split.prior].numpy(), data.y[split.prior], own_error, fall)
+    price += features.price + box_price
+    near, lengths = margins(torch.from_numpy(split.searched)), np.sqrt(features.squares(searched))
+    posterior, candidates = _search(geometry, near, lengths, price + confidence, n)
 
     losses, is_inside = np.empty(len(data)), clean is not None and max(-clean.low, clean.high) <= box.min()
     size = max(64, _NUMBERS_AT_ONCE // max(data.dim, function.out_size))
@@ -154,7 +154,7 @@ def _bound(
             and (clean.wrong[part].numpy() & (close.min(1) > fall) & ~np.asarray(outside)).any()
         ):
             raise NotCovered("the runtime errs on a row where its rounding should not allow that")
-        losses[part] = np.where(outside, 1, posterior.losses(close, np.sqrt(maps.squares(x)[which])))
+        losses[part] = np.where(outside, 1, posterior.losses(close, np.sqrt(features.squares(x))))
 
     # As in the held-out interval, copies are read both as weights and as accidents.
     empirical = min(1.0, float(max(losses[split.draws].mean(), losses[split.counted].mean())) * (1 + 1e-9))
@@ -193,38 +193,32 @@ def _rounding(rule: Rule, lipschitz: LipschitzAnalysis, threat: Threat, box: Arr
     return own_error, rounding
 
 
-def _geometries(
-    maps: FeatureMaps, rule: Rule, scores: Array, y: Tensor, own_error: float, fall: float
-) -> list[Geometry]:
-    """Fix each map's β, and describe the model under it, from its scores on the prior's rows."""
+def _geometry(
+    features: FeatureMap, rule: Rule, scores: Array, y: Tensor, own_error: float, fall: float
+) -> Geometry:
+    """Fix the map's β, and describe the model under it, from its scores on the prior's rows."""
     scores, error = relative(rule, scores), 2 * own_error
-    bias_square = np.square(np.abs(scores[: maps.centre_rows].mean(0)) + error).sum()
-    maps.choose_bias(float(bias_square))
-    fitted = min(len(y), maps.fitted_rows)
-    targets, found = rule.rows(y[:fitted]).sum(1).numpy(), []
-    for gram, weights, bias in zip(maps.grams(fitted), maps.weight_squares, maps.bias_squares, strict=True):
-        coefficients, usual = prior_coefficients(gram, targets), float(gram.diagonal().mean())
-        sizes = np.abs(coefficients).sum(0)
-        norm = np.sqrt(
-            (coefficients * (gram @ coefficients)).sum() + 1e-8 * max(usual, bias * 1e3) * sizes @ sizes
-        )
-        along = float(((coefficients * scores[:fitted]).sum() - error * sizes.sum()) / norm)
-        square = float(weights + bias_square / bias)
-        found.append(Geometry(square, along if math.isfinite(along) else 0.0, math.sqrt(usual), fall))
-    return found
+    centre_square = np.square(np.abs(scores[: features.centre_rows].mean(0)) + error).sum()
+    features.choose_bias(centre_square)
+    fitted = min(len(y), features.fitted_rows)
+    gram = features.gram(fitted)
+    coefficients = prior_coefficients(gram, rule.rows(y[:fitted]).sum(1).numpy())
+    usual, sizes = float(gram.diagonal().mean()), np.abs(coefficients).sum(0)
+    gram_error = 1e-7 * features.mean_square * (sizes @ sizes)
+    norm = np.sqrt((coefficients * (gram @ coefficients)).sum() + gram_error)
+    along = float(((coefficients * scores[:fitted]).sum() - error * sizes.sum()) / norm)
+    square = float(features.weight_square + centre_square / features.bias_square)
+    return Geometry(square, along if math.isfinite(along) else 0.0, math.sqrt(usual), fall)
 
 
 def _search(
-    geometries: list[Geometry], margins: Array, lengths: Array, nats: float, n: int
-) -> tuple[int, Posterior, list[Candidate]]:
-    """The best map and posterior on these rows, and that map's other candidates."""
-    tried = [geometry.tried(margins, length) for geometry, length in zip(geometries, lengths, strict=True)]
-    empirical = np.stack([losses for _, losses in tried])
-    total = np.stack([one.divergence + one.price for one, _ in tried]) + nats
-    limits = np.nan_to_num(estimated_limits(empirical, total / n) / ndtr(SHIFTS), nan=math.inf)
-    which, scale, shift = np.unravel_index(limits.argmin(), limits.shape)
-    posterior = geometries[which].posteriors(
-        np.asarray(tried[which][0].scale[scale, 0]), np.asarray(SHIFTS[shift])
-    )
-    table = np.stack(np.broadcast_arrays(empirical[which], total[which], ndtr(SHIFTS)), -1).reshape(-1, 3)
-    return int(which), posterior, list(map(Candidate._make, table.tolist()))
+    geometry: Geometry, margins: Array, lengths: Array, nats: float, n: int
+) -> tuple[Posterior, list[Candidate]]:
+    """The best posterior on these rows, and all that were tried."""
+    tried, empirical = geometry.tried(margins, lengths)
+    total, divisors = tried.divergence + tried.price + nats, ndtr(SHIFTS)
+    limits = np.nan_to_num(estimated_limits(empirical, total / n) / divisors, nan=math.inf)
+    scale, shift = np.unravel_index(limits.argmin(), limits.shape)
+    posterior = geometry.posteriors(np.asarray(tried.scale[scale, 0]), np.asarray(SHIFTS[shift]))
+    table = np.stack(np.broadcast_arrays(empirical, total, divisors), -1).reshape(-1, 3)
+    return posterior, list(map(Candidate._make, table.tolist()))

@@ -13,9 +13,11 @@ from advaudit.bounds.uniform.features import Array
 
 SLACK = 1e-5  # relative; it covers float64's rounding in every norm and inner product of φ and θ
 SHIFTS = np.array([0.0, 0.5, 1.0, 1.5, 2.0, 2.5])  # the grid of s
-_SHARPNESS = 2.0 ** np.arange(-2, 7.5, 0.5)  # μ, in units that take the median margin to 1 on the scale of Φ
+_SHARPNESS = (
+    2.0 ** np.r_[-2, -1, np.arange(0, 4, 0.5), 4, 5, 6, 7]
+)  # μ, in units that take the median margin to 1 on the scale of Φ
 _THRESHOLD_STEPS = 32  # of τ, in each typical ‖φ‖
-_GROUPS = 64  # of rows with like margins, by which the search estimates Ĝ
+_GROUPS = 40  # of rows with like margins, by which the search estimates Ĝ
 _RIDGE, _REFITS = 1.5, 2
 
 
@@ -43,7 +45,8 @@ class Posterior(NamedTuple):
         """At least each sample's expected loss, from its margins (samples, rivals) and its ‖φ‖."""
         scale, threshold, shift = (part[..., None, None] for part in map(np.asarray, self[:3]))
         shortfall = (threshold - scale * margins) / lengths[:, None]
-        losses: Array = ndtr(shift + (shortfall + SLACK * np.abs(shortfall))).sum(-1)
+        shortfall = np.maximum(shortfall * (1 + SLACK), shortfall * (1 - SLACK))
+        losses: Array = ndtr(shift + shortfall).sum(-1)
         return np.fmin(losses, 1)
 
 
@@ -89,7 +92,7 @@ def estimated_limits(empirical: Array, allowed: Array) -> Array:
     """kl⁻¹ of each entry, by Newton's method from above. It only guides the search."""
     p = np.clip(empirical, 1e-12, 1 - 1e-6)
     q: Array = np.minimum(p + allowed + np.sqrt(allowed * (allowed + 2 * p)), 1 - 1e-7)
-    for _ in range(8):
+    for _ in range(6):
         excess = rel_entr(p, q) + rel_entr(1 - p, 1 - q) - allowed
         q = q - np.maximum(excess, 0) * q * (1 - q) / (q - p)
     return q

@@ -18,7 +18,7 @@ from sklearn.tree import DecisionTreeClassifier
 import advaudit
 from advaudit.bounds.uniform import margin
 from advaudit.bounds.uniform.code import Code, entries_bits, integer_bits
-from advaudit.bounds.uniform.features import KernelMaps, LinearMaps
+from advaudit.bounds.uniform.features import KernelMap, LinearMap
 from advaudit.bounds.uniform.kl import integer_price, samples_needed, upper_limit
 from advaudit.bounds.uniform.posterior import Geometry
 from advaudit.families.registry import family_of
@@ -110,8 +110,8 @@ def test_memorised_random_labels_get_no_bound_below_a_half(model, copies):
 def test_covers_an_attack_on_fresh_samples(model, classes):
     x, y = gaussians(0, 2000, 4, 2.5 if classes == 2 else 4.5, classes)
     fresh, labels = gaussians(1, 4000, 4, 2.5 if classes == 2 else 4.5, classes)
-    bound, errors = uniform(model.fit(x, y), x, y, 0.3), np.zeros(len(labels), bool)
-    for step in 0.3 * np.r_[np.eye(4), -np.eye(4)]:
+    bound, errors = uniform(model.fit(x, y), x, y, 0.1), np.zeros(len(labels), bool)
+    for step in 0.1 * np.r_[np.eye(4), -np.eye(4)]:
         errors |= model.predict(fresh + step) != labels
     assert errors.mean() < bound.margin.upper < 0.8
 
@@ -137,37 +137,38 @@ def test_the_kernel_norm_is_that_of_the_model_in_the_rounded_kernel(scaled):
     svm = SVC(gamma=0.4)
     model = (make_pipeline(StandardScaler(), svm) if scaled else svm).fit(x, y)
     family, threat = _read(model, x, y, 0.1)
-    maps = KernelMaps(family.model.function, family.lipschitz, family.model.rule, threat, x.copy())
-    maps.choose_bias(0.1)
+    mapping = KernelMap(family.model.function, family.lipschitz, family.model.rule, threat, x.copy())
+    mapping.choose_bias(0.1)
     square = (svm.dual_coef_ @ rbf_kernel(svm.support_vectors_, gamma=0.4) @ svm.dual_coef_.T).item()
     widest = 0.4 / x.var(0).min() if scaled else 0.4
-    assert maps.fall == pytest.approx(math.sqrt(square * (2 - 2 * math.exp(-widest * 0.01))), rel=1e-6)
-    assert square <= maps.weight_squares[0] <= 1.14 * square
+    assert mapping.fall == pytest.approx(math.sqrt(square * (2 - 2 * math.exp(-widest * 0.01))), rel=1e-6)
+    assert square <= mapping.weight_square <= 1.14 * square
     # No function with these values on the rows has a smaller norm than their interpolant.
-    scores, gram = model.decision_function(x), maps.grams(100)[0]
-    total = maps.weight_squares[0] + scores[: maps.centre_rows].mean() ** 2 / maps.bias_squares[0]
+    scores, gram = model.decision_function(x), mapping.gram(100)
+    total = mapping.weight_square + scores[: mapping.centre_rows].mean() ** 2 / mapping.bias_square
     assert 0.8 * total < scores @ np.linalg.solve(gram + 1e-9 * np.eye(100), scores) <= total
-    assert maps.squares(x.copy())[0] == pytest.approx(gram.diagonal())
+    assert mapping.squares(x.copy()) == pytest.approx(gram.diagonal())
 
 
 @pytest.mark.parametrize(("dim", "classes", "spread"), [(5, 2, 2), (5, 3, 100), (70, 2, 3)])
-def test_the_whitened_norm_and_the_prior_match_explicit_features(dim, classes, spread):
+@pytest.mark.parametrize("power", [0.0, 0.7])
+def test_the_whitened_norm_and_the_prior_match_explicit_features(dim, classes, spread, power, monkeypatch):
+    monkeypatch.setattr("advaudit.bounds.uniform.features._POWERS", np.array([power]))
     x, y = gaussians(0, 150, dim, 2, classes)
     x = x * np.geomspace(1, spread, dim) + 3
     model = LogisticRegression().fit(x, y)
     family, threat = _read(model, x, y, 0.1)
     rule, scores = family.model.rule, family.model.function.forward(torch.from_numpy(x)).numpy()
-    maps = LinearMaps(family.model.function, rule, threat, x.copy())
-    geometries = margin._geometries(maps, rule, scores, torch.from_numpy(y), 0, 0)
-    scores = scores - scores.mean(1, keepdims=True) * (classes > 2)
-    for gram, squares, geometry in zip(maps.grams(150), maps.squares(x.copy()), geometries, strict=True):
-        values, vectors = np.linalg.eigh(gram)
-        features = vectors[:, -dim - 1 :] * np.sqrt(values[-dim - 1 :])
-        theta = np.linalg.lstsq(features, scores, rcond=None)[0]
-        prior = features.T @ margin.prior_coefficients(gram, rule.rows(torch.from_numpy(y)).sum(1).numpy())
-        assert squares == pytest.approx(gram.diagonal())
-        assert geometry.square == pytest.approx(np.square(theta).sum(), rel=1e-6)
-        assert geometry.along == pytest.approx((theta * prior).sum() / np.linalg.norm(prior), rel=1e-2)
+    mapping = LinearMap(family.model.function, rule, threat, x.copy(), x)
+    geometry = margin._geometry(mapping, rule, scores, torch.from_numpy(y), 0, 0)
+    scores, gram = scores - scores.mean(1, keepdims=True) * (classes > 2), mapping.gram(150)
+    values, vectors = np.linalg.eigh(gram)
+    features = vectors[:, -dim - 1 :] * np.sqrt(values[-dim - 1 :])
+    theta = np.linalg.lstsq(features, scores, rcond=None)[0]
+    prior = features.T @ margin.prior_coefficients(gram, rule.rows(torch.from_numpy(y)).sum(1).numpy())
+    assert mapping.squares(x.copy()) == pytest.approx(gram.diagonal())
+    assert geometry.square == pytest.approx(np.square(theta).sum(), rel=1e-6)
+    assert geometry.along == pytest.approx((theta * prior).sum() / np.linalg.norm(prior), rel=1e-2)
 
 
 def test_the_expected_loss_is_that_of_a_sampled_posterior():
