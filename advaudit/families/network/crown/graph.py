@@ -78,6 +78,13 @@ class BoundGraph:
             for layer in self.layers
         ]
 
+    @cached_property
+    def rectified(self) -> set[int]:
+        """The layers whose outputs only a ReLU reads, as it does after `pool_first`."""
+        relus = (layer for layer in self.layers if layer.nonlinearity and layer.nonlinearity.name == "relu")
+        sources = (layer.terms[0].source for layer in relus if layer.passes_through)
+        return {source - 1 for source in sources if self.working.readers[source] == 1}
+
     @property
     def input_maps(self) -> list[Linear]:
         """The maps that read the input."""

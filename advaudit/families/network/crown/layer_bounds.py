@@ -18,7 +18,7 @@ from advaudit.families.network.crown.backward import LinearForm, RelaxedNetwork,
 from advaudit.families.network.crown.graph import BoundGraph
 from advaudit.families.network.crown.intervals import WIDE, IntervalStep, Ranges
 from advaudit.families.network.crown.optimise import AdamSchedule, crown_bound
-from advaudit.families.network.model import Layer
+from advaudit.families.network.model import Layer, MaxPool
 from advaudit.families.network.relaxation import NeuronBounds, Relaxation, looseness, output_range, relax
 from advaudit.threats.region import Region
 
@@ -89,7 +89,7 @@ class LayerBounds:
             if index + 1 == len(self.graph.layers):
                 break
             if select is not None and self.graph.can_tighten(index):
-                self._tighten(index, select(index, looseness(layer.nonlinearity, bounds)), schedule)
+                self._tighten(index, select(index, self._looseness(index)), schedule)
             self.relaxations[index] = relax(layer.nonlinearity, bounds)
             ranges.append(output_range(layer.nonlinearity, bounds))
         return ranges
@@ -161,13 +161,22 @@ class LayerBounds:
         step = IntervalStep(self.graph, index, self.centres[index], self.values, ranges, self.neurons, rough)
         return step.bounds(self.region)
 
+    def _looseness(self, index: int) -> Tensor:
+        function = self.graph.layers[index].nonlinearity
+        return looseness(function, self.neurons[index], rectified=index in self.graph.rectified)
+
     def _tighten(self, index: int, wanted: Tensor, schedule: AdamSchedule | None) -> None:
         """Tighten the bound that could prove each neuron stable, then the other for those still unstable."""
         function, bounds = self.graph.layers[index].nonlinearity, self.neurons[index]
         kink = function.kinks[0] if isinstance(function, Activation) and function.kinks else -torch.inf
-        side = (bounds.centre >= kink).to(bounds.centre.dtype) * 2 - 1  # 1: the lower bound, −1: the upper
+        is_high = bounds.centre >= kink
+        if isinstance(function, MaxPool):  # the leading entry has to stay above the others
+            outputs = self.values[index + 1]
+            live = outputs > 0 if index in self.graph.rectified else torch.ones_like(outputs)
+            is_high = function.pullback(bounds.centre, live.to(outputs.dtype)) > 0
+        side = is_high.to(bounds.centre.dtype) * 2 - 1  # 1: the lower bound, −1: the upper
         self._tighten_side(index, wanted, side, schedule)
-        self._tighten_side(index, wanted & (looseness(function, bounds) > 0), -side, schedule)
+        self._tighten_side(index, wanted & (self._looseness(index) > 0), -side, schedule)
 
     def _relaxed_ancestors(self, index: int, groups: Tensor, optimisable: bool) -> RelaxedNetwork:
         """The layers before one. Groups are samples or, if it has a window, pairs of sample and position."""

@@ -81,6 +81,6 @@ def _stacked(layer: Layer) -> Layer:
         layer,
         terms=(Term(source, wider),),
         bias=layer.bias[order],
-        nonlinearity=MaxPool.stacked(*pool.columns.shape, order.device),
+        nonlinearity=MaxPool.stacked(height * width, len(pool.windows), order.device),
         rounding=rounding,
     )

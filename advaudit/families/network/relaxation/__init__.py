@@ -57,14 +57,20 @@ def output_range(function: Activation | MaxPool | None, bounds: NeuronBounds) ->
     return lowest - middle - pad, highest - middle + pad
 
 
-def looseness(function: Activation | MaxPool | None, bounds: NeuronBounds) -> Tensor:
-    """For each pre-activation, about how much its relaxation loses. It is 0 for a stable neuron."""
+def looseness(function: Activation | MaxPool | None, bounds: NeuronBounds, rectified: bool = False) -> Tensor:
+    """For each pre-activation, about how much its relaxation loses. It is 0 for a stable neuron.
+
+    If a pool is `rectified` by a ReLU after it, 0 counts as one more entry of each window.
+    """
     lower, upper = bounds.lower, bounds.upper
     if function is None:
         return torch.zeros_like(lower)
     if isinstance(function, MaxPool):  # how far the entry and a rival can both exceed the sure maximum
-        excess = (function.entries(upper) - function.forward(lower)[..., None, :]).clamp_(min=0)
-        return function.scattered(torch.minimum(excess, nth_largest(excess, 2)), lower.shape[-1])
+        floor = function.forward(lower)[..., None, :]
+        excess = (function.entries(upper) - (floor.relu() if rectified else floor)).clamp_(min=0)
+        rival = nth_largest(excess, 2)
+        rival = torch.maximum(rival, -floor) if rectified else rival
+        return function.scattered(torch.minimum(excess, rival), lower.shape[-1])
     if not function.is_smooth:  # how deep the kinks lie inside the range
         depths = (torch.minimum(kink - lower, upper - kink).clamp_(min=0) for kink in function.kinks)
         return sum(depths, torch.zeros_like(lower))
