@@ -27,7 +27,9 @@ class CurveCase(GateCase):
     """The claim's `ceiling` is 0 when the errors that are known already rule out every ε."""
 
     def __init__(self, curve: Curve, claim: Claim) -> None:
-        super().__init__(Condition(MAX_RISK, "claim.risk_upper", "<=", claim.max_risk), claim.risk_upper)
+        # Without --max-risk, the limit on the whole is that on each class.
+        option = "max-class-risk" if claim.max_risk == claim.max_class_risk else MAX_RISK
+        super().__init__(Condition(option, "claim.risk_upper", "<=", claim.max_risk), claim.risk_upper)
         self.curve, self.claim = curve, claim
 
     def holds(self) -> bool:

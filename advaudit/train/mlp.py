@@ -125,5 +125,5 @@ def from_model(model: Classifier) -> MLP:
 def _not_dense(model: Classifier, what: str) -> InputError:
     return InputError(
         f"--init {model.path}: this model is {what}, and only linear models and chains of dense layers can "
-        "be fine-tuned. Leave out --init to train a new one."
+        "be fine-tuned, behind scalers and linear maps at most. Leave out --init to train a new one."
     )

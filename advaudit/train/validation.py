@@ -52,7 +52,8 @@ def _quotas(sizes: NDArray[np.intp]) -> NDArray[np.intp]:
     wanted = np.minimum(np.ceil(VALIDATION_SHARE * sizes).astype(np.intp), np.maximum(sizes - 1, 0))
     caps = range(MOST_VALIDATION, 0, -1)
     cap = next((cap for cap in caps if np.minimum(wanted, cap).sum() <= MOST_VALIDATION), 1)
-    return np.minimum(wanted, cap)
+    quotas: NDArray[np.intp] = np.minimum(wanted, cap)
+    return quotas
 
 
 @dataclass(frozen=True)
@@ -111,6 +112,6 @@ class Validator:
             mean_clean_accuracy=float(np.mean([own.clean_accuracy for own in per_class])),
             mean_certified_accuracy=float(np.mean([own.certified_accuracy for own in per_class])),
             per_class=per_class,
-            uniform_bound=bound and bound.upper,
+            uniform_bound=None if bound is None else bound.upper,
         )
         return Candidate(objective, net, trial, bound)

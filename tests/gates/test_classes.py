@@ -151,6 +151,8 @@ def test_a_curve_ends_its_claim_where_a_class_is_lost():
 
 
 def test_a_curve_holds_each_class_to_its_own_band():
+    one_class = advaudit.risk_curve(cut_at(USEFUL), (X, Y), max_class_risk=0.5, source="fraud")
+    assert one_class.to_dict()["gate"]["checks"][0]["name"] == "max-class-risk"
     claim = advaudit.risk_curve(cut_at(USEFUL), (X, Y), max_class_risk=0.5).claim
     allowed = math.floor(100 * (0.5 - math.sqrt(math.log(20) / 200)))
     assert claim.eps == pytest.approx(np.sort(distances(USEFUL)[RARE])[allowed], rel=1e-6)
