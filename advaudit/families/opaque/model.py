@@ -163,6 +163,7 @@ def _log_odds(probabilities: Tensor) -> Tensor:
 
 def _led_by(scores: Tensor, classes: Tensor) -> Tensor:
     """One score a class, in which the model's own label wins, as it need not after a vote or a tie."""
+    scores = scores.nan_to_num(_LOWEST_SCORE, -_LOWEST_SCORE)  # nothing can lead NaN or ∞
     if scores.shape[1] == 1:
         scores = torch.cat([-scores, scores], 1) / 2
     own = classes[:, None]

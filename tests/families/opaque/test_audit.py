@@ -344,3 +344,16 @@ class Measuring:
 def test_refusals(model, cause, tmp_path):
     with pytest.raises(InputError, match=cause):
         advaudit.audit(saved(model, tmp_path) if isinstance(model, onnx.ModelProto) else model, (X, Y), EPS)
+
+
+@pytest.mark.parametrize("score", [np.nan, np.inf])
+def test_the_label_decides_where_the_scores_are_not_finite(score):
+    def predict(x):
+        return (x @ W).argmax(1)
+
+    def decision_function(x):
+        is_clean = np.isin(x[:, :1], X[:, 0])
+        return np.where(is_clean | (x[:, :1] > 0), x @ W, score)
+
+    model = SimpleNamespace(predict=predict, decision_function=decision_function, classes_=np.arange(3))
+    assert audited(model, predict) <= BREAKABLE
