@@ -12,7 +12,7 @@ from advaudit.compare.saved import ReportSource, SavedReport, read_report
 from advaudit.compare.settings import preprocessing_notes, require_same_question, version_notes
 from advaudit.errors import InputError
 from advaudit.gates.advice import more_robust_model
-from advaudit.gates.conditions import RISK
+from advaudit.gates.conditions import ATTACK_RISK, RISK
 from advaudit.gates.regression import ERRORS_FOUND, ComparedAudit, RegressionCase, class_checks
 from advaudit.report.wording.verdicts import MEANINGS
 from advaudit.results.comparison import Change, Comparison, LayerChange, Side
@@ -22,7 +22,6 @@ COMPARED_PATHS = (
     *(f"samples.{verdict}" for verdict in MEANINGS),
     *(path for bound in BOUNDS for path in bound.compared),
 )
-ATTACK_STRENGTH = {"theory": 0, "fast": 1, "attack": 2, "standard": 2, "thorough": 3}  # of each effort
 
 
 def compare(old: ReportSource, new: ReportSource, tolerance: float = 0.0) -> Comparison:
@@ -66,7 +65,7 @@ def _audit(saved: SavedReport, side: Side) -> ComparedAudit:
     if not sum(counts := saved.counts("samples")):
         raise saved.damaged("it counts no samples")
     remedy = more_robust_model(saved.get("model.kind", str), not saved.optional("threat.fixed_columns", list))
-    return ComparedAudit(side, counts, ATTACK_STRENGTH.get(side.effort, 0), remedy)
+    return ComparedAudit(side, counts, saved.number(ATTACK_RISK) is not None, saved.number(RISK) == 1, remedy)
 
 
 def _layers(before: SavedReport, after: SavedReport) -> Iterator[LayerChange]:

@@ -20,6 +20,8 @@ from advaudit.results.gate import Check
 
 REGRESSED = "regressed"
 ERRORS_FOUND = "errors_found"  # the share of samples that are misclassified or attacked
+FULL_ATTACK = 2
+ATTACK_STRENGTH = {"theory": 0, "fast": 1, "attack": FULL_ATTACK, "standard": FULL_ATTACK, "thorough": 3}
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,8 @@ class ComparedAudit:
 
     side: Side
     counts: Counts
-    effort: int  # the strength of its attacks, counted from 0, which tries none
+    fully_attacked: bool  # it has an attack_risk
+    vacuous: bool  # its upper limit is 100% and cannot rise
     remedy: str  # what to do about a model of its kind that got worse
 
     @property
@@ -44,13 +47,20 @@ class ComparedAudit:
         return self.counts.undecided
 
     @property
+    def effort(self) -> int:
+        """The strength of the attacks that were asked for."""
+        return ATTACK_STRENGTH.get(self.side.effort, 0)
+
+    @property
     def finished(self) -> bool:
         return self.side.stopped is None
 
     @property
-    def searched(self) -> bool:
-        """Whether an attack was tried on every undecided sample."""
-        return self.effort > 0 and self.finished
+    def searched(self) -> int:
+        """The strength of the attack that every undecided sample has been through, up to the full one."""
+        if self.fully_attacked:
+            return FULL_ATTACK
+        return min(self.effort, FULL_ATTACK) if self.finished else 0
 
 
 class RegressionCase(GateCase):
@@ -98,10 +108,13 @@ class RegressionCase(GateCase):
     def incomplete_search(self) -> str | None:
         old, new = self.old, self.new
         possible_rise = (new.errors + new.undecided - old.errors) / new.n
-        if old.searched and not new.searched and possible_rise > self.tolerance:
+        # Where only errors can fail the gate, the new search must finish even if the old one did not.
+        needed = min(old.effort, FULL_ATTACK) if old.vacuous else old.searched
+        if new.searched < needed and possible_rise > self.tolerance:
+            search = "ran only the short attack" if new.searched else "did not finish a search for attacks"
             return (
-                f"But the new audit did not finish a search for attacks on {count(new.undecided)}, which "
-                "could hide more errors than the old one found. Audit it with as much --effort and time."
+                f"But the new audit {search} on {count(new.undecided)}, which could hide more errors than "
+                "the old one found. Audit it with as much --effort, and time to finish."
             )
         return None
 
@@ -136,7 +149,8 @@ def _unexplained_rise(old: ComparedAudit, new: ComparedAudit) -> float:
     """The rise in the share of known errors, less what a harder search explains."""
     scale = new.n / old.n  # 1, except for a class of models that label the samples themselves
     rise = new.errors - old.errors * scale
-    if new.effort > old.effort or (new.effort > 0 and not old.finished):
+    was_cut = not (old.finished or (old.vacuous and old.fully_attacked))
+    if new.effort > old.effort or (new.effort > 0 and was_cut):
         # As hard a search might have attacked the old undecided samples, but finds no more clean errors.
         rise = max(new.counts.misclassified - old.errors * scale, rise - old.undecided * scale)
     return rise / new.n

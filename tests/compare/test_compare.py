@@ -223,7 +223,7 @@ def test_a_baseline_that_nothing_can_fail_is_pointed_out():
     assert "tighter baseline" in " ".join(compare(edited({UPPER: 1.0}), edited()).notes)
 
 
-def loose(clean, attacked, effort="fast", stopped=None):
+def loose(clean, attacked, effort="fast", stopped=None, attack_risk=None):
     """A report that certifies nothing, so that its upper limit cannot rise."""
     counts = {
         "misclassified": clean,
@@ -231,7 +231,11 @@ def loose(clean, attacked, effort="fast", stopped=None):
         "certified": 0,
         "undecided": 600 - clean - attacked,
     }
-    return edited({UPPER: 1.0, "samples": counts, "run.effort": effort, "run.stopped": stopped})
+    run = {"run.effort": effort, "run.stopped": stopped}
+    return edited({UPPER: 1.0, "samples": counts, "attack_risk": attack_risk, **run})
+
+
+CUT_AFTER_THE_ATTACK = "thorough", "timeout", {"lower": 0.0, "upper": 0.1}
 
 
 @pytest.mark.parametrize(
@@ -250,6 +254,11 @@ def loose(clean, attacked, effort="fast", stopped=None):
         ((2, 10), (2, 0, "theory"), "unproven"),
         ((2, 10), (2, 5, "fast", "timeout"), "unproven"),
         ((2, 0, "theory"), (2, 0, "theory"), None),
+        ((2, 10, "standard"), (2, 10, "fast"), "unproven"),
+        ((2, 10, "thorough"), (2, 10, "attack"), None),
+        ((2, 10, "standard", "timeout"), (2, 0, "standard", "timeout"), "unproven"),
+        ((2, 10, "standard"), (2, 10, *CUT_AFTER_THE_ATTACK), None),
+        ((2, 10, *CUT_AFTER_THE_ATTACK), (2, 500, *CUT_AFTER_THE_ATTACK), "regressed"),
     ],
 )
 def test_errors_that_were_found_may_not_rise_unless_effort_explains_it(run, old, new, failure):
