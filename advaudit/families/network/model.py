@@ -65,7 +65,7 @@ class MaxPool:
     def entries(self, z: Tensor) -> Tensor:
         """The windows of z as (…, window size, outputs). This may be a view of z."""
         if self.is_stacked:
-            return z[..., : self.windows.numel()].unflatten(-1, self.columns.shape)
+            return torch.unflatten(z[..., : self.windows.numel()], -1, self.columns.shape)
         return gathered(z, self.columns)
 
     def scattered(self, entries: Tensor, in_size: int) -> Tensor:

@@ -31,6 +31,10 @@ _FEW_RIVALS = 16  # up to so many, all margin rows of a batch fit in memory at o
 _MOST_ROWS = 0.7
 
 
+def _layer_schedule(steps: int) -> AdamSchedule:
+    return AdamSchedule(steps, slope_rate=0.5, decay=0.7)
+
+
 def _slices(count: int, size: int) -> list[slice]:
     return [slice(first, first + size) for first in range(0, count, size)]
 
@@ -116,11 +120,15 @@ class OpenBounds:
         self._bound_unproven_margins(ranges)
         return self.remaining(Method.RELAXATION)
 
-    def guessed(self) -> OpenBounds:
-        """About what `crown` would leave. Its margins are never above 0, so it can certify nothing."""
+    def guessed(self, steps: int = 0) -> OpenBounds:
+        """About what CROWN would leave or, with `steps`, α-CROWN on the neurons and the margins.
+
+        Its margins are never above 0, so it can certify nothing.
+        """
+        schedule = _layer_schedule(steps) if steps else None
         zero = torch.zeros_like(self.gaps)
-        guess = replace(self, layer_bounds=self.layer_bounds.guessed(), gaps=zero)
-        guess._bound_margins()
+        guess = replace(self, layer_bounds=self.layer_bounds.guessed(schedule), gaps=zero)
+        guess._bound_margins(schedule)
         return replace(guess, bounds=torch.minimum(guess.bounds, zero))
 
     def note_rounding_obstacles(self) -> None:
@@ -142,9 +150,11 @@ class OpenBounds:
             real._bound_unproven_margins(real.layer_bounds.propagate())
             self.batch.obstruct(samples[(real.bounds > 0).all(1)], Obstacle.ROUNDING)
 
-    def _bound_margins(self) -> None:
+    def _bound_margins(self, schedule: AdamSchedule | None = None) -> None:
         rule, y = self.batch.context.model.rule, self.batch.y[self.samples]
-        found = self._lowest(lambda part, which: rule.row(y[part, None], which), self.bounds.shape[1], None)
+        found = self._lowest(
+            lambda part, which: rule.row(y[part, None], which), self.bounds.shape[1], schedule
+        )
         self.bounds = torch.maximum(self.bounds, found)
 
     def _bound_unproven_margins(self, ranges: Ranges) -> None:
@@ -203,7 +213,7 @@ class OpenBounds:
     def tighten_layers(self, steps: int) -> OpenBounds:
         """Tighten the intermediate bounds by α-CROWN."""
         if len(self):
-            self.layer_bounds.propagate(all_unstable, AdamSchedule(steps, slope_rate=0.5, decay=0.7))
+            self.layer_bounds.propagate(all_unstable, _layer_schedule(steps))
         return self
 
     def alpha_crown(self, steps: int) -> OpenBounds:

@@ -20,8 +20,9 @@ from advaudit.families.network.tools import bound_graph
 _SATURATED = 0.2  # a smooth neuron that bends less than this share of the layer's mean keeps its interval
 _NEAR, _NEAR_FOR_SMOOTH = 0.2, 0.4  # values of `OpenBounds.relative_gap` that are worth a second look
 _HOPELESS, _HOPELESS_FOR_SMOOTH = 0.996, 0.75  # and those that are not worth branching
-_FAR = 0.35  # a guessed gap that is not worth CROWN
-_DEAR_CROWN = 500  # forward passes, from which a guess costs about a tenth as much
+_FAR, _FAR_WHEN_TUNED = 0.35, 0.5  # guessed gaps that are not worth CROWN, and not worth branching
+# From so many forward passes for CROWN, and so many neurons a layer, a guess costs about a tenth as much.
+_DEAR_CROWN, _WIDE_FOR_GUESS = 500, 512
 
 
 def _chunks(batch: Batch, samples: Tensor, copies: int = 1) -> tuple[Tensor, ...]:
@@ -58,20 +59,29 @@ def relax_once(batch: Batch, attack_steps: int) -> None:
                 OpenBounds.on(batch, again, torch.float64).crown(all_unstable)
 
 
-def _without_far_misses(bounds: OpenBounds, attack_steps: int) -> OpenBounds:
-    """Where CROWN is dear, guess its result first. A sample that it would miss by far is only attacked."""
-    batch, graph = bounds.batch, bounds.layer_bounds.graph
-    is_dear = graph.crown_multiplications >= _DEAR_CROWN * batch.context.work
-    if not is_dear or any(graph.smooth) or batch.context.model.rule.targets is not None:
-        return bounds
-    guess = bounds.guessed()
+def _can_guess(bounds: OpenBounds) -> bool:
+    """Whether CROWN is dear enough for a guess at its result to pay, and the guess can be trusted."""
+    context, graph = bounds.batch.context, bounds.layer_bounds.graph
+    is_dear = graph.crown_multiplications >= _DEAR_CROWN * context.work
+    widths = [len(layer.bias) for at, layer in enumerate(graph.layers) if graph.can_tighten(at)]
+    is_wide = sum(widths) >= _WIDE_FOR_GUESS * len(widths)
+    return is_dear and is_wide and not any(graph.smooth) and context.model.rule.targets is None
+
+
+def _far_misses(guess: OpenBounds, limit: float, briefly: bool) -> Tensor:
+    """A mask of the samples whose guessed gap is over the limit, and that the dual does not want."""
     gap = guess.relative_gap
-    far = (gap > _FAR) & (gap < 1)  # exactly 1 is a guess that is not finite
-    far[dual.for_brief_ascent(guess)] = False
-    if not far.any():
+    far = (gap > limit) & (gap < 1)  # exactly 1 is a guess that is not finite
+    return far.index_fill_(0, dual.wanted(guess, briefly), False)
+
+
+def _without_far_misses(bounds: OpenBounds, attack_steps: int) -> OpenBounds:
+    """A sample that CROWN would miss by far is only attacked."""
+    if not _can_guess(bounds) or not (far := _far_misses(guess := bounds.guessed(), _FAR, True)).any():
         return bounds
-    batch.forecast[guess.samples[far]] = gap[far].double()
-    guess[far.nonzero()[:, 0]].attack(attack_steps).note_rounding_obstacles()
+    guess = guess[far.nonzero()[:, 0]]
+    bounds.batch.forecast[guess.samples] = guess.relative_gap.double()
+    guess.attack(attack_steps).note_rounding_obstacles()
     return bounds[(~far).nonzero()[:, 0]]
 
 
@@ -108,9 +118,12 @@ def refine(batch: Batch, budget: float, level: int) -> None:
     """
     graph = bound_graph(batch.context, batch.dtype)
     for samples in _chunks(batch, batch.open):
-        bounds = OpenBounds.on(batch, samples, batch.dtype).crown(
-            all_unstable if level else _unsaturated(graph)
-        )
+        bounds = OpenBounds.on(batch, samples, batch.dtype)
+        if not level and _can_guess(bounds):
+            far = _far_misses(bounds.guessed(steps=4), _FAR_WHEN_TUNED, briefly=False)
+            batch.forecast[samples[far]] = torch.inf
+            bounds = bounds[(~far).nonzero()[:, 0]]
+        bounds = bounds.crown(all_unstable if level else _unsaturated(graph))
         bounds = dual.at_length(bounds.alpha_crown(steps=6), budget, level)
         if not level:
             batch.forecast[bounds.samples] = torch.inf

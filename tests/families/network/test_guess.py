@@ -20,7 +20,7 @@ def case():
 
 def test_a_guess_spares_work_and_loses_no_certificate(case, monkeypatch):
     (case, certified), kept, choose = case, [], stages._without_far_misses
-    monkeypatch.setattr(stages, "_DEAR_CROWN", 0)
+    monkeypatch.setattr(stages, "_can_guess", lambda bounds: True)
 
     def counted(bounds, attack_steps):
         left = choose(bounds, attack_steps)
@@ -33,7 +33,7 @@ def test_a_guess_spares_work_and_loses_no_certificate(case, monkeypatch):
 
 
 def test_a_guess_that_is_too_hopeful_certifies_nothing(case, monkeypatch):
-    def at_the_sample(self):
+    def at_the_sample(self, schedule):
         hopeful = LayerBounds.around(
             self.graph, self.values[0][:, 0].double(), self.region.cropped(lambda end: 0 * end, slice(None))
         )
@@ -41,7 +41,7 @@ def test_a_guess_that_is_too_hopeful_certifies_nothing(case, monkeypatch):
         return hopeful
 
     monkeypatch.setattr(LayerBounds, "guessed", at_the_sample)
-    monkeypatch.setattr(stages, "_DEAR_CROWN", 0)
+    monkeypatch.setattr(stages, "_can_guess", lambda bounds: True)
     monkeypatch.setattr(stages, "_FAR", -1)
     monkeypatch.setattr(stages, "_while_it_pays", lambda *_, **__: None)
     outcome = verdicts(*case[0], "fast")

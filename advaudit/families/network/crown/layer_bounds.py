@@ -94,7 +94,7 @@ class LayerBounds:
             ranges.append(output_range(layer.nonlinearity, bounds))
         return ranges
 
-    def guessed(self) -> LayerBounds:
+    def guessed(self, schedule: AdamSchedule | None) -> LayerBounds:
         """About what `propagate` would find, at a small part of its cost. These bounds prove nothing.
 
         CROWN bounds a few neurons of each layer, and all its intervals shrink as much as theirs did.
@@ -113,7 +113,7 @@ class LayerBounds:
                 wanted = torch.zeros_like(centre, dtype=torch.bool).index_fill_(-1, chosen, True)
                 for side, end in ((1, lower), (-1, upper)):
                     reach = end - centre
-                    guess._tighten_side(index, wanted, torch.full_like(centre, side), None)
+                    guess._tighten_side(index, wanted, torch.full_like(centre, side), schedule)
                     share = (end - centre)[..., chosen].sum(-1) / reach[..., chosen].sum(-1)
                     torch.addcmul(centre, reach, share[..., None], out=end)
             guess.relaxations[index] = relax(layer.nonlinearity, bounds)

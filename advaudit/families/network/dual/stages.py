@@ -51,14 +51,14 @@ def _promising(bounds: OpenBounds, near: float) -> Tensor:
     return (crowded & ((bounds.relative_gap < near) | (share >= LIKELY_SHARE))).nonzero()[:, 0]
 
 
-def for_brief_ascent(bounds: OpenBounds) -> Tensor:
-    """The positions of the samples that `briefly` takes."""
-    return _promising(bounds, _NEAR_BRIEFLY)
+def wanted(bounds: OpenBounds, briefly: bool) -> Tensor:
+    """The positions of the samples that the dual takes, briefly or at `standard` effort's length."""
+    return _promising(bounds, _NEAR_BRIEFLY if briefly else _NEAR)
 
 
 def briefly(bounds: OpenBounds) -> None:
     """A few steps on CROWN's boxes."""
-    if len(promising := for_brief_ascent(bounds)):
+    if len(promising := wanted(bounds, briefly=True)):
         OpenDuals.of(bounds[promising], blocks=True).ascend(_BRIEF)
 
 

@@ -60,7 +60,7 @@ class PoolRelaxation(Relaxation):
         return torch.cat([torch.zeros_like(level), level], -1)
 
     def _by_entry(self, stack: Tensor) -> Tensor:
-        return stack.unflatten(-1, self.pool.columns.shape)
+        return torch.unflatten(stack, -1, self.pool.columns.shape)
 
     def map(self, change: Callable[[Tensor], Tensor], optimisable: bool = True) -> Self:
         return replace(super().map(change, optimisable), windows=change(self.windows))
