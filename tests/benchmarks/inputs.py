@@ -1,6 +1,8 @@
 """Seeded models and data for the benchmark. Each is written once, when it is first asked for."""
 
+import os
 import pickle
+import re
 import sys
 import warnings
 from itertools import pairwise
@@ -11,12 +13,52 @@ import numpy as np
 import pandas as pd
 import skops.io
 import torch
+from lightgbm import LGBMClassifier
+from onnxruntime.quantization import quantize_dynamic
+from PIL import Image
+from skl2onnx import to_onnx
+from sklearn import ensemble
+from sklearn.linear_model import LogisticRegression
+from sklearn.neighbors import KNeighborsClassifier
 from sklearn.neural_network import MLPClassifier
 from sklearn.svm import SVC, LinearSVC
+from sklearn.tree import DecisionTreeClassifier
 from torch import nn
+from xgboost import XGBClassifier
+
+from tests.benchmarks import tables
 
 # name: (shape of a sample, classes)
-TASKS = {"table": ((100,), 2), "classes": ((64,), 10), "images": ((3, 16, 16), 10)}
+TASKS = {
+    "table": ((100,), 2),
+    "narrow": ((12,), 2),
+    "classes": ((64,), 10),
+    "hundred": ((64,), 100),
+    "thousand": ((64,), 1000),
+    "images": ((3, 16, 16), 10),
+}
+NETWORKS = "relu tanh gelu layernorm attention lstm int8 cnn pooled residual resnet18".split()  # noqa: SIM905
+# name: (estimator, task)
+ESTIMATORS = {
+    "linear": (LinearSVC(), "table"),
+    "rbf": (SVC(), "table"),
+    "votes": (SVC(kernel="linear"), "classes"),
+    "votes100": (SVC(kernel="linear"), "hundred"),
+    "rbf10": (SVC(), "classes"),
+    "rbf100": (SVC(), "hundred"),
+    "softmax1000": (LogisticRegression(max_iter=20), "thousand"),
+    "mlp": (MLPClassifier((64,), random_state=0), "classes"),
+    "tree": (DecisionTreeClassifier(random_state=0), "narrow"),
+    "forest": (ensemble.RandomForestClassifier(random_state=0), "narrow"),
+    "extra": (ensemble.ExtraTreesClassifier(50, max_depth=10, random_state=0), "narrow"),
+    "boosted": (ensemble.GradientBoostingClassifier(random_state=0), "narrow"),
+    "histogram": (ensemble.HistGradientBoostingClassifier(random_state=0), "narrow"),
+    "xgboost": (XGBClassifier(n_estimators=200), "narrow"),
+    "xgboost10": (XGBClassifier(n_estimators=30, max_depth=4, max_bin=64), "classes"),
+    "lightgbm": (LGBMClassifier(verbose=-1), "narrow"),
+    "neighbours": (KNeighborsClassifier(), "narrow"),
+    "cubic": (SVC(kernel="poly"), "narrow"),
+}
 
 
 def draw(task, rows, seed):
@@ -54,9 +96,27 @@ def resnet18():
     return nn.Sequential(*stem, *blocks, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(512, 1000)).eval()
 
 
+class Recurrent(nn.LSTM):
+    def forward(self, x):
+        return super().forward(x)[0][:, -1]
+
+
+def opaque_layers(name):
+    """Networks for the task "classes" that have no proofs."""
+    tokens = nn.Unflatten(1, (4, 16))
+    attention = nn.TransformerEncoderLayer(16, 2, 32, dropout=0, batch_first=True)
+    return {
+        "layernorm": [nn.Linear(64, 64), nn.LayerNorm(64), nn.ReLU(), nn.Linear(64, 10)],
+        "attention": [nn.Linear(64, 64), tokens, attention, nn.Flatten(), nn.Linear(64, 10)],
+        "lstm": [tokens, Recurrent(16, 32, batch_first=True), nn.Linear(32, 10)],
+    }[name]
+
+
 def trained(name):
     torch.manual_seed(0)
-    if name in ("relu", "tanh", "gelu"):
+    if name in ("layernorm", "attention", "lstm"):
+        task, layers = "classes", opaque_layers(name)
+    elif name in ("relu", "tanh", "gelu"):
         bend = {"relu": nn.ReLU, "tanh": nn.Tanh, "gelu": nn.GELU}[name]
         task, layers = "classes", [nn.Linear(64, 64), bend(), nn.Linear(64, 64), bend(), nn.Linear(64, 10)]
     else:
@@ -78,20 +138,28 @@ def trained(name):
     return network.eval(), x[:1]
 
 
-def write_model(path):
-    estimators = {
-        "linear": (LinearSVC(), "table"),
-        "rbf": (SVC(), "table"),
-        "votes": (SVC(kernel="linear"), "classes"),
-        "mlp": (MLPClassifier((64,), random_state=0), "classes"),
-    }
-    if path.stem in estimators:
-        estimator, task = estimators[path.stem]
-        estimator.fit(*draw(task, 2000, 1))
+def write_estimator(path):
+    if path.stem in ESTIMATORS:
+        estimator, task = ESTIMATORS[path.stem]
+        x, y = draw(task, max(2000, 10 * TASKS[task][1]), 1)
+        estimator.fit(x, y)
+    else:
+        estimator, x = tables.pipeline(path.stem), tables.loans(1, 1)[0]
+    if path.suffix == ".onnx":
+        path.write_bytes(to_onnx(estimator, x[:1]).SerializeToString())
+    elif path.suffix in (".json", ".ubj", ".txt"):
+        getattr(estimator, "booster_", estimator).save_model(path)
+    else:
         with path.open("wb") as file:
             {".pkl": pickle.dump, ".joblib": joblib.dump, ".skops": skops.io.dump}[path.suffix](
                 estimator, file
             )
+
+
+def write_network(path):
+    if path.stem == "int8":
+        write_network(floats := path.with_stem("relu"))
+        quantize_dynamic(floats, path)
         return
     network, example = (
         (resnet18(), torch.zeros(1, 3, 224, 224)) if path.stem == "resnet18" else trained(path.stem)
@@ -102,28 +170,54 @@ def write_model(path):
         torch.onnx.export(network, (example,), path, dynamo=False, input_names=["x"], dynamic_axes={"x": [0]})
 
 
+def write_folder(path, rows):
+    """JPEG files of 128 × 160 pixels. Beyond the first 500, they are hard links to those."""
+    x, y = draw("images", 500, 2)
+    names = [path / str(y[at % 500]) / f"{at}.jpg" for at in range(rows)]
+    for at, name in enumerate(names):
+        name.parent.mkdir(parents=True, exist_ok=True)
+        if at < 500:
+            pixels = (255 * x[at]).astype(np.uint8).transpose(1, 2, 0).repeat(8, 0).repeat(10, 1)
+            Image.fromarray(pixels).save(name, quality=90, subsampling=0)
+        else:
+            os.link(names[at % 500], name)
+
+
 def write_data(path):
     """The name is TASK-ROWS.FORMAT."""
-    task, rows = path.stem.split("-")
+    task, rows, suffix = re.split(r"[-.]", path.name, maxsplit=2)
+    if suffix == "folder":
+        write_folder(path, int(rows))
+        return
     if task == "photos":  # labelled by the network itself, so that every one has to be attacked
         x = np.random.default_rng(0).integers(256, size=(int(rows), 3, 224, 224), dtype=np.uint8)
         with torch.no_grad():
             y = torch.cat(list(map(resnet18(), (torch.from_numpy(x) / 255).split(10)))).argmax(1).numpy()
     else:
-        x, y = draw(task, int(rows), 2)
-    if path.suffix == ".npz":
+        x, y = tables.loans(int(rows), 2) if task == "loans" else draw(task, int(rows), 2)
+    if suffix == "npz":
         np.savez(path, x=x, y=y)
-    elif path.suffix == ".npy":
+    elif suffix == "npy":
         np.save(path, x)
         np.save(path.with_suffix(".labels.npy"), y)
     else:
-        table = pd.DataFrame(x).add_prefix("f").assign(label=y)
-        table.to_parquet(path) if path.suffix == ".parquet" else table.to_csv(
-            path, index=False, float_format="%.5f"
-        )
+        table = (x if task == "loans" else pd.DataFrame(x).add_prefix("f")).assign(label=y)
+        if suffix.startswith("csv"):
+            table.to_csv(path, index=False, float_format="%.5f")
+        else:
+            getattr(table, f"to_{suffix}")(path)
+
+
+def write(path):
+    if path.name == "loans.toml":
+        path.write_text(tables.THREAT)
+    elif "-" in path.stem:
+        write_data(path)
+    else:
+        (write_network if path.stem in NETWORKS else write_estimator)(path)
 
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    for path in map(Path, sys.argv[1:]):
-        (write_data if "-" in path.stem else write_model)(path)
+    for name in sys.argv[1:]:
+        write(Path(name))
