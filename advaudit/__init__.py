@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from advaudit.errors import AuditError, InputError
-from advaudit.options import Options, items
+from advaudit.options import DECLARATIONS, Options, items
 from advaudit.options.kinds import fractions
 from advaudit.version import __version__ as __version__
 
@@ -28,16 +28,6 @@ else:
 
 
 __all__ = ["AuditError", "InputError", "Report", "audit", "risk_curve"]
-_AUDIT_ONLY = (
-    "radius",
-    "gamma",
-    "max_attack_risk",
-    "max_uniform_risk",
-    "max_bound",
-    "require",
-    "stop_early",
-    "keep_examples",
-)
 
 # onnxruntime reads this when it loads; advaudit never uses the network unasked.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -69,7 +59,7 @@ def risk_curve(
     `curve.claim.eps` is the largest ε that meets it.
     """
     started = time.monotonic()
-    if foreign := [name for name in _AUDIT_ONLY if name in options]:
+    if foreign := [name for name in options if name in DECLARATIONS and DECLARATIONS[name].audit_only]:
         raise InputError(f"A curve has no option {foreign[0]!r}. It belongs to advaudit.audit().")
     given = None if eps is None else items(eps)
     points = None if given is None else [_options(eps=str(one)).eps for one in given]

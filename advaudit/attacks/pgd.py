@@ -47,12 +47,6 @@ class _Runs(NamedTuple):
     best_loss: Tensor
 
 
-def norm_order(region: Region) -> float:
-    """Return p of the region's ℓp norm."""
-    length = float(region.norm(torch.ones(2)))
-    return math.inf if length == 1 else round(1 / math.log2(length))
-
-
 def descend(
     model: AttackModel,
     x: Tensor,
@@ -69,7 +63,6 @@ def descend(
     A run ends when it finds a clear error, and so do the other runs with the same number in `groups`.
     """
     gradients, rule = model.gradients, model.rule
-    is_sparse = norm_order(region) == 1
     points, losses = start.clone(), x.new_full((len(x),), torch.inf)
     numbers, step_sizes = torch.arange(len(x), device=x.device), x.new_ones(len(x)) * step_size
     runs = _Runs(
@@ -104,7 +97,7 @@ def descend(
             break
         gradient = model.gradient(pullback, rule.pressure(scores, runs.y, row))
         schedule = _LAST_STEP + math.cos(math.pi / 2 * step / steps) ** 2
-        if is_sparse:  # the lowest point is usually a vertex, and a step that is spread out never gets there
+        if region.is_sparse:  # a step that is spread out never reaches the vertex where the lowest point is
             direction = _VERTEX_STEP * region.minimise(gradient)[1]
         else:
             direction = region.steepest_descent(gradient, runs.point)

@@ -13,7 +13,6 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from advaudit.attacks.pgd import norm_order
 from advaudit.threats.region import Region
 
 _SMALLEST_SIDE = 8  # of an image
@@ -70,7 +69,7 @@ class Proposals:
 
     def near(self, u: Tensor, region: Region, progress: float) -> Tensor:
         """Return a neighbour of each u in the region. Changes shrink as `progress` goes from 0 to 1."""
-        if norm_order(region) == math.inf:
+        if region.is_box:
             change = self._change(u, progress)
             # Half of the changes to a row stop inside the box, since a tabular model need not be monotone.
             inside = 1 if self.image else (2 * self._uniform(len(u), 1, 1)).clamp_(max=1).to(u)

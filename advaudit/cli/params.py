@@ -47,7 +47,7 @@ class OutputFile(click.Path):
 
 def declared(name: str, **overrides: Any) -> Callable[[Command], Command]:
     """Return the option for a field of Options or DataOptions, with any of click's settings changed."""
-    default, kind, text, metavar, _ = DECLARATIONS[name]
+    default, kind, text, metavar, *_ = DECLARATIONS[name]
     word = name.replace("_", "-")
     flag = f"--{word}"
     settings: dict[str, Any] = {"help": text, "metavar": metavar}

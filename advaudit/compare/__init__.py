@@ -42,8 +42,9 @@ def compare(old: ReportSource, new: ReportSource, tolerance: float = 0.0) -> Com
     classes, delta = paired_classes(before, after, *audits), after.get("delta", float)
     if not 0 < delta < 1:
         raise after.damaged(f"delta is {delta}")
-    checks = RegressionCase(*audits, changes, tolerance).check(), *class_checks(classes, tolerance, delta)
-    gate = Gate(all(check.passed for check in checks), checks)
+    gate = Gate.of(
+        RegressionCase(*audits, changes, tolerance).check(), *class_checks(classes, tolerance, delta)
+    )
     provable = not before.optional("model.why_no_proofs", str)
     notes = (
         *_notes(*sides, changes, provable),

@@ -35,6 +35,8 @@ class Method(StrEnum):
     CORNER_ATTACK = "corner attack"
     FULL_ATTACK = "full attack"
     BRANCHING_ATTACK = "branching attack"
+    GRADIENT_FREE_ATTACK = "gradient-free attack"
+    ENUMERATION = "enumeration"
 
 
 class MethodTable:
@@ -116,7 +118,7 @@ class Outcome:
 
     @property
     def counts(self) -> Counts:
-        return Counts(*np.bincount(self.verdict, minlength=4).tolist())
+        return count_verdicts(self.verdict)
 
     def open_by(self, obstacle: Obstacle) -> int:
         return int((self.obstacle == obstacle).sum())
@@ -140,6 +142,10 @@ class Radii:
 
     def open_by(self, obstacle: Obstacle) -> int:
         return int((self.obstacle == obstacle).sum())
+
+
+def count_verdicts(verdict: NDArray[np.int8]) -> Counts:
+    return Counts(*np.bincount(verdict, minlength=len(VERDICTS)).tolist())
 
 
 def counts_at(

@@ -9,12 +9,11 @@ import torch
 from torch import Tensor
 
 from advaudit.attacks.confirm import judge
+from advaudit.core.verdicts import Method
 from advaudit.core.work import batch_size
 from advaudit.engine.batch import Batch
 from advaudit.engine.stage import Stage, StagePlan
 from advaudit.threats.grid import Grid, small_grids
-
-METHOD = "enumeration"
 
 _LEVELS = {"fast": 1, "standard": 2, "thorough": 3}
 _MOST_POINTS, _MOST_WORK = 2**12, 2**32  # for each sample at the first level; each next has 16 times both
@@ -44,7 +43,12 @@ def with_enumeration(stages: Iterator[Stage], plan: StagePlan) -> Iterator[Stage
 def _stage(plan: StagePlan, level: int) -> Stage:
     work = max(plan.context.work, _LEAST_POINT_WORK)
     most = max(1, min(_MOST_POINTS, _MOST_WORK // work)) * 16**level
-    return Stage(METHOD, partial(enumerate_grids, most=most), plan.task_size(most * work // 16), bisects=True)
+    return Stage(
+        Method.ENUMERATION,
+        partial(enumerate_grids, most=most),
+        plan.task_size(most * work // 16),
+        bisects=True,
+    )
 
 
 def enumerate_grids(batch: Batch, most: int) -> None:
@@ -71,8 +75,8 @@ def _decide(batch: Batch, samples: Tensor, grid: Grid, x: Tensor, eps: Tensor) -
         safe[at[doubtful]] = False
         errors = doubtful[is_error[doubtful]]
         nearest = _first_of_each(at[errors], threat.distance(x[at[errors]], points[errors]))
-        batch.offer_points(samples[at[errors[nearest]]], points[errors[nearest]], METHOD)
-    batch.certify(samples[safe.to(samples.device)], METHOD)
+        batch.offer_points(samples[at[errors[nearest]]], points[errors[nearest]], Method.ENUMERATION)
+    batch.certify(samples[safe.to(samples.device)], Method.ENUMERATION)
 
 
 def _first_of_each(groups: Tensor, keys: Tensor) -> Tensor:

@@ -8,10 +8,10 @@ from torch import Tensor
 from advaudit.attacks.gradient_free import Oracle, lower_margins, shrink_errors
 from advaudit.attacks.proposals import Image, Proposals
 from advaudit.core.function import DifferentiableFunction
+from advaudit.core.verdicts import Method
 from advaudit.core.work import batch_size
 from advaudit.engine.batch import Batch
 
-METHOD = "gradient-free attack"
 QUERIES, SHORT_QUERIES = 5000, 100  # for each sample; Square gets as many in AutoAttack
 
 _QUERIES_PER_FEATURE, _FEWEST_QUERIES = 100, 1600  # a short row needs fewer
@@ -84,14 +84,12 @@ def _search(batch: Batch) -> _Search:
     def evaluate(x: Tensor) -> Tensor:
         if context.gradients is None or not isinstance(function, DifferentiableFunction):
             return function.forward(x)
-        model = (
-            context.attack_model
-        )  # the function was checked against the runtime, and this is it in float32
+        model = context.attack_model  # the same function in float32
         return model.gradients.scores(x.to(device, model.dtype)).cpu()
 
     def offer(samples: Tensor, perturbations: Tensor) -> Tensor:
         samples = samples.to(device)
-        batch.offer(samples, perturbations, METHOD)
+        batch.offer(samples, perturbations, Method.GRADIENT_FREE_ATTACK)
         return ~batch.still_open(samples).cpu()
 
     image = Image.of(context.model.input_shape)

@@ -9,7 +9,7 @@ import numpy as np
 from advaudit.bounds.holdout.confidence import band_width, interval
 from advaudit.gates import advice
 from advaudit.gates.conditions import MAX_RISK, Condition
-from advaudit.gates.diagnosis import UNINFORMATIVE, GateCase, gate_of
+from advaudit.gates.diagnosis import UNINFORMATIVE, GateCase
 from advaudit.results.counts import Counts
 from advaudit.results.curve import Claim, Curve
 from advaudit.results.formatting import count, exact_percent, number, percent
@@ -20,7 +20,8 @@ def judge_curve(curve: Curve) -> Gate | None:
     """Return the gate's outcome, or None without a limit."""
     if (claim := curve.claim) is None:
         return None
-    return gate_of([(CurveCase if claim.limiting_class is None else ClassCurveCase)(curve, claim)])
+    case = CurveCase if claim.limiting_class is None else ClassCurveCase
+    return Gate.of(case(curve, claim).check())
 
 
 class CurveCase(GateCase):

@@ -7,10 +7,9 @@ and the first that has an answer names the failure.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
 
 from advaudit.gates.conditions import Condition
-from advaudit.results.gate import Check, Gate
+from advaudit.results.gate import Check
 
 INTERRUPTED = "interrupted"
 MISSING = "missing"
@@ -100,9 +99,3 @@ class GateCase(ABC):
     def too_little_data(self) -> str:
         """No other cause applies, which leaves sampling error."""
         return "Audit on more held-out data."
-
-
-def gate_of(cases: Iterable[GateCase]) -> Gate:
-    """Return the gate that passes if all of these cases do."""
-    checks = tuple(case.check() for case in cases)
-    return Gate(all(check.passed for check in checks), checks)

@@ -25,8 +25,7 @@ def judge(conditions: Sequence[Condition], report: Report) -> Gate | None:
             return GuardedRiskCase(condition, report, guard).check()
         return _case(condition, report).check()
 
-    checks = tuple(map(check, conditions))
-    return Gate(all(one.passed for one in checks), checks) if checks else None
+    return Gate.of(*map(check, conditions)) if conditions else None
 
 
 def _case(condition: Condition, report: Report) -> AuditCase:

@@ -32,6 +32,7 @@ class Declaration(NamedTuple):
     help: str
     metavar: str | None
     group: str | None  # "threat", "data", "rows", "work" or "gates"; without one, a command names the option
+    audit_only: bool  # a curve does not take it
 
 
 def option(
@@ -40,9 +41,11 @@ def option(
     help: str = "",
     metavar: str | None = None,
     group: str | None = None,
+    audit_only: bool = False,
 ) -> Any:
     """Return a dataclass field that carries its option's declaration."""
-    return field(default=default, metadata={"declaration": Declaration(default, kind, help, metavar, group)})
+    declaration = Declaration(default, kind, help, metavar, group, audit_only)
+    return field(default=default, metadata={"declaration": declaration})
 
 
 @dataclass(frozen=True)
@@ -171,7 +174,7 @@ class Options:
         None, kinds.Names(), "Only a prediction of one of these classes is an error.", "CLASS[,...]", "rows"
     )
     radius: float | None = option(
-        None, kinds.POSITIVE, "A known bound on the l2 norm of inputs, for Theorem 1.", "R"
+        None, kinds.POSITIVE, "A known bound on the l2 norm of inputs, for Theorem 1.", "R", audit_only=True
     )
     delta: float = option(
         0.05,
@@ -179,7 +182,7 @@ class Options:
         "Bounds hold with probability at least 1 - D.",
         "D",
     )
-    gamma: float = option(1.0, kinds.POSITIVE, "The ramp loss's margin, for Theorem 1.", "G")
+    gamma: float = option(1.0, kinds.POSITIVE, "The ramp loss's margin, for Theorem 1.", "G", audit_only=True)
     effort: str = option(
         "standard",
         kinds.OneOf(CHOICES["effort"]),
@@ -209,6 +212,7 @@ class Options:
         "Fail unless the upper limit on what the full attack finds is at most R. This is no proof.",
         "R",
         "gates",
+        audit_only=True,
     )
     max_uniform_risk: float | None = option(
         None,
@@ -216,6 +220,7 @@ class Options:
         "Fail unless the uniform bound, which holds on training data, is at most R.",
         "R",
         "gates",
+        audit_only=True,
     )
     max_bound: float | None = option(
         None,
@@ -223,6 +228,7 @@ class Options:
         "Fail unless Theorem 1's rigorous total is at most B.",
         "B",
         "gates",
+        audit_only=True,
     )
     require: tuple[str, ...] = option(
         (),
@@ -230,12 +236,13 @@ class Options:
         "Fail unless this holds of a number in the JSON report; >= too. Repeatable.",
         "'PATH<=V'",
         "gates",
+        audit_only=True,
     )
     stop_early: bool = option(
-        False, kinds.Flag(), "Stop as soon as the gates' outcome is certain.", group="gates"
+        False, kinds.Flag(), "Stop as soon as the gates' outcome is certain.", group="gates", audit_only=True
     )
     trust_pickle: bool = option(False, kinds.Flag(negatable=False), "Allow the model file to run code.")
-    keep_examples: bool = option(False, kinds.Flag())  # every adversarial example, not just a few to show
+    keep_examples: bool = option(False, kinds.Flag(), audit_only=True)  # all of them, not just a few to show
     config: str | None = option(None, kinds.File())  # the file that supplied defaults
     data: DataOptions = field(default_factory=DataOptions)
     fractions: Mapping[float, str] = field(default_factory=dict, compare=False)  # each ε typed like 2/255

@@ -37,3 +37,7 @@ class Gate:
     """Whether every check passed."""
     checks: tuple[Check, ...]
     """One for each gate."""
+
+    @classmethod
+    def of(cls, *checks: Check) -> Gate:
+        return cls(all(check.passed for check in checks), checks)

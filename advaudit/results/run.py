@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Annotated
 
 from advaudit.options import CHOICES
+from advaudit.results.model import ModelInfo
 from advaudit.results.schema import Schema
 
 _STAGES = {
@@ -50,3 +51,8 @@ class Run:
     """Work that was left out, and why."""
     next_effort: str | None = None
     """The effort that would try more on the undecided samples; null if none would."""
+
+
+def only_attacks(model: ModelInfo, run: Run) -> bool:
+    """Tell whether no proof was tried, so that an upper limit of 100% is no finding."""
+    return bool(model.why_no_proofs) or run.effort == "attack"

@@ -14,6 +14,8 @@ _BISECTIONS = 14
 class L1Region(Region):
     """The intersection of a box and an ℓ1 ball."""
 
+    is_sparse = True
+
     @staticmethod
     def norm(u: Tensor) -> Tensor:
         return u.abs().sum(-1, keepdim=True)

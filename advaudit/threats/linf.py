@@ -10,6 +10,8 @@ from advaudit.threats.region import Region
 class LinfRegion(Region):
     """The box already lies inside the ball, so a linear function is lowest at one of its corners."""
 
+    is_box = True
+
     @property
     def radius(self) -> Tensor:
         return self._farthest_corner

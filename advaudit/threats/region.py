@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import ClassVar, Self
 
 import torch
 from torch import Tensor
@@ -27,6 +27,9 @@ class Region(ABC):
     eps: Tensor
     # (features,) float64: where above 0, only its multiples are allowed. Bounds ignore it, and splits use it.
     steps: Tensor | None = None
+
+    is_box: ClassVar[bool] = False  # each feature has a budget of its own
+    is_sparse: ClassVar[bool] = False  # the best perturbation usually moves only a few features
 
     def __len__(self) -> int:
         return len(self.eps)

@@ -32,9 +32,8 @@ def run_curve(model: Any, data: Any, points: list[float] | None, options: Option
 
         delta = options.delta if samples.held_out else None
         distinct, class_limit = distinct_rows(samples), options.max_class_risk
-        limit = (
-            class_limit if options.max_risk is None else options.max_risk
-        )  # the whole is no worse than that
+        # If every class meets a limit, so does the whole.
+        limit = class_limit if options.max_risk is None else options.max_risk
         claim = None
         if limit is not None:
             claim = largest_claim(radii, limit, class_limit, class_tally(inputs), distinct)

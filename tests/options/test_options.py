@@ -13,6 +13,11 @@ def test_the_command_line_has_every_option_with_the_default_of_python():
     assert Options.from_keywords(**given) == Options()
 
 
+def test_a_curve_takes_the_same_options_on_the_command_line_and_in_python():
+    flags = {param.name for param in cli.get_command(None, "curve").params}
+    assert DECLARATIONS.keys() - flags == {name for name, one in DECLARATIONS.items() if one.audit_only}
+
+
 def test_values_take_their_normal_form():
     options = Options.from_keywords(
         eps="1/4", norm=np.inf, clip=[0, "2"], mean=np.ones((2, 1, 1)), drop="a,b", classes="a, b", seed=3.0

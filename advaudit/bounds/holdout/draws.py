@@ -4,7 +4,7 @@ import numpy as np
 
 from advaudit.bounds.holdout.confidence import ALL, Rows
 from advaudit.core.dataset import Dataset
-from advaudit.core.verdicts import VERDICTS, Outcome
+from advaudit.core.verdicts import Outcome, count_verdicts
 from advaudit.results.counts import Counts
 
 
@@ -17,4 +17,4 @@ def distinct_counts(data: Dataset, outcome: Outcome) -> Counts | None:
     """The verdict counts with each set of copies counted once, or None if no row is a copy."""
     if data.independent == len(data):
         return None
-    return Counts(*np.bincount(outcome.verdict[distinct_rows(data)], minlength=len(VERDICTS)).tolist())
+    return count_verdicts(outcome.verdict[distinct_rows(data)])

@@ -33,7 +33,7 @@ class OpaqueFamily(Family):
         function = _function(self.model)
         if function.surrogate is None and plan.effort != "theory":
             plan.skipped.append(f"Gradient attacks were skipped because {function.why_no_gradient}.")
-        return iter(attacks_only(plan))
+        return attacks_only(plan)
 
     @property
     def why_no_proofs(self) -> str:

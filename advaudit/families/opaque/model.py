@@ -64,7 +64,7 @@ class OpaqueFunction(ScoreFunction):
     source: Source
     in_size: int
     outputs: int
-    reason: str  # completes "It cannot be bounded because …"
+    reason: str  # completes "No proof applies because …"
     measured_cost: int
     measured_width: int
     scale: Scale = "score"

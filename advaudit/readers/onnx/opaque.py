@@ -18,7 +18,13 @@ from advaudit.readers.onnx.replay import Runner
 from advaudit.readers.onnx.side_branches import check_unread_nodes
 from advaudit.readers.onnx.signature import Signature
 from advaudit.readers.onnx.table import table_columns
-from advaudit.readers.opaque.classifier import NoGradient, Runnable, one_row_each, opaque_classifier
+from advaudit.readers.opaque.classifier import (
+    ONE_AT_A_TIME,
+    NoGradient,
+    Runnable,
+    one_row_each,
+    opaque_classifier,
+)
 from advaudit.readers.opaque.table import example_rows
 from advaudit.results.counts import Label
 
@@ -90,7 +96,7 @@ def _read(model: OpenedGraph, signature: Signature, reason: str) -> Classifier:
     batch = signature.batch
     if batch is None and any("DynamicQuantize" in node.op for node in nodes):
         batch = 1
-        notes.append("Dynamic quantisation depends on the batch, so the model is run one sample at a time.")
+        notes.append(ONE_AT_A_TIME)
     # Without labels, the file's own output serves as the scores, which spares a second session.
     answering = model if head.gives_labels else replace(model, head=replace(head, scores=head.output))
     runner = answering.runner(signature, batch)

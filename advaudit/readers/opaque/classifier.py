@@ -18,6 +18,7 @@ from advaudit.families.opaque.model import OpaqueFunction, OpaqueRuntime, Scale,
 from advaudit.readers.opaque.meter import Meter
 from advaudit.results.counts import Label
 
+ONE_AT_A_TIME = "Dynamic quantisation depends on the batch, so the model is run one sample at a time."
 _UNMEASURED_COST = 10**5  # multiplications for a sample, besides a hundred for each feature
 
 
@@ -42,7 +43,7 @@ class Runnable:
 
 
 def opaque_classifier(model: Runnable, file_format: str, reason: str) -> Classifier:
-    """`reason` completes "It cannot be bounded because …"."""
+    """`reason` completes "No proof applies because …"."""
     size = math.prod(model.shape)
     x = random_inputs(size) if model.probes is None else model.probes
     values, named = model.source.evaluate(x[:1].numpy())

@@ -14,7 +14,13 @@ from advaudit.core.aliases import Array
 from advaudit.core.classifier import Classifier
 from advaudit.errors import InputError
 from advaudit.families.opaque.model import Outputs, Scale
-from advaudit.readers.opaque.classifier import NoGradient, Runnable, one_row_each, opaque_classifier
+from advaudit.readers.opaque.classifier import (
+    ONE_AT_A_TIME,
+    NoGradient,
+    Runnable,
+    one_row_each,
+    opaque_classifier,
+)
 from advaudit.readers.opaque.meter import Meter
 from advaudit.readers.pytorch.opened import OpenedModule
 from advaudit.readers.pytorch.portable import PortableModule
@@ -120,7 +126,7 @@ def read_opaque(opened: OpenedModule, objections: tuple[str, ...]) -> Classifier
     quantised = [name for name in meter.operators if "quantize" in name]
     if any("dynamic" in name for name in quantised):
         runtime = replace(runtime, batch_shape=(1, *runtime.batch_shape[1:]))
-        notes.append("Dynamic quantisation depends on the batch, so the model is run one sample at a time.")
+        notes.append(ONE_AT_A_TIME)
     scale = _SCALES.get(meter.writer(output))
     known = () if output.is_floating_point() else tuple(opened.hints.classes())
     if not output.is_floating_point() and len(known) < 2:

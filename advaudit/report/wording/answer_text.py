@@ -8,6 +8,7 @@ from advaudit.report.wording.class_text import worst_class
 from advaudit.report.wording.gate_text import gate_headline
 from advaudit.results.formatting import NORM_NAMES, confidence, count, listed, number, percent
 from advaudit.results.report import Report
+from advaudit.results.run import only_attacks
 from advaudit.results.threat import ThreatInfo
 
 if TYPE_CHECKING:
@@ -28,7 +29,7 @@ def _feature_scale(info: ThreatInfo) -> str:
 def risk_range(report: Report) -> str:
     """Return the figures in the answer, for a renderer to stress."""
     if (risk := report.adversarial_risk) is not None:
-        if _only_attacks(report):
+        if only_attacks(report.model, report.run):
             return f"at least {percent(risk.lower, 'down')}"
         return f"between {percent(risk.lower, 'down')} and {percent(risk.upper, 'up')}"
     if not report.uniform_bound.vacuous:
@@ -95,7 +96,7 @@ def _accuracy(report: Report) -> str:
     survived, proven = percent((n - counts.errors) / n), percent(counts.certified / n)
     if not counts.undecided:
         robust = f"{proven}, all of it certified" if counts.certified else proven
-    elif _only_attacks(report):
+    elif only_attacks(report.model, report.run):
         robust = f"{survived} against the attack" if report.searched else f"at most {survived}"
     else:
         attack = (
@@ -111,7 +112,7 @@ def _accuracy(report: Report) -> str:
 
 
 def _attack_risk(report: Report) -> str | None:
-    if (risk := report.attack_risk) is None or not _only_attacks(report):
+    if (risk := report.attack_risk) is None or not only_attacks(report.model, report.run):
         return None
     return (
         f"The full attack's own risk is {percent(risk.lower, 'down')} to {percent(risk.upper, 'up')}. "
@@ -122,11 +123,6 @@ def _attack_risk(report: Report) -> str | None:
 def _no_proofs(report: Report) -> str | None:
     by_effort = "--effort attack tries no proofs." if report.run.effort == "attack" else None
     return report.model.why_no_proofs or by_effort
-
-
-def _only_attacks(report: Report) -> bool:
-    """Tell whether no proof was tried, so that the risk's upper limit of 100% is no finding."""
-    return bool(report.model.why_no_proofs) or report.run.effort == "attack"
 
 
 def in_brief(report: Report) -> str:

@@ -17,6 +17,7 @@ from advaudit.results.formatting import (
     number,
     percent,
 )
+from advaudit.results.run import only_attacks
 
 if TYPE_CHECKING:
     from advaudit.results.curve import Curve, Point
@@ -33,10 +34,6 @@ def _unit(curve: Curve) -> str | None:
     return "times each feature's scale" if curve.threat.feature_scale else None
 
 
-def _only_attacks(curve: Curve) -> bool:
-    return bool(curve.model.why_no_proofs) or curve.run.effort == "attack"
-
-
 def caption(curve: Curve) -> str:
     stopped = {"interrupted": ", interrupted", "timeout": ", stopped at --timeout"}.get(
         curve.run.stopped or ""
@@ -49,7 +46,7 @@ def answer(curve: Curve) -> str:
         return "The model saw this data in training, so the counts below say nothing about new inputs."
     sure, changes = f"With {confidence(curve.delta)} confidence", f"{NORM_NAMES[curve.threat.norm]} changes"
     unit = f" ({words})" if (words := _unit(curve)) else ""
-    if (claim := curve.claim) is None and _only_attacks(curve):
+    if (claim := curve.claim) is None and only_attacks(curve.model, curve.run):
         last = curve.points[-1]
         return (
             f"With {changes} up to ε = {_eps(curve, last.eps, 'up')}{unit}, errors were found on "
@@ -107,7 +104,7 @@ def _last_useful(curve: Curve) -> Point:
 
 def reading(curve: Curve) -> list[str]:
     """Say how to read the drawing and the table."""
-    if _only_attacks(curve):
+    if only_attacks(curve.model, curve.run):
         return ["Attacks are tried at the table's points only, so they may succeed sooner between them."]
     steps = "Attacks and most proofs are tried at the table's points only, so more is undecided between them."
     if curve.band_width is None:

@@ -14,6 +14,7 @@ from advaudit.gates.diagnosis import REFUTED, UNINFORMATIVE, UNPROVEN
 from advaudit.report.warnings import NEAR_CHANCE
 from advaudit.results.gate import Check
 from advaudit.results.report import Report
+from advaudit.results.run import only_attacks
 
 
 def next_step(report: Report) -> str:
@@ -39,7 +40,7 @@ def next_step(report: Report) -> str:
             return f"The errors found are real. {better_model(report, check.limit)}"
         if check.name == "max-class-risk" and check.failure == REFUTED:
             return f"{real} Use a model, or a threshold, that does better on the class that fails the gate."
-    if report.model.why_no_proofs or report.run.effort == "attack":
+    if only_attacks(report.model, report.run):
         return _without_proofs(report)
     if UNPROVEN in failed:
         return f"Undecided samples keep the gate from passing. {more_effort(report)}"

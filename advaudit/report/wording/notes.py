@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from advaudit.report.wording.inputs import MISSING_CELLS, fixed_columns
 from advaudit.results.formatting import confidence, percent
 from advaudit.results.report import Report
+from advaudit.results.run import only_attacks
 
 if TYPE_CHECKING:
     from advaudit.results.curve import Curve
@@ -40,7 +41,7 @@ def audit_notes(report: Report) -> list[str]:
 
 
 def _shift_risk(report: Report) -> str | None:
-    if report.shift_risk is None or report.model.why_no_proofs or report.run.effort == "attack":
+    if report.shift_risk is None or only_attacks(report.model, report.run):
         return None
     upper, premise = report.shift_risk.upper, "The shift risk, for inputs that move by ε only on average,"
     if upper == 1:

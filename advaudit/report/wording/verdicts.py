@@ -6,6 +6,7 @@ from advaudit.report.wording.class_text import class_risk
 from advaudit.results.counts import ClassCounts
 from advaudit.results.formatting import number
 from advaudit.results.report import Report
+from advaudit.results.run import only_attacks
 
 MEANINGS = {
     "certified": "proven correct under every allowed change",
@@ -30,7 +31,7 @@ def meanings(report: Report) -> dict[str, str]:
     """Explain each verdict by what counts as an error in this audit."""
     words = MEANINGS | (SELF_LABELLED if report.data.self_labelled else {})
     words |= TARGETED if report.threat.target else {}
-    if report.model.why_no_proofs or report.run.effort == "attack":
+    if only_attacks(report.model, report.run):
         words["undecided"] = "no attack was found, and no proof was tried"
     elif report.run.effort == "theory":
         words["undecided"] = "left open, as --effort theory runs no search"
