@@ -49,7 +49,7 @@ def test_skipped_bounds_keep_their_shape_and_pass_no_gate(monkeypatch):
     assert not any("Theorem 1" in sentence for sentence in report.assumptions)
     (check,) = report.gate.checks
     assert (check.passed, check.failure) == (False, "missing") and REASON in check.explanation
-    assert [section.skipped for section in report.sections] == [REASON]
+    assert [section.skipped for section in report.sections] == [None, REASON]
     assert all("Nothing is known" in renderer.render(report) for renderer in (html, markdown))
     assert compare(usual, report).changes["theorem1.total"].new is None
 

@@ -28,6 +28,14 @@ class Generator(GenerateJsonSchema):
         """Keep the order of the fields."""
         return value
 
+    def dataclass_schema(self, schema):
+        """Fields without a repr stay out of the JSON."""
+        node = super().dataclass_schema(schema)
+        for item in fields(schema["cls"]):
+            if not item.repr:
+                node["properties"].pop(item.name, None)
+        return node
+
     def named_tuple_schema(self, schema):
         """A named tuple is written as an object."""
         properties = {field["name"]: self.generate_inner(field["schema"]) for field in schema["fields"]}

@@ -25,7 +25,7 @@ Array = NDArray[np.float64]
 
 _BIAS_SHARES = 4.0 ** np.arange(-3, 2)  # the grid of β², as shares of the mean of ‖ψ‖²
 _FULLY_WHITENED, _DIRECTIONS = 64, 16  # with more features than the first, only so many directions are shrunk
-_POWERS = np.array([0.0, 0.35, 0.7, 1.0])  # of the variance by which a direction is divided; 1 whitens it
+_POWERS = np.array([0.0, 0.7])  # of the variance by which a direction is divided; 1 whitens it
 _SMALLEST_VARIANCE = 1e-5  # as a share of the largest
 _UNEQUAL_SPREADS = 8  # features are standardised if the largest spread is so many times the median
 _COMPARED_ROWS = 256
@@ -115,7 +115,8 @@ class LinearMap(FeatureMap):
     def gram(self, rows: int) -> Array:
         x = self._x[:rows]
         removed = x @ self._removed
-        return x @ x.T - removed @ removed.T + self.bias_square
+        gram: Array = x @ x.T - removed @ removed.T
+        return gram + self.bias_square
 
 
 def _main_directions(x: Array) -> tuple[Array, Array]:
@@ -185,10 +186,10 @@ def _widths(machine: KernelMachine) -> Array:
     op = machine.front.layers[0].terms[0].op
     if not isinstance(op, Gather):
         raise NotCovered("a learned projection stands in front of the kernel")
-    widths: Array = machine.gamma * np.bincount(op.index.numpy(), op.weight.square().numpy(), machine.in_size)
+    widths = machine.gamma * np.bincount(op.index.numpy(), op.weight.square().numpy(), machine.in_size)
     if not (np.isfinite(widths) & (widths > 0)).all():
         raise NotCovered("the kernel leaves out some features")
-    return widths
+    return np.asarray(widths, np.float64)
 
 
 def _on_grid(widths: Array, variances: Array) -> tuple[Array, float]:

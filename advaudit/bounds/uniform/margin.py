@@ -38,7 +38,7 @@ Rows = NDArray[np.int64]
 
 _FEWEST_ROWS, _MOST_CLASSES = 16, 32
 _PRIOR_SHARE, _MOST_PRIOR_ROWS = 6, 512
-_SEARCHED_ROWS = 512  # or a 64th of all, if that is more
+_SEARCHED_ROWS = 1024  # or a 64th of all, if that is more
 _KINDS = 4  # linear or kernel, and arg-max or duels
 _NUMBERS_AT_ONCE = 2**17
 
