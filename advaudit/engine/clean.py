@@ -30,7 +30,10 @@ def evaluate_clean(family: Family, data: Dataset, threat: Threat) -> CleanPass:
         scores, radius[part] = evaluate(x, defended)
         if not scores.isfinite().all():
             row = data.rows[part][int(scores.isfinite().all(1).int().argmin())]
-            raise InputError(f"The model's scores overflow on row {row} of the data. Check its scale.")
+            raise InputError(
+                f"The model's scores overflow on row {row} of the data, or have no value there. Check its "
+                "scale, and that each cell is in the domain of any step such as a logarithm."
+            )
         if kept is not None:
             kept[part] = scores
         prediction[part] = rule.predict(scores)

@@ -3,6 +3,8 @@
 Nothing is inverted by algebra. Each cut is found by running the steps as the library does, so it is exact.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from advaudit.core.preprocessing import Feature, Preprocessing
@@ -54,35 +56,54 @@ def _raw_cuts(feature: Feature, cuts: Floats) -> tuple[Floats, Integers]:
 
     One more list follows, which sends right the cells whose feature is NaN.
     """
-    if feature.direction:
+    if _first_turn(feature) is None:
         crossings, (first, last) = _crossings(feature, cuts), _domain(feature)
         if (first, last) == (-np.inf, np.inf) and feature.direction > 0:
             return crossings, np.r_[np.arange(len(cuts) + 1), len(cuts)]
         ends = np.full(len(cuts), last if feature.direction > 0 else first)
         table = np.r_[np.column_stack([crossings, ends]).ravel(), -np.inf, first, last]
         return table, np.r_[2 * np.arange(len(cuts) + 1), len(table)]
-    ends = np.unique(_breaks(feature, cuts))
-    ends = ends[np.isfinite(ends)]
-    # The feature stays on one side of every cut between two ends, so one cell stands for each piece.
-    values = feature.forward(np.r_[ends, np.nextafter(ends[-1], np.inf) if len(ends) else 1.0])
-    pieces = np.r_[-np.inf, ends]
-    lists = [pieces[np.diff(values > cut, prepend=False)] for cut in cuts]
-    lists.append(pieces[np.diff(np.isnan(values), prepend=False)])
+    starts, cells = pieces([feature], cuts)
+    values = feature.forward(cells)
+    lists = [starts[np.diff(values > cut, prepend=False)] for cut in cuts]
+    lists.append(starts[np.diff(np.isnan(values), prepend=False)])
     return np.concatenate(lists), np.r_[0, np.cumsum([len(one) for one in lists])]
+
+
+def pieces(features: Sequence[Feature], cuts: Floats) -> tuple[Floats, Floats]:
+    """Part a column into pieces on which each feature stays NaN, or on one side of every cut.
+
+    Returns the raw cut below each piece, and a cell that stands for it.
+    """
+    ends = np.unique(np.concatenate([_breaks(feature, cuts) for feature in features]))
+    ends = ends[np.isfinite(ends)]
+    return np.r_[-np.inf, ends], np.r_[ends, np.nextafter(ends[-1], np.inf) if len(ends) else 1.0]
+
+
+def _first_turn(feature: Feature) -> int | None:
+    """The first step after which the feature may not be monotone.
+
+    That includes one that fills in for NaN, if an earlier step such as a logarithm makes NaN of a number.
+    """
+    for at, step in enumerate(feature.steps):
+        before = Feature(feature.column, feature.steps[:at])
+        fills = isinstance(step, Impute | Lookup) and not before.is_reproducible
+        if not step.direction or (fills and np.isfinite(_domain(before)).any()):
+            return at
+    return None
 
 
 def _breaks(feature: Feature, cuts: Floats) -> Floats:
     """Raw cuts that include every place where a feature crosses one of `cuts`, or becomes NaN."""
-    at = next((at for at, step in enumerate(feature.steps) if not step.direction), None)
-    if at is None:
+    if (at := _first_turn(feature)) is None:
         return np.append(_crossings(feature, cuts), _domain(feature))
     step, before = feature.steps[at], Feature(feature.column, feature.steps[:at])
     if isinstance(step, Lookup):
         keys = np.asarray(step.keys, np.float64)
         keys = keys[~np.isnan(keys)]
         return _breaks(before, np.r_[below(keys), keys])
-    if isinstance(step, Impute):  # a number stands for a missing cell, and the others pass through
-        marker = np.array([step.missing], before.dtype).astype(np.float64)
+    if isinstance(step, Impute):  # it replaces NaN or one number, and the others pass through
+        marker = np.array([] if step.direction else [step.missing], before.dtype).astype(np.float64)
         rest = before.then(*feature.steps[at + 1 :])
         return np.append(_breaks(before, np.r_[below(marker), marker]), _breaks(rest, cuts))
     raise NotMonotone(feature.column)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -13,12 +13,21 @@ from torch import Tensor
 from advaudit.core.function import ScoreFunction
 from advaudit.core.preprocessing import Preprocessing
 from advaudit.families.trees.cuts import Floats
+from advaudit.families.trees.domain import Domain
 from advaudit.families.trees.folding import fold
 from advaudit.families.trees.layout import Layout, lay_out
 from advaudit.families.trees.nodes import MAX_FEATURES, Integers, InvalidTrees, Nodes, check_size
 
 MAX_VALUES = 2**27
 MAX_SCORES = 10_000
+
+
+class Unfolded(NamedTuple):
+    """Trees on the features that `preprocessing` gives."""
+
+    nodes: Nodes
+    preprocessing: Preprocessing
+    takes_missing: bool  # the trees accept NaN
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +58,7 @@ class TreeEnsemble(ScoreFunction):
     offset: float = 0.0
     noise: float = 0.0  # bounds any further error in the library's sum, such as that of weighting a leaf
     absent_is_missing: bool = False  # as in XGBoost, a zero that a sparse matrix leaves out is missing
-    unfolded: tuple[Nodes, Preprocessing] | None = None  # what `nodes` was made from, by `behind`
+    unfolded: Unfolded | None = None  # what `nodes` was made from, by `behind`
     float32_data: bool = False  # it is audited on float32 data, so witnesses are float32 numbers too
 
     def __post_init__(self) -> None:
@@ -95,14 +104,26 @@ class TreeEnsemble(ScoreFunction):
     def cost(self) -> int:
         return 100 * len(self.outputs) * (self.nodes.depth + 1)  # a branch takes as long as 100 products
 
-    def behind(self, preprocessing: Preprocessing) -> Self:
+    def behind(self, preprocessing: Preprocessing, takes_missing: bool = True) -> Self:
         """The ensemble on raw columns, when its features are the results of `preprocessing`."""
         if len(preprocessing.features) != self.in_size:
             raise InvalidTrees(
                 f"it takes {self.in_size} features, and is given {len(preprocessing.features)}"
             )
-        nodes, size = self.nodes, len(preprocessing.columns)
-        return replace(self, in_size=size, nodes=fold(nodes, preprocessing), unfolded=(nodes, preprocessing))
+        unfolded = Unfolded(self.nodes, preprocessing, takes_missing)
+        if self.unfolded:
+            unfolded = self.unfolded._replace(preprocessing=preprocessing.then(self.unfolded.preprocessing))
+        nodes = fold(unfolded.nodes, self._as_run(unfolded.preprocessing))
+        return replace(self, in_size=len(preprocessing.columns), nodes=nodes, unfolded=unfolded)
+
+    def _as_run(self, preprocessing: Preprocessing) -> Preprocessing:
+        return preprocessing.for_input(np.dtype(np.float32 if self.float32_data else np.float64))
+
+    @cached_property
+    def domain(self) -> Domain:
+        if not self.unfolded:
+            return Domain({})
+        return Domain.of(self._as_run(self.unfolded.preprocessing), self.unfolded.takes_missing)
 
     def thresholded(self, cut: float, second_alone: bool) -> Self:
         if self.out_size == 1:
@@ -124,7 +145,9 @@ class TreeEnsemble(ScoreFunction):
     def for_input(self, dtype: np.dtype[Any]) -> Self:
         if dtype != np.float32 or self.float32_data:
             return self
-        nodes = fold(self.unfolded[0], self.unfolded[1].for_input(dtype)) if self.unfolded else self.nodes
+        nodes = self.nodes
+        if self.unfolded:
+            nodes = fold(self.unfolded.nodes, self.unfolded.preprocessing.for_input(dtype))
         return replace(self, nodes=nodes, float32_data=True)
 
     @cached_property
@@ -133,10 +156,17 @@ class TreeEnsemble(ScoreFunction):
         return lay_out(*terms, self.precision, self.ordered, self.divisor, self.offset, self.noise)
 
     def bounds(self, lower: Tensor, upper: Tensor) -> tuple[Tensor, Tensor]:
-        """Float64 bounds on the library's scores over boxes (samples, features), on the CPU."""
+        """Float64 bounds on the library's scores over boxes (samples, features), on the CPU.
+
+        They are NaN for a box that leaves the `domain`.
+        """
         from advaudit.families.trees.scores import bound_scores  # imports numba
 
-        least, most = bound_scores(self.layout, lower.cpu().double().numpy(), upper.cpu().double().numpy())
+        low, high = (end.cpu().double().numpy() for end in (lower, upper))
+        least, most = bound_scores(self.layout, low, high)
+        if self.domain.cuts:
+            fails = (high > self.domain.around(low)[1]).any(1)
+            least[fails] = most[fails] = np.nan
         return torch.from_numpy(least), torch.from_numpy(most)
 
     def forward(self, x: Tensor) -> Tensor:

@@ -47,6 +47,7 @@ def solve(
 ) -> Answers:
     """Search each sample's allowed set for an error, with so many visits of nodes for each rival.
 
+    The search stays within the model's domain, so SAFE is a proof only below `radii_in_domain`.
     With `float32_only`, features move only to float32 numbers, so SAFE is no proof.
     Samples that are not reached before time is up stay UNFINISHED.
     """
@@ -59,6 +60,22 @@ def solve(
     return Answers(torch.from_numpy(results), torch.from_numpy(points))
 
 
+def radii_in_domain(context: StageContext, x: Tensor, eps: Tensor) -> Tensor:
+    """∞ where no step before the trees fails within ε, and otherwise an ε below which none does."""
+    x, eps, domain = x.cpu(), eps.cpu(), ensemble_of(context).domain
+    if not domain.cuts:
+        return torch.full_like(eps, torch.inf)
+    box, (lowest, highest) = (
+        context.threat.feature_box(x, eps),
+        map(torch.from_numpy, domain.around(x.numpy())),
+    )
+    down, up = (
+        (x - lowest).where(box.lower < lowest, torch.inf),
+        (highest - x).where(box.upper > highest, torch.inf),
+    )
+    return (down.minimum(up) * box.costs).amin(1).mul_(1 - 2.0**-48).clamp_(min=0)
+
+
 def _float32_layout(context: StageContext) -> Layout:
     return with_float32_inputs(ensemble_of(context).layout)
 
@@ -66,6 +83,9 @@ def _float32_layout(context: StageContext) -> Layout:
 def _query(context: StageContext, x: Tensor, y: Tensor, eps: Tensor) -> Query:
     threat, rule = context.threat, context.model.rule
     box = threat.feature_box(x, eps)
+    if (domain := ensemble_of(context).domain).cuts:
+        lowest, highest = map(torch.from_numpy, domain.around(x.numpy()))
+        box = box._replace(lower=box.lower.maximum(lowest), upper=box.upper.minimum(highest))
     errors = threat.is_error(torch.arange(len(rule.classes)).expand(len(x), -1), y[:, None])
     if rule.saturates:  # the lead that any two scores in the box need
         least, most = ensemble_of(context).bounds(box.lower, box.upper)

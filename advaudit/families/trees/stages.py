@@ -9,7 +9,7 @@ from advaudit.engine.batch import Batch
 from advaudit.engine.context import StageContext
 from advaudit.families.trees.layout import to_float32
 from advaudit.families.trees.search import ERROR, UNFINISHED
-from advaudit.families.trees.solver import Answers, ensemble_of, solve
+from advaudit.families.trees.solver import Answers, ensemble_of, radii_in_domain, solve
 
 _WHOLE_SPACE = 1e150  # an ε whose square is still finite
 _PRECISION = 2.0**-36  # relative, of an exact distance
@@ -22,7 +22,8 @@ def decide(batch: Batch, allowance: float, proves: bool = True) -> None:
     samples, context = batch.open, batch.context
     answers = solve(context, batch.x[samples], batch.y[samples], batch.eps[samples], allowance)
     if proves:
-        batch.certify(samples[answers.safe], Method.BRANCHING)
+        defined = radii_in_domain(context, batch.x[samples], batch.eps[samples]).isinf()
+        batch.certify(samples[answers.safe & defined], Method.BRANCHING)
     samples = samples[answers.found]
     _offer(batch, samples, answers.points[answers.found])
     if len(samples := samples[batch.still_open(samples)]):
@@ -64,6 +65,7 @@ def measure(batch: Batch, allowance: float) -> None:
     context, samples = batch.context, batch.open
     x, y = batch.x[samples].cpu(), batch.y[samples].cpu()
     radii, nearest = distances(context, x, y, batch.eps[samples].cpu(), allowance)
+    radii = radii.minimum(radii_in_domain(context, x, radii.clamp(max=_WHOLE_SPACE)))
     batch.certify_radii(samples, radii, Method.BRANCHING)
     samples, x = samples[nearest.found], x[nearest.found]
     for form in _witness_forms(context, x, nearest.points[nearest.found]):

@@ -60,8 +60,10 @@ def trees_behind(preprocessing: Preprocessing, model: Classifier) -> Classifier:
         if preprocessing.sparse and trees.absent_is_missing:
             nodes = trees.nodes.missing_within(float(cuts.below(0.0)), 0.0, trees.nodes.is_split)
             trees = replace(trees, nodes=nodes)
-        columns = _raw_columns(preprocessing, model.columns or (InputColumn(),) * trees.in_size)
-        return replace(model, function=trees.behind(preprocessing), columns=columns, feature_names=None)
+        inner = model.columns or (InputColumn(),) * trees.in_size
+        trees = trees.behind(preprocessing, all(column.accepts_missing for column in inner))
+        trees.domain  # noqa: B018  (a step that cannot be followed is refused here)
+        return replace(model, function=trees, columns=_raw_columns(preprocessing, inner), feature_names=None)
 
 
 @contextmanager
