@@ -62,7 +62,7 @@ def _extremes(function: Callable[[Vector], Vector], low: Vector, high: Vector, t
 
 
 @dataclass(frozen=True)
-class Curve(Step):
+class CurvedStep(Step):
     """One of `FUNCTIONS`. "probit" is clipped as in a QuantileTransformer with a normal output."""
 
     name: str

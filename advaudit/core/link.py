@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from advaudit.core.curves import Curve
+from advaudit.core.curves import CurvedStep
 from advaudit.core.preprocessing import Feature, first_true
 from advaudit.core.steps import Step
 
@@ -60,4 +60,4 @@ class Link:
 
 SCORE = Link("score")
 PROBABILITY = Link("probability", second_alone=True)  # the scores are probabilities already
-LOGIT = Link("probability", (Curve("expit"),))
+LOGIT = Link("probability", (CurvedStep("expit"),))

@@ -22,7 +22,7 @@ from advaudit.engine.batch import Findings
 from advaudit.engine.examples import across_classes
 from advaudit.engine.family import Family
 from advaudit.engine.patience import Patience
-from advaudit.engine.scheduler import Samples, Scheduler, scheduling
+from advaudit.engine.scheduler import Positions, Scheduler, scheduling
 from advaudit.results.counts import Counts
 from advaudit.threats.threat import Threat
 
@@ -77,17 +77,17 @@ class _Tally:
         self.method = np.select([wrong, proven], numbers).astype(np.int8)
         self.searched = self.fully_attacked = False
         self._counts = np.bincount(self.verdict, minlength=4)
-        self.witnesses: list[tuple[Samples, NDArray[Any], NDArray[np.int64]]] = []
+        self.witnesses: list[tuple[Positions, NDArray[Any], NDArray[np.int64]]] = []
 
     @property
-    def open(self) -> Samples:
+    def open(self) -> Positions:
         return np.flatnonzero(self.verdict == UNDECIDED)
 
     @property
     def counts(self) -> Counts:
         return Counts(*self._counts.tolist())
 
-    def record(self, samples: Samples, findings: Findings) -> None:
+    def record(self, samples: Positions, findings: Findings) -> None:
         verdict = findings.verdict
         self._counts += np.bincount(verdict, minlength=4) - np.bincount(self.verdict[samples], minlength=4)
         numbers = np.array([self.methods.number(name) for name in findings.methods], np.int8)

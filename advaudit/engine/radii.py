@@ -10,7 +10,7 @@ from advaudit.core.verdicts import CleanPass, Control, Radii, counts_at
 from advaudit.engine.batch import contradiction
 from advaudit.engine.curve_points import sensible_points
 from advaudit.engine.family import Family
-from advaudit.engine.scheduler import Samples, Scheduler, scheduling
+from advaudit.engine.scheduler import Positions, Scheduler, scheduling
 from advaudit.engine.stage import Stage
 from advaudit.results.counts import Counts
 from advaudit.threats.threat import Threat
@@ -52,7 +52,7 @@ class _Brackets:
         self.grid, self.lower, self.upper = grid, lower, upper
 
     @property
-    def _range(self) -> tuple[Samples, Samples]:
+    def _range(self) -> tuple[Positions, Positions]:
         """Each sample's first undecided point, and its first attacked one."""
         return self.grid.searchsorted(self.lower), self.grid.searchsorted(self.upper)
 

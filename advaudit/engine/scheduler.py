@@ -13,8 +13,8 @@ import torch
 from numpy.typing import NDArray
 
 from advaudit.core.dataset import Dataset
-from advaudit.core.rules import Votes
 from advaudit.core.verdicts import CleanPass, Control, Obstacle
+from advaudit.core.votes import Votes
 from advaudit.engine.batch import Findings, Task
 from advaudit.engine.context import StageContext
 from advaudit.engine.enumeration import with_enumeration
@@ -26,7 +26,7 @@ from advaudit.engine.patience import Patience
 from advaudit.engine.stage import Stage, StagePlan
 from advaudit.threats.threat import Threat
 
-Samples = NDArray[np.int64]  # positions in the dataset
+Positions = NDArray[np.int64]  # positions in the dataset
 
 # The precision of a sample's next task. It moves on when a last-resort stage is stuck on it.
 _FLOAT32, _FLOAT64, _GIVEN_UP = range(3)
@@ -79,10 +79,10 @@ class Scheduler:
     def sweep(
         self,
         stage: Stage,
-        samples: Samples,
-        eps: Callable[[Samples], NDArray[np.float64]],
+        samples: Positions,
+        eps: Callable[[Positions], NDArray[np.float64]],
         patience: Patience | None = None,
-    ) -> Iterator[tuple[Samples, Findings]]:
+    ) -> Iterator[tuple[Positions, Findings]]:
         """Run one stage on `samples`, and yield each task's samples with what it found.
 
         Once `patience` is exhausted the later tasks count for nothing, even those that a worker has finished.
@@ -97,7 +97,7 @@ class Scheduler:
         parts = [group[first : first + size] for group in groups for first in range(0, len(group), size)]
         self._rounds += 1
 
-        def task(number: int, part: Samples) -> Task:
+        def task(number: int, part: Positions) -> Task:
             index = torch.from_numpy(part)
             key = self.context.control.seed % 2**64, self._rounds, number
             seed = int(np.random.SeedSequence(key).generate_state(1)[0])
@@ -127,7 +127,7 @@ class Scheduler:
         finally:
             self.seconds[stage.name] += time.perf_counter() - start
 
-    def _remember(self, stage: Stage, part: Samples, eps: NDArray[np.float64], findings: Findings) -> None:
+    def _remember(self, stage: Stage, part: Positions, eps: NDArray[np.float64], findings: Findings) -> None:
         known = ~np.isnan(findings.forecast)
         self._forecast[part[known]] = findings.forecast[known]
         self.obstacle[part] = np.maximum(self.obstacle[part], findings.obstacle)

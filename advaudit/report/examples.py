@@ -11,7 +11,7 @@ import numpy as np
 from matplotlib.image import imsave
 
 from advaudit.core.aliases import Array
-from advaudit.report.records import Cell, changes, record
+from advaudit.report.records import RecordCell, changes, record
 from advaudit.results.evidence import Example
 from advaudit.results.report import Report
 
@@ -34,7 +34,7 @@ class ShownExample(NamedTuple):
     unseen: int  # features that moved and are not among `cells`
     largest: float  # change of any one
     pictures: Pictures | None
-    cells: list[Cell]  # if there are no pictures
+    cells: list[RecordCell]  # if there are no pictures
 
 
 def show(report: Report) -> list[ShownExample]:

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from advaudit.core.aliases import Array
 
 
-class Cell(NamedTuple):
+class RecordCell(NamedTuple):
     name: str
     before: str
     after: str
@@ -28,7 +28,7 @@ def changes(example: Example) -> Array:
     return np.where((before.astype(after.dtype) == after) | np.isnan(before), 0, after - before)
 
 
-def record(example: Example, names: Sequence[str] | None, most: int) -> list[Cell]:
+def record(example: Example, names: Sequence[str] | None, most: int) -> list[RecordCell]:
     """Return up to `most` cells: those that moved, the furthest first, and then the others in their order."""
     change, after = changes(example), example.adversarial.ravel()
     before = example.cells or example.original.ravel().tolist()
@@ -37,9 +37,9 @@ def record(example: Example, names: Sequence[str] | None, most: int) -> list[Cel
         name = names[at] if names else f"feature {at}"
         if moved := float(change[at]):
             old, new = _told_apart(float(example.original.flat[at]), float(after[at]))
-            cells.append(Cell(name, old, new, f"{'+' if moved > 0 else ''}{number(moved, digits=3)}"))
+            cells.append(RecordCell(name, old, new, f"{'+' if moved > 0 else ''}{number(moved, digits=3)}"))
         else:
-            cells.append(Cell(name, _shown(before[at]), _shown(before[at]), ""))
+            cells.append(RecordCell(name, _shown(before[at]), _shown(before[at]), ""))
     return cells
 
 

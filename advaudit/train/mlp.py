@@ -12,7 +12,8 @@ from torch import Tensor
 from advaudit.core.classifier import Classifier
 from advaudit.core.dataset import Dataset
 from advaudit.core.linear_maps import Dense
-from advaudit.core.rules import ArgMax, OneScore, Rule, Votes
+from advaudit.core.rules import ArgMax, OneScore, Rule
+from advaudit.core.votes import Votes
 from advaudit.errors import InputError
 from advaudit.families.network.activations import Activation, activation
 from advaudit.families.network.lipschitz.blocks import blocks

@@ -10,8 +10,9 @@ from scipy.optimize import Bounds, LinearConstraint, milp
 from advaudit.core.classifier import Classifier
 from advaudit.core.dataset import Dataset
 from advaudit.core.linear_maps import Conv, Dense
-from advaudit.core.rules import ArgMax, OneScore, Votes
+from advaudit.core.rules import ArgMax, OneScore
 from advaudit.core.verdicts import ATTACKED, Control
+from advaudit.core.votes import Votes
 from advaudit.engine.clean import evaluate_clean
 from advaudit.engine.decide import decide
 from advaudit.families.kernel.model import KernelMachine

@@ -10,7 +10,7 @@ from sklearn.datasets import load_breast_cancer
 from sklearn.utils.class_weight import compute_sample_weight
 
 from advaudit.core.dataset import Dataset
-from advaudit.core.rules import Votes
+from advaudit.core.votes import Votes
 from advaudit.errors import InputError
 from advaudit.families.network.activations import activation
 from advaudit.families.network.builder import Builder

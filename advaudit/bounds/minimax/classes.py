@@ -27,7 +27,7 @@ GRID_OFFSET = 1e-9
 EXACT_ENTRIES = 2**25  # the largest dense layer that is copied to append its bias
 SMALL_ENTRIES = 2**20  # the largest other layer, convolutions apart
 
-Change = Callable[[float], float]
+NumberMap = Callable[[float], float]
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class LinearClass:
         """λ⁺_class = max(2 Λ r̃, Λ)."""
         return log(self.weight_norm) + log(max(2 * self.radius, 1))
 
-    def map(self, change: Change) -> LinearClass:
+    def map(self, change: NumberMap) -> LinearClass:
         """The class with `change` applied once to each constant that defines it."""
         return replace(self, weight_norm=change(self.weight_norm))
 
@@ -108,7 +108,7 @@ class NetworkClass:
         """λ⁺_class = max((2/γ) Π ρ_i ‖A_i‖_σ, 1)."""
         return max(log(2) - log(self.gamma) + self.log_product, 0)
 
-    def map(self, change: Change) -> NetworkClass:
+    def map(self, change: NumberMap) -> NetworkClass:
         """The class with `change` applied once to each constant that defines it."""
         spectral, frobenius = tuple(map(change, self.spectral)), tuple(map(change, self.frobenius))
         plain = tuple(map(change, self.plain)) if self.biased else spectral

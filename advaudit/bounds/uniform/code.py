@@ -27,7 +27,7 @@ _FLOATS = ("float16", "bfloat16", "float32", "float64")
 _WORDS = frozenset(
     "Network Layer Term Dense Gather Conv Chain Activation MaxPool LayerRounding RuntimeOperation "  # noqa: SIM905
     "KernelMachine TreeEnsemble Nodes PipelineFunction Preprocessing Feature InputColumn Arithmetic Cast "
-    "Impute Lookup Clip Bins Curve OneScore ArgMax LastArgMax Votes Head HeadStep Threat FeatureLimits "
+    "Impute Lookup Clip Bins CurvedStep OneScore ArgMax LastArgMax Votes Head HeadStep Threat FeatureLimits "
     "relu tanh sigmoid logistic softmax round normalise add subtract multiply divide number category code "
     "unused 1 2 inf".split()
 ) | frozenset(_FLOATS)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from functools import cached_property, partial
 
-from advaudit.core.rules import Votes
+from advaudit.core.votes import Votes
 from advaudit.engine.attack_stages import linear_edges
 from advaudit.engine.cascade import Cascade, short_attack_stage
 from advaudit.engine.stage import TASK_WORK, Stage, StagePlan

@@ -22,7 +22,7 @@ from advaudit.families.network.lipschitz.sensitivity import on_margins
 from advaudit.threats.region import Region
 
 
-class Lines(NamedTuple):
+class MarginLines(NamedTuple):
     slopes: Tensor  # (samples, rows, features)
     heights: Tensor  # (samples, rows)
 
@@ -48,13 +48,13 @@ class AffineScores:
         bounds.propagate()
         return AffineScores(bounds)
 
-    def below(self, rows: Tensor) -> Lines:
+    def below(self, rows: Tensor) -> MarginLines:
         """Lines below any rows·scores."""
         form, offset = self.bounds.objective(rows)
         slopes, constant = self.bounds.relaxed.substitute(form)
-        return Lines(slopes, offset + constant)
+        return MarginLines(slopes, offset + constant)
 
-    def below_scores(self, index: Tensor, sign: Tensor) -> Lines:
+    def below_scores(self, index: Tensor, sign: Tensor) -> MarginLines:
         """Lines below sign · scores[index]. Both are (samples, rows)."""
         self.bounds.graph.check()
         scores, weight = self.bounds.neurons[-1], weight_matrix(self.bounds.graph)
@@ -62,16 +62,16 @@ class AffineScores:
             heights = sign * scores.centre[:, 0].gather(1, index) - scores.rounding_error[:, 0].gather(
                 1, index
             )
-            return Lines(weight[index].mul_(sign[..., None]), heights)
+            return MarginLines(weight[index].mul_(sign[..., None]), heights)
         count = scores.centre.shape[-1]
         size, parts = batch_size(count * len(index), index.device), []
         for at, signs in zip(index.split(size, 1), sign.split(size, 1), strict=True):
             parts.append(
                 self.below(signs.new_zeros(*at.shape, count).scatter_(2, at[..., None], signs[..., None]))
             )
-        return Lines(*(torch.cat(part, 1) for part in zip(*parts, strict=True)))
+        return MarginLines(*(torch.cat(part, 1) for part in zip(*parts, strict=True)))
 
-    def below_margins(self, rule: Rule, y: Tensor) -> Lines:
+    def below_margins(self, rule: Rule, y: Tensor) -> MarginLines:
         self.bounds.graph.check()
         scores, weight = self.bounds.neurons[-1], weight_matrix(self.bounds.graph)
         if weight is None:
@@ -81,4 +81,4 @@ class AffineScores:
             return self.below_scores(picked.abs().long() - 1, picked.sign())
         rivals = rule.rival(y[:, None], torch.arange(len(weight) - 1, device=y.device))
         heights = rule.margins(scores.centre[:, 0], y) - on_margins(rule, scores.rounding_error[:, 0], y)
-        return Lines(weight[rivals].neg_().add_(weight[y, None]), heights)
+        return MarginLines(weight[rivals].neg_().add_(weight[y, None]), heights)

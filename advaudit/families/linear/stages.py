@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 from advaudit.core.head import Head
-from advaudit.core.rules import ArgMax, Rule, Votes
+from advaudit.core.rules import ArgMax, Rule
 from advaudit.core.verdicts import Method, Obstacle
+from advaudit.core.votes import Votes
 from advaudit.core.work import batch_size
 from advaudit.engine.attack_stages import linear_edges
 from advaudit.engine.batch import Batch

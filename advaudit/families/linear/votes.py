@@ -6,8 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from advaudit.core.rules import Votes
-from advaudit.families.linear.lines import AffineScores, Lines
+from advaudit.core.votes import Votes
+from advaudit.families.linear.lines import AffineScores, MarginLines
 from advaudit.families.network.crown.backward import finite
 from advaudit.families.network.crown.infeasibility import prove_infeasible
 
@@ -17,14 +17,14 @@ class VoteResult(NamedTuple):
     stuck: bool  # a tie that no branching will settle
 
 
-def settled_duels(scores: AffineScores, exact: bool) -> tuple[Lines, Tensor]:
+def settled_duels(scores: AffineScores, exact: bool) -> tuple[MarginLines, Tensor]:
     """Lines below one sample's duels and then their negatives, and which of those are surely positive."""
     region, count = scores.bounds.region, scores.bounds.graph.working.out_size
     rows = torch.arange(2 * count, device=region.eps.device)[None]
     slopes, heights = lines = scores.below_scores(rows % count, 1 - 2 * (rows >= count).double())
     certain = finite(region.lowest(slopes) + heights)[0] > 0
     if (close := ~certain & (finite(heights[0]) > 0)).any():
-        certain[close] = Lines(slopes[:, close], heights[:, close]).lowest(region, exact)[0] > 0
+        certain[close] = MarginLines(slopes[:, close], heights[:, close]).lowest(region, exact)[0] > 0
     return lines, certain
 
 

@@ -30,7 +30,7 @@ class Outputs(NamedTuple):
     classes: NDArray[np.int64] | None = None  # if the model names the class itself
 
 
-class Source(Protocol):
+class ModelSource(Protocol):
     """The model on its own runtime. It can be pickled."""
 
     @property
@@ -61,7 +61,7 @@ class OpaqueFunction(ScoreFunction):
     Probabilities become their logarithms, or log-odds, since a search sees no progress where they saturate.
     """
 
-    source: Source
+    source: ModelSource
     in_size: int
     outputs: int
     reason: str  # completes "No proof applies because …"

@@ -25,7 +25,7 @@ class _Line(NamedTuple):
     error: Vector
 
 
-class Lines(NamedTuple):
+class FeatureLines(NamedTuple):
     """The same for all features, as (samples, features). The error is NaN where a step may have no result."""
 
     low: Tensor
@@ -34,16 +34,16 @@ class Lines(NamedTuple):
     slope: Tensor
     error: Tensor
 
-    def covering(self, other: Lines, extent: Tensor) -> Lines:
+    def covering(self, other: FeatureLines, extent: Tensor) -> FeatureLines:
         """The same lines, widened to hold the others for cells within `extent` of the sample."""
         apart = (self.height - other.height).abs() + (self.slope - other.slope).abs() * extent.nan_to_num(0)
         error = torch.maximum(self.error, (other.error + apart) * (1 + _SLOPE_ERROR))
-        return Lines(
+        return FeatureLines(
             self.low.minimum(other.low), self.high.maximum(other.high), self.height, self.slope, error
         )
 
 
-def relax(preprocessing: Preprocessing, x: Tensor, lower: Tensor, upper: Tensor) -> Lines:
+def relax(preprocessing: Preprocessing, x: Tensor, lower: Tensor, upper: Tensor) -> FeatureLines:
     """Relax every feature around the rows x, for cells between the ends."""
     cells, lows, highs = map(by_column, (x, lower, upper))
 
@@ -51,7 +51,7 @@ def relax(preprocessing: Preprocessing, x: Tensor, lower: Tensor, upper: Tensor)
         ones = np.ones(len(x))
         return _Line(lows[column], highs[column], cells[column], ones, 0 * ones)
 
-    return Lines(
+    return FeatureLines(
         *(by_row(list(part)) for part in zip(*preprocessing.propagate(start, _through), strict=True))
     )
 

@@ -14,7 +14,7 @@ from torch import Tensor
 from advaudit.core.preprocessing import Feature, Preprocessing
 from advaudit.core.steps import Vector
 from advaudit.engine.context import StageContext
-from advaudit.families.pipeline.lines import Lines, relax
+from advaudit.families.pipeline.lines import FeatureLines, relax
 from advaudit.families.pipeline.model import FLOAT64, PipelineFunction, in_each_type, narrow_types
 from advaudit.families.pipeline.region import BinGroup, FeatureRegion, Ties
 from advaudit.threats.region import Region
@@ -112,7 +112,7 @@ class FeatureSpace:
         features = self.preprocessing.forward(x).to(x.device)
         box = box or self.box(x, raw)
         lines, *others = (
-            Lines(*(part.to(x.device) for part in relax(way, x, box.lower, box.upper)))
+            FeatureLines(*(part.to(x.device) for part in relax(way, x, box.lower, box.upper)))
             for way in in_each_type(self.moved, self.data_type)
         )
         for other in others:

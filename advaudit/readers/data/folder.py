@@ -15,7 +15,7 @@ from advaudit.core.aliases import Shape
 from advaudit.core.classifier import Classifier
 from advaudit.errors import InputError
 from advaudit.options import DataOptions
-from advaudit.readers.data.images import MODES, Geometry, ImageFile, Images, Size, survey
+from advaudit.readers.data.images import MODES, ImageFile, Images, ResizeAndCrop, Size, survey
 from advaudit.readers.data.labels import classes_by_name, with_classes
 from advaudit.readers.data.layout import convolved_image, image_layout
 from advaudit.readers.data.samples import Samples, listing
@@ -33,7 +33,7 @@ class ImageFolder:
     files: list[ImageFile]  # in sorted order
     subfolders: tuple[str, ...]  # in sorted order, with the empty ones
     labels: list[str] | None  # each file's subfolder
-    geometry: Geometry
+    geometry: ResizeAndCrop
     notes: tuple[str, ...]
 
     @property
@@ -93,7 +93,7 @@ def open_folder(root: Path, options: DataOptions) -> ImageFolder:
         notes.append(
             f"The images were cropped to {_shown((options.crop[0], options.crop[-1]))} at the centre."
         )
-    geometry = Geometry(options.resize, options.crop, options.interpolation)
+    geometry = ResizeAndCrop(options.resize, options.crop, options.interpolation)
     return ImageFolder(
         str(root), files, names, [label for _, label in labelled] or None, geometry, tuple(notes)
     )

@@ -37,7 +37,7 @@ class ImageFile(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Geometry:
+class ResizeAndCrop:
     """--resize, and then --crop."""
 
     resize: tuple[int, ...] | None  # the shorter side, or the height and the width
@@ -75,7 +75,7 @@ class Images(StreamedSamples):
     """Images that all have one size once `geometry` has been applied."""
 
     files: Sequence[ImageFile]
-    geometry: Geometry
+    geometry: ResizeAndCrop
     channels: int
     layout: str
     _cache: dict[Path, NDArray[np.uint8]] = field(default_factory=dict)

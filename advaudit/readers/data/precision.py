@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from advaudit.core.classifier import Classifier
-from advaudit.core.curves import Curve
+from advaudit.core.curves import CurvedStep
 from advaudit.core.function import ScoreFunction
 from advaudit.core.steps import Impute
 from advaudit.families.calibrated.model import CalibratedEnsemble
@@ -44,4 +44,4 @@ def _calls_numpy_on_cells(function: ScoreFunction) -> bool:
         return any(_calls_numpy_on_cells(fold.model.function) for fold in function.folds)
     features = function.preprocessing.features if isinstance(function, PipelineFunction) else ()
     firsts = (next((step for step in one.steps if not isinstance(step, Impute)), None) for one in features)
-    return any(isinstance(step, Curve) for step in firsts)
+    return any(isinstance(step, CurvedStep) for step in firsts)

@@ -12,7 +12,7 @@ from advaudit.core.link import PROBABILITY
 from advaudit.errors import UnsupportedStructure
 from advaudit.families.pipeline.model import PipelineFunction
 from advaudit.readers.onnx.errors import unsupported
-from advaudit.readers.onnx.front import ColumnReader, Front
+from advaudit.readers.onnx.front import ColumnReader, OnnxFront
 from advaudit.readers.onnx.graph import OnnxGraph
 from advaudit.readers.onnx.opened import OpenedGraph
 from advaudit.readers.onnx.replay import Replay
@@ -95,7 +95,7 @@ def _read_pipeline(model: OpenedGraph, signature: Signature) -> Classifier:
     )
 
 
-def _behind(graph: OnnxGraph, front: Front) -> OnnxGraph:
+def _behind(graph: OnnxGraph, front: OnnxFront) -> OnnxGraph:
     """The rest of the graph, with the features as its one input."""
     nodes, constants, first = [], {}, 0
     for name, shape in front.tensors.items():

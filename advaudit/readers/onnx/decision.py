@@ -9,7 +9,8 @@ from torch import Tensor
 
 from advaudit.core.head import Head
 from advaudit.core.linear_maps import Dense, Gather
-from advaudit.core.rules import ArgMax, LastArgMax, OneScore, Rule, Votes
+from advaudit.core.rules import ArgMax, LastArgMax, OneScore, Rule
+from advaudit.core.votes import Votes
 from advaudit.families.kernel.model import KernelMachine
 from advaudit.families.network.activations import Activation
 from advaudit.families.network.builder import Value

@@ -42,7 +42,7 @@ _LINEAR = ("Conv", "Gemm", "MatMul", "QGemm", "QLinearConv", "QLinearMatMul")
 
 @dataclass(frozen=True, eq=False)
 class GraphSource:
-    """The `Source` of an ONNX file."""
+    """The `ModelSource` of an ONNX file."""
 
     runner: Runner
     labels: tuple[Label, ...] | None = None  # what the file answers for each class, if it gives labels

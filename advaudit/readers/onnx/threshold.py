@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from advaudit.core.aliases import Array
 from advaudit.core.classifier import Classifier, SourceRuntime
-from advaudit.core.curves import Curve
+from advaudit.core.curves import CurvedStep
 from advaudit.core.link import Link
 from advaudit.core.preprocessing import first_true
 from advaudit.core.steps import Arithmetic, Interpolate, Step
@@ -156,7 +156,11 @@ def _calibrated(graph: OnnxGraph, pair: str, value: Array) -> Threshold | None:
         found["offset"],
     } <= graph.constants.keys():
         slope, offset = (-graph.constants[found[name]].item() for name in ("slope", "offset"))
-        steps: tuple[Step, ...] = Arithmetic("multiply", slope), Arithmetic("add", offset), Curve("expit")
+        steps: tuple[Step, ...] = (
+            Arithmetic("multiply", slope),
+            Arithmetic("add", offset),
+            CurvedStep("expit"),
+        )
         error, score = 16 * _SINGLE * (1 + abs(slope) + abs(offset)), found["x"]
     elif (found := graph.match(share, _NEAREST)) and {
         found["values"],

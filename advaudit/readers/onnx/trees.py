@@ -20,7 +20,7 @@ from advaudit.families.trees.folding import NotMonotone
 from advaudit.families.trees.model import MAX_VALUES, TreeEnsemble
 from advaudit.families.trees.nodes import Nodes, check_size
 from advaudit.readers.onnx.errors import unsupported
-from advaudit.readers.onnx.front import Front
+from advaudit.readers.onnx.front import OnnxFront
 from advaudit.readers.onnx.graph import FLOATS, Node
 from advaudit.readers.onnx.head import OnnxHead, behind_reshapes, stored_classes, with_classifier
 from advaudit.readers.onnx.opened import OpenedGraph, runner_notes
@@ -112,7 +112,7 @@ class TreeReplay:
         return self.runtime.run(x)[1][:, self.columns].astype(np.float64) - self.trees.offset
 
 
-def read_trees(model: OpenedGraph, node: Node, front: Front) -> Classifier:
+def read_trees(model: OpenedGraph, node: Node, front: OnnxFront) -> Classifier:
     """`front` leads to the input of the tree operator `node`."""
     stored, size = stored_trees(node), len(front.preprocessing.features)
     nodes, source = stored.unrolled(front.dtype)

@@ -14,7 +14,7 @@ from advaudit.core.classifier import Classifier
 from advaudit.core.rules import ArgMax, OneScore
 from advaudit.errors import InputError
 from advaudit.families.opaque.consistency import check_consistent, with_surrogate
-from advaudit.families.opaque.model import OpaqueFunction, OpaqueRuntime, Scale, Source, Surrogate
+from advaudit.families.opaque.model import ModelSource, OpaqueFunction, OpaqueRuntime, Scale, Surrogate
 from advaudit.readers.opaque.meter import Meter
 from advaudit.results.counts import Label
 
@@ -30,7 +30,7 @@ class NoGradient(Exception):
 class Runnable:
     """What a reader knows of a model that it cannot bound."""
 
-    source: Source
+    source: ModelSource
     shape: Shape
     dtype: np.dtype[Any]
     classes: Callable[[int], tuple[Label, ...]]  # the labels, given their number; 0 if only labels are given
@@ -90,7 +90,7 @@ def random_inputs(size: int) -> Tensor:
     return x.double()
 
 
-def _scale_of(source: Source, x: Tensor, count: int) -> Scale:
+def _scale_of(source: ModelSource, x: Tensor, count: int) -> Scale:
     """Whether the outputs are probabilities. A single one must stay in [0, 1] on large inputs too."""
     if count == 1:
         is_category = (x == x[0]).all(0)  # only the numbers differ between the rows

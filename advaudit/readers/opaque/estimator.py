@@ -24,7 +24,7 @@ _SCALES: dict[str, Scale] = {"predict_proba": "probability", "decision_function"
 
 @dataclass(frozen=True, eq=False)
 class EstimatorSource:
-    """The `Source` of an object. Its `predict` decides the class, and its scores only steer a search."""
+    """The `ModelSource` of an object. Its `predict` decides the class, and its scores only steer a search."""
 
     estimator: Any
     shape: Shape

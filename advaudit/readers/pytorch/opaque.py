@@ -36,7 +36,7 @@ _SCALES: dict[str | None, Scale] = {
 
 @dataclass(frozen=True, eq=False)
 class ModuleSource:
-    """The `Source` of a module."""
+    """The `ModelSource` of a module."""
 
     runtime: ModuleRuntime
     classes: int = 0  # their number, if the module answers with class numbers

@@ -16,7 +16,7 @@ from advaudit.errors import UnsupportedStructure
 from advaudit.readers.observer import Observer, operator_name
 from advaudit.readers.onnx.errors import GraphError, unsupported
 from advaudit.readers.pytorch.operators import COPYING, HEADS, TRANSLATIONS
-from advaudit.readers.pytorch.runtime import Call, call
+from advaudit.readers.pytorch.runtime import OperatorCall, call
 from advaudit.readers.pytorch.tape import CONSTANT, UNSET, Tape
 
 _ALLOCATING = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
@@ -34,7 +34,7 @@ _MOST_UNKNOWN_LAYERS = 3
 @dataclass(frozen=True, eq=False)
 class Recording:
     graph: onnx.ModelProto
-    heads: dict[str, Call]  # for a tensor of the graph, the softmax or the like that takes it
+    heads: dict[str, OperatorCall]  # for a tensor of the graph, the softmax or the like that takes it
     types: set[torch.dtype]  # of the tensors that depend on the input
 
 
@@ -61,7 +61,7 @@ class _Recorder(Observer):
     def __init__(self, tape: Tape) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.tape = tape
-        self.heads: dict[str, Call] = {}
+        self.heads: dict[str, OperatorCall] = {}
         self.error: GraphError | UnsupportedStructure | None = None
         self._calls: Counter[str] = Counter()
         self._unknown_calls: list[str] = []
@@ -102,7 +102,7 @@ class _Recorder(Observer):
         floating = all(tensor.is_floating_point() for tensor in varying)
         output = TRANSLATIONS[name](tape, SimpleNamespace(**arguments)) if name in TRANSLATIONS else None
         if output and name in HEADS:
-            self.heads[tape.read(args[0])] = Call(name, self._calls[name])
+            self.heads[tape.read(args[0])] = OperatorCall(name, self._calls[name])
         if name in _CASTING:
             return self._convert(op, args, kwargs, arguments[_CASTING[name]])
         result = op(*args, **kwargs)

@@ -41,7 +41,7 @@ def call(module: nn.Module, batch: Tensor, output: str | None = None) -> Tensor:
 
 
 @dataclass(frozen=True)
-class Call:
+class OperatorCall:
     operator: str
     number: int  # 1 for the first call of this operator in a forward pass
 
@@ -49,7 +49,7 @@ class Call:
 class _ArgumentCapture(Observer):
     """Keeps the first argument of one call."""
 
-    def __init__(self, wanted: Call) -> None:
+    def __init__(self, wanted: OperatorCall) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.wanted, self.calls = wanted, 0
         self.seen: Tensor | None = None
@@ -70,7 +70,7 @@ class ModuleRuntime:
     module: PortableModule  # a private copy in evaluation mode
     batch_shape: Shape  # of a batch that the module is known to take
     input_type: torch.dtype
-    head: Call | None = None  # the call that takes the scores; None: they are the output
+    head: OperatorCall | None = None  # the call that takes the scores; None: they are the output
     output: str | None = None  # which of several outputs is the answer
 
     engine = "PyTorch"

@@ -3,10 +3,11 @@
 import numpy as np
 
 from advaudit.core.classifier import Classifier
-from advaudit.core.curves import Curve
+from advaudit.core.curves import CurvedStep
 from advaudit.core.link import Link
-from advaudit.core.rules import ArgMax, OneScore, Votes
+from advaudit.core.rules import ArgMax, OneScore
 from advaudit.core.steps import Arithmetic, Step, Vector
+from advaudit.core.votes import Votes
 from advaudit.families.calibrated import model as maps
 from advaudit.families.calibrated.model import CalibratedEnsemble, EachColumn, Fold, IntervalMap
 from advaudit.readers.sklearn.decisions import isotonic, sigmoid
@@ -94,7 +95,7 @@ def _calibrators(fold: EstimatorView, member: Predictor) -> list[IntervalMap]:
         steps = [
             EachColumn(tuple(Arithmetic("multiply", slope) for slope in slopes)),
             EachColumn(tuple(Arithmetic("add", offset) for offset in offsets)),
-            *_on_all(len(calibrators), Curve("expit")),
+            *_on_all(len(calibrators), CurvedStep("expit")),
         ]
     return steps if size == 2 else [*steps, maps.normalise]
 

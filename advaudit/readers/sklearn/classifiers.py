@@ -8,8 +8,9 @@ import torch
 from advaudit.core.head import Head, HeadStep, Operation
 from advaudit.core.linear_maps import Dense, Linear
 from advaudit.core.link import LOGIT, SCORE, Link
-from advaudit.core.rules import ArgMax, OneScore, Rule, Votes
+from advaudit.core.rules import ArgMax, OneScore, Rule
 from advaudit.core.steps import Arithmetic, Clip
+from advaudit.core.votes import Votes
 from advaudit.families.kernel.model import KernelMachine
 from advaudit.families.network.activations import activation
 from advaudit.readers.libsvm import pairwise_coefficients

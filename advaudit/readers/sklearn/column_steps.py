@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from advaudit.core.curves import FUNCTIONS, QUANTILE_MARGIN, Curve, Power, Quantiles
+from advaudit.core.curves import FUNCTIONS, QUANTILE_MARGIN, CurvedStep, Power, Quantiles
 from advaudit.core.steps import Arithmetic, Bins, Cast, Clip, Step
 from advaudit.readers.sklearn.encoders import one_hot
 from advaudit.readers.sklearn.flow import Flow, RawColumns, Wire
@@ -100,7 +100,7 @@ def read_function(view: EstimatorView, flow: Flow, raw: RawColumns) -> Flow:
         raise UnsupportedSteps(f"FunctionTransformer with the function {name}")
     if name in _UNDEFINED_BELOW:
         _note_domain(view, name, _UNDEFINED_BELOW[name])
-    return _all(flow, raw, Curve(name))
+    return _all(flow, raw, CurvedStep(name))
 
 
 def read_power(view: EstimatorView, flow: Flow, raw: RawColumns) -> Flow:
@@ -121,7 +121,7 @@ def read_quantiles(view: EstimatorView, flow: Flow, raw: RawColumns) -> Flow:
         raise UnsupportedSteps("QuantileTransformer whose quantiles do not ascend")
     normal = view.setting("output_distribution") == "normal"
     flow = _each(flow, raw, (Quantiles(row, references, QUANTILE_MARGIN * normal) for row in quantiles))
-    return _all(flow, raw, Curve("probit")) if normal else flow
+    return _all(flow, raw, CurvedStep("probit")) if normal else flow
 
 
 def read_bins(view: EstimatorView, flow: Flow, raw: RawColumns) -> Flow:

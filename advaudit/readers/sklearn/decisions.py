@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from advaudit.core.classifier import Classifier
-from advaudit.core.curves import Curve
+from advaudit.core.curves import CurvedStep
 from advaudit.core.link import SCORE, Link
 from advaudit.core.steps import Arithmetic, Interpolate
 from advaudit.readers.sklearn.inert import UnsupportedSteps
@@ -50,7 +50,7 @@ def _calibrated(view: EstimatorView, response: Link) -> Link:
         link = link.in_float32() if calibrator.array("X_thresholds_").dtype == np.float32 else link
     else:
         slope, offset = sigmoid(calibrator, response.on == "score")
-        link = response.then(Arithmetic("multiply", slope), Arithmetic("add", offset), Curve("expit"))
+        link = response.then(Arithmetic("multiply", slope), Arithmetic("add", offset), CurvedStep("expit"))
     if not link.rises or link.error:
         raise UnsupportedSteps(f"{view.title} whose probability does not rise with the estimator's score")
     return link

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from advaudit.core.rules import Votes
+from advaudit.core.votes import Votes
 
 
 @dataclass(frozen=True)

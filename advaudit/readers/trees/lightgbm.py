@@ -36,7 +36,7 @@ from advaudit.readers.trees.common import (
 )
 from advaudit.results.counts import Label
 
-Section = dict[str, str]
+KeyValues = dict[str, str]
 
 # Inputs up to this size count as zero, before any split sees them.
 _ZERO = float(np.float32(1e-35))
@@ -93,15 +93,15 @@ def read(text: str, iterations: int = 0) -> Classifier:
     return replace(model, link=None) if objective == "multiclassova" else model
 
 
-def _section(text: str) -> Section:
+def _section(text: str) -> KeyValues:
     return dict(line.partition("=")[::2] for line in text.split("\n"))
 
 
-def _numbers(tree: Section, key: str, dtype: type[np.generic]) -> NDArray[Any]:
+def _numbers(tree: KeyValues, key: str, dtype: type[np.generic]) -> NDArray[Any]:
     return np.array(tree.get(key, "").split(), dtype)
 
 
-def _nodes(trees: Sequence[Section]) -> tuple[Nodes, Floats]:
+def _nodes(trees: Sequence[KeyValues]) -> tuple[Nodes, Floats]:
     """A tree lists its splits and its leaves apart, and names leaf i by ~i. Here the leaves come second."""
     leaves = [int(tree["num_leaves"]) for tree in trees]
     splits, sizes = [count - 1 for count in leaves], [2 * count - 1 for count in leaves]
@@ -139,7 +139,7 @@ def _nodes(trees: Sequence[Section]) -> tuple[Nodes, Floats]:
     return nodes.missing_within(_BELOW_ZERO, _ZERO, (missing == _ZERO_IS_MISSING) & ~is_set), values
 
 
-def _category_cuts(tree: Section, number: float) -> Floats:
+def _category_cuts(tree: KeyValues, number: float) -> Floats:
     """The members of the tree's set of this number go left. A fraction is rounded towards zero."""
     ends, words = tree["cat_boundaries"].split(), tree["cat_threshold"].split()
     if not 0 <= number < len(ends) - 1:

@@ -14,7 +14,7 @@ import advaudit
 from advaudit.core.linear_maps import Dense
 from advaudit.core.norms import norms
 from advaudit.core.pairwise import Pairwise
-from advaudit.core.rules import Votes
+from advaudit.core.votes import Votes
 from advaudit.families.kernel.model import KernelMachine
 from advaudit.families.network.builder import Builder
 from advaudit.readers.sklearn.ties import VotesThenScores

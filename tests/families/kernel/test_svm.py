@@ -10,8 +10,8 @@ from sklearn.svm import SVC
 
 import advaudit
 from advaudit.core.linear_maps import Dense
-from advaudit.core.rules import Votes
 from advaudit.core.verdicts import ATTACKED, CERTIFIED
+from advaudit.core.votes import Votes
 from advaudit.families.kernel.model import KernelMachine
 from advaudit.families.kernel.prover import KernelProver
 from advaudit.families.network.builder import Builder

@@ -6,7 +6,8 @@ import torch
 from scipy.optimize import minimize
 
 from advaudit.core.linear_maps import Chain, Conv, Dense, diagonal
-from advaudit.core.rules import ArgMax, OneScore, Votes
+from advaudit.core.rules import ArgMax, OneScore
+from advaudit.core.votes import Votes
 from advaudit.families.kernel.model import KernelMachine
 from advaudit.families.network.activations import activation
 from advaudit.families.network.builder import Builder

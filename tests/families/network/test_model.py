@@ -6,7 +6,7 @@ import torch
 from torch.nn import functional
 
 from advaudit.core.linear_maps import Chain, Conv, Dense, Gather
-from advaudit.core.rules import Votes
+from advaudit.core.votes import Votes
 from advaudit.families.network.activations import activation
 from advaudit.families.network.builder import Builder
 from advaudit.families.network.model import MaxPool

@@ -17,7 +17,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, RobustScaler, StandardScaler
 from sklearn.svm import SVC, LinearSVC, NuSVC
 
-from advaudit.core.rules import ArgMax, OneScore, Votes
+from advaudit.core.rules import ArgMax, OneScore
+from advaudit.core.votes import Votes
 from advaudit.errors import InputError
 from advaudit.readers.onnx import read_onnx
 from tests.readers.onnx.graphs import scores_of

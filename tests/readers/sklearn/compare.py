@@ -5,7 +5,7 @@ import pytest
 import torch
 from sklearn.utils.multiclass import _ovr_decision_function
 
-from advaudit.core.rules import Votes
+from advaudit.core.votes import Votes
 from advaudit.errors import InputError
 from advaudit.readers.models import read_model
 

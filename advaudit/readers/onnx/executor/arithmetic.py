@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from advaudit.readers.onnx.executor.settings import Operator, Settings, along, torch_type
+from advaudit.readers.onnx.executor.settings import Settings, TorchOperator, along, torch_type
 
 
 def straight_through(step: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
@@ -17,11 +17,11 @@ def straight_through(step: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
     return step(x.detach()) + (x - x.detach())
 
 
-def _plain(function: Callable[..., Tensor]) -> Operator:
+def _plain(function: Callable[..., Tensor]) -> TorchOperator:
     return lambda node, *inputs: function(*inputs)
 
 
-def _variadic(function: Callable[[Tensor, Tensor], Tensor]) -> Operator:
+def _variadic(function: Callable[[Tensor, Tensor], Tensor]) -> TorchOperator:
     return lambda node, *inputs: reduce(function, inputs)
 
 
@@ -47,7 +47,7 @@ def gemm(node: Settings, a: Tensor, b: Tensor, bias: Tensor | None = None) -> Te
     return product if bias is None else product + node.get("beta", 1.0) * bias
 
 
-def _reduction(function: Callable[..., Tensor]) -> Operator:
+def _reduction(function: Callable[..., Tensor]) -> TorchOperator:
     def run(node: Settings, x: Tensor, axes: Tensor | None = None) -> Tensor:
         chosen = node.either("axes", axes)
         if not chosen and node.get("noop_with_empty_axes"):
@@ -157,7 +157,7 @@ _REDUCTIONS: dict[str, Callable[..., Tensor]] = {
     "ReduceSumSquare": lambda x, *how: x.square().sum(*how),
 }
 
-OPERATORS: dict[str, Operator] = {
+OPERATORS: dict[str, TorchOperator] = {
     **{name: _plain(function) for name, function in _PLAIN.items()},
     **{name: _reduction(function) for name, function in _REDUCTIONS.items()},
     **{"Max": _variadic(torch.maximum), "Min": _variadic(torch.minimum), "Sum": _variadic(torch.add)},

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from advaudit.readers.onnx.errors import MAX_WEIGHTS, checked_size
-from advaudit.readers.onnx.executor.settings import Operator, Settings
+from advaudit.readers.onnx.executor.settings import Settings, TorchOperator
 
 
 def _reshape(node: Settings, x: Tensor, shape: Tensor) -> Tensor:
@@ -137,7 +137,7 @@ def _triangle(node: Settings, x: Tensor, offset: Tensor | int = 0) -> Tensor:
     return x.triu(int(offset)) if node.get("upper", 1) else x.tril(int(offset))
 
 
-OPERATORS: dict[str, Operator] = {
+OPERATORS: dict[str, TorchOperator] = {
     "Concat": lambda node, *inputs: torch.cat(inputs, node.get("axis")),
     "ConstantOfShape": _filled,
     "DepthToSpace": _depth_to_space,

@@ -14,12 +14,12 @@ from torch import Tensor
 from advaudit.core.aliases import Array, Shape
 from advaudit.readers.onnx.errors import MALFORMED, MAX_WEIGHTS, GraphError, checked_size
 from advaudit.readers.onnx.executor import arithmetic, layout, quantised, recurrent, spatial
-from advaudit.readers.onnx.executor.settings import Operator, Settings
+from advaudit.readers.onnx.executor.settings import Settings, TorchOperator
 from advaudit.readers.onnx.graph import OnnxGraph
 from advaudit.readers.onnx.signature import Signature, TableSignature
 from advaudit.readers.opaque.classifier import NoGradient
 
-OPERATORS: dict[str, Operator] = {
+OPERATORS: dict[str, TorchOperator] = {
     name: operator
     for module in (arithmetic, layout, quantised, recurrent, spatial)
     for name, operator in module.OPERATORS.items()

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from advaudit.readers.onnx.executor import arithmetic, recurrent, spatial
 from advaudit.readers.onnx.executor.arithmetic import straight_through
-from advaudit.readers.onnx.executor.settings import Operator, Settings, along
+from advaudit.readers.onnx.executor.settings import Settings, TorchOperator, along
 
 
 def _spread(values: Tensor, like: Tensor, axis: int, block: int) -> Tensor:
@@ -81,7 +81,7 @@ def _gemm(node: Settings, *inputs: Tensor) -> Tensor:
     return result if scale is None else _quantised(result, scale, zero)
 
 
-def _between(operator: Operator, arity: int, node: Settings, *inputs: Tensor) -> Tensor:
+def _between(operator: TorchOperator, arity: int, node: Settings, *inputs: Tensor) -> Tensor:
     """An operator on real numbers, each of whose inputs and whose result has a scale and a zero point."""
     operands = [_real(inputs[at], inputs[at + 1], inputs[at + 2], -1) for at in range(0, 3 * arity, 3)]
     if last := node.get("channels_last"):
@@ -118,7 +118,7 @@ def _dynamic_lstm(node: Settings, x: Tensor, *inputs: Tensor) -> list[Tensor]:
     return list(recurrent.OPERATORS["LSTM"](node, x, *weights, *inputs[2:6]))
 
 
-_CONTRIBUTED: dict[str, Operator] = {
+_CONTRIBUTED: dict[str, TorchOperator] = {
     **{f"QLinear{name}": partial(_between, arithmetic.OPERATORS[name], 2) for name in ("Add", "Mul")},
     **{f"QLinear{op}": partial(_between, arithmetic.OPERATORS[op], 1) for op in ("LeakyRelu", "Sigmoid")},
     "DequantizeLinear": _dequantise,
@@ -132,7 +132,7 @@ _CONTRIBUTED: dict[str, Operator] = {
     "QuantizeLinear": _quantise,
 }
 
-OPERATORS: dict[str, Operator] = {
+OPERATORS: dict[str, TorchOperator] = {
     **{f"com.microsoft.{name}": operator for name, operator in _CONTRIBUTED.items()},
     "ConvInteger": _integer_convolution,
     "DequantizeLinear": _dequantise,

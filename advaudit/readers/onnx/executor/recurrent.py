@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from advaudit.readers.onnx.executor.settings import Operator, Settings
+from advaudit.readers.onnx.executor.settings import Settings, TorchOperator
 
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "relu": torch.relu,
@@ -82,7 +82,7 @@ def _recur(
     return [torch.stack(sequences, 1), *(torch.stack(parts) for parts in zip(*last, strict=True))]
 
 
-OPERATORS: dict[str, Operator] = {
+OPERATORS: dict[str, TorchOperator] = {
     "GRU": partial(_recur, _gru_cell, ["sigmoid", "tanh"]),
     "LSTM": partial(_recur, _lstm_cell, ["sigmoid", "tanh", "tanh"]),
     "RNN": partial(_recur, _plain_cell, ["tanh"]),

@@ -24,7 +24,7 @@ class Settings:
 
 
 # Takes the node's settings and then its inputs, with None for one that is left out.
-Operator = Callable[..., Tensor | Sequence[Tensor]]
+TorchOperator = Callable[..., Tensor | Sequence[Tensor]]
 
 
 def torch_type(kind: int) -> torch.dtype:

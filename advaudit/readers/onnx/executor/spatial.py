@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from advaudit.readers.onnx.errors import MAX_WEIGHTS, checked_size
 from advaudit.readers.onnx.executor.layout import padded
-from advaudit.readers.onnx.executor.settings import Operator, Settings
+from advaudit.readers.onnx.executor.settings import Settings, TorchOperator
 
 
 class _Window(NamedTuple):
@@ -158,7 +158,7 @@ def _resampling(length: int, target: int, factor: float, how: _Resampling) -> Te
     return torch.zeros(length, target).index_add_(0, inside, weights / weights.sum(0))
 
 
-OPERATORS: dict[str, Operator] = {
+OPERATORS: dict[str, TorchOperator] = {
     "AveragePool": average_pool,
     "Conv": convolve,
     "ConvTranspose": _convolve_transposed,

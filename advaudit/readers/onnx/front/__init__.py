@@ -14,7 +14,15 @@ from advaudit.readers.onnx.constants import FOLDABLE, fold
 from advaudit.readers.onnx.errors import MALFORMED, unsupported
 from advaudit.readers.onnx.front import arithmetic, encoders, layout
 from advaudit.readers.onnx.front.call import MOST_CELLS, Call, each, has_cells, require
-from advaudit.readers.onnx.front.cells import DOUBLE, FLOAT, Cell, ColumnUses, NotPerColumn, Number, Text
+from advaudit.readers.onnx.front.cells import (
+    DOUBLE,
+    FLOAT,
+    ColumnUses,
+    NotPerColumn,
+    NumberCell,
+    TextCell,
+    TracedCell,
+)
 from advaudit.readers.onnx.front.idioms import IDIOMS
 from advaudit.readers.onnx.graph import Node, OnnxGraph
 from advaudit.readers.onnx.signature import Port, Signature, TableSignature
@@ -26,7 +34,7 @@ _REMEDY = "Give the scikit-learn pipeline itself, as a pickle or joblib file."
 
 
 @dataclass(frozen=True, eq=False)
-class Front:
+class OnnxFront:
     signature: Signature  # it feeds the file from rows as `Dataset.take` gives them
     preprocessing: Preprocessing  # with the columns as the steps alone take them
     tensors: dict[str, Shape]  # where the rest of the graph starts; they hold the features in turn
@@ -109,10 +117,10 @@ class ColumnReader:
                 pending += node.inputs
         return found
 
-    def front(self) -> Front:
+    def front(self) -> OnnxFront:
         frontier = self.frontier()
         cells = [cell for tensor in frontier.values() for cell in tensor.flat]
-        numbers = [cell for cell in cells if isinstance(cell, Number)]
+        numbers = [cell for cell in cells if isinstance(cell, NumberCell)]
         if len(numbers) < len(cells) or self._signature.precision == np.float16:
             raise unsupported(
                 "computes with text or float16 columns in a way that cannot be bounded", _REMEDY
@@ -131,7 +139,7 @@ class ColumnReader:
         features = tuple(cell.held_as(dtype).feature for cell in numbers)
         columns = self.columns({*self.uses.only, *self.uses.complete, *(one.column for one in features)})
         tensors = {name: tensor.shape for name, tensor in frontier.items()}
-        return Front(self.signature(columns), Preprocessing(columns, features), tensors, dtype)
+        return OnnxFront(self.signature(columns), Preprocessing(columns, features), tensors, dtype)
 
     def columns(self, used: Collection[int]) -> tuple[InputColumn, ...]:
         """How the nodes that were read take each column."""
@@ -165,10 +173,10 @@ class ColumnReader:
 
 
 def _cells(port: Port) -> Array:
-    def cell(column: int) -> Cell:
+    def cell(column: int) -> TracedCell:
         if port.dtype.kind == "O":
-            return Text(column)
-        raw = Number(Feature(column), port.dtype)
+            return TextCell(column)
+        raw = NumberCell(Feature(column), port.dtype)
         return raw.held_as(port.dtype) if port.dtype.kind == "f" else raw
 
     return each(cell, np.array(port.columns).reshape(1, *port.shape))

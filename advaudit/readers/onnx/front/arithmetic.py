@@ -9,7 +9,7 @@ import numpy as np
 from onnx import helper
 
 from advaudit.core.aliases import Array
-from advaudit.core.curves import Curve
+from advaudit.core.curves import CurvedStep
 from advaudit.core.steps import Arithmetic, Bins, Clip, Impute, Step
 from advaudit.readers.onnx.front.call import Call, constant, each, has_cells, is_equal, number, require
 from advaudit.readers.onnx.front.cells import (
@@ -17,9 +17,9 @@ from advaudit.readers.onnx.front.cells import (
     DOUBLE,
     FLOAT,
     INTEGER,
-    Cell,
-    Number,
-    Text,
+    NumberCell,
+    TextCell,
+    TracedCell,
     Truncate,
 )
 
@@ -43,8 +43,8 @@ def _map(call: Call, *steps: Step) -> Array:
 def _arithmetic(call: Call) -> Array:
     operation = _ARITHMETIC[call.node.op]
 
-    def apply(left: Any, right: Any) -> Number:
-        if isinstance(left, Cell):
+    def apply(left: Any, right: Any) -> NumberCell:
+        if isinstance(left, TracedCell):
             require(operation != "divide" or right != 0)
             return number(left).then(Arithmetic(operation, constant(right), narrows=True))
         require(operation != "divide")
@@ -56,7 +56,7 @@ def _arithmetic(call: Call) -> Array:
 
 
 def _scaler(call: Call) -> Array:
-    def apply(cell: Cell, offset: float, scale: float) -> Number:
+    def apply(cell: TracedCell, offset: float, scale: float) -> NumberCell:
         given = number(cell, "fi")
         steps = (
             Arithmetic("subtract", constant(offset), True),
@@ -88,8 +88,8 @@ _CLIP_ENDS = ((1, "min", -math.inf), (2, "max", math.inf))
 def _cast(call: Call) -> Array:
     dtype = helper.tensor_dtype_to_np_dtype(call.get("to"))
 
-    def apply(cell: Cell) -> Cell:
-        if isinstance(cell, Text):
+    def apply(cell: TracedCell) -> TracedCell:
+        if isinstance(cell, TextCell):
             require(dtype.kind == "O")
             return cell
         if dtype in (FLOAT, DOUBLE):
@@ -107,7 +107,7 @@ def _cast(call: Call) -> Array:
     return each(apply, call.cells())
 
 
-def _compared(cell: Cell, op: str, value: Any) -> Number:
+def _compared(cell: TracedCell, op: str, value: Any) -> NumberCell:
     """A comparison with NaN is false."""
     bins = Bins(np.array([constant(value)]), "left" if op in ("Greater", "LessOrEqual") else "right")
     return number(cell, "fi").then(bins, *(_NOT if op.startswith("Less") else ()), Impute(0.0), dtype=BOOL)
@@ -121,7 +121,7 @@ def _comparison(call: Call) -> Array:
 
 
 def _binarizer(call: Call) -> Array:
-    def apply(cell: Cell) -> Number:
+    def apply(cell: TracedCell) -> NumberCell:
         call.uses.needs_value(number(cell))
         return _compared(cell, "Greater", call.get("threshold", 0.0)).held_as(number(cell).dtype)
 
@@ -129,7 +129,7 @@ def _binarizer(call: Call) -> Array:
 
 
 def _equal(call: Call) -> Array:
-    def apply(cell: Cell, value: Any) -> Number:
+    def apply(cell: TracedCell, value: Any) -> NumberCell:
         return is_equal(call.uses, cell, value if isinstance(value, str) else constant(value))
 
     return each(apply, *(call.operands if has_cells(call.operands[0]) else call.operands[::-1]))
@@ -140,15 +140,15 @@ def _not(call: Call) -> Array:
 
 
 def _where(call: Call) -> Array:
-    def apply(condition: Any, chosen: Any, otherwise: Any) -> Cell:
-        if not isinstance(condition, Cell):
-            picked: Cell = chosen if condition else otherwise
-            require(isinstance(picked, Cell))
+    def apply(condition: Any, chosen: Any, otherwise: Any) -> TracedCell:
+        if not isinstance(condition, TracedCell):
+            picked: TracedCell = chosen if condition else otherwise
+            require(isinstance(picked, TracedCell))
             return picked
-        if isinstance(chosen, Cell) and chosen == otherwise:
+        if isinstance(chosen, TracedCell) and chosen == otherwise:
             return chosen
         test = number(condition, "b")
-        if not isinstance(otherwise, Cell) and not isinstance(chosen, Cell):
+        if not isinstance(otherwise, TracedCell) and not isinstance(chosen, TracedCell):
             dtype = call.operands[1].dtype
             require(dtype in (FLOAT, DOUBLE, INTEGER))
             return call.uses.look_up(test, {1.0: constant(chosen)}, constant(otherwise), dtype)
@@ -156,10 +156,10 @@ def _where(call: Call) -> Array:
             test, chosen, otherwise = test.negates, otherwise, chosen
         tested, value = test.tests or (None, math.nan)
         require(tested is not None and tested == otherwise)
-        if isinstance(tested, Text):
+        if isinstance(tested, TextCell):
             require(isinstance(chosen, str) and tested.default is None)
             kept = {text: chosen if now == value else now for text, now in tested.replaced.items()}
-            return Text(tested.column, {str(value): chosen} | kept)
+            return TextCell(tested.column, {str(value): chosen} | kept)
         return number(tested, "fi").then(Impute(constant(chosen), float(value)))
 
     return each(apply, *call.operands)
@@ -167,7 +167,7 @@ def _where(call: Call) -> Array:
 
 OPERATORS: dict[str, Callable[[Call], Array]] = {
     **dict.fromkeys(_ARITHMETIC, _arithmetic),
-    **dict.fromkeys(_CURVES, lambda call: _map(call, Curve(_CURVES[call.node.op]))),
+    **dict.fromkeys(_CURVES, lambda call: _map(call, CurvedStep(_CURVES[call.node.op]))),
     **dict.fromkeys(_MIRRORED, _comparison),
     "Binarizer": _binarizer,
     "Cast": _cast,

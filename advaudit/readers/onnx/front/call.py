@@ -13,10 +13,10 @@ import numpy as np
 from advaudit.core.aliases import Array
 from advaudit.readers.onnx.front.cells import (
     BOOL,
-    Cell,
     ColumnUses,
     NotPerColumn,
-    Number,
+    NumberCell,
+    TracedCell,
 )
 from advaudit.readers.onnx.graph import Node
 
@@ -59,7 +59,7 @@ def _required(array: Array, condition: bool) -> Array:
 
 
 def has_cells(operand: Array | None) -> bool:
-    return operand is not None and operand.size > 0 and isinstance(operand.flat[0], Cell)
+    return operand is not None and operand.size > 0 and isinstance(operand.flat[0], TracedCell)
 
 
 def each(function: Callable[..., Any], *operands: Any) -> Array:
@@ -71,17 +71,19 @@ def each(function: Callable[..., Any], *operands: Any) -> Array:
     return np.asarray(np.frompyfunc(function, len(arrays), 1)(*arrays))
 
 
-def number(cell: Any, kinds: str = "f") -> Number:
+def number(cell: Any, kinds: str = "f") -> NumberCell:
     """The cell, if it is a number of one of numpy's kinds."""
-    if not isinstance(cell, Number) or cell.dtype.kind not in kinds:
+    if not isinstance(cell, NumberCell) or cell.dtype.kind not in kinds:
         raise NotPerColumn
     return cell
 
 
 def constant(value: Any) -> float:
-    require(not isinstance(value, Cell | str) and math.isfinite(value))
+    require(not isinstance(value, TracedCell | str) and math.isfinite(value))
     return float(value)
 
 
-def is_equal(uses: ColumnUses, cell: Cell, value: float | str, dtype: np.dtype[Any] = BOOL) -> Number:
+def is_equal(
+    uses: ColumnUses, cell: TracedCell, value: float | str, dtype: np.dtype[Any] = BOOL
+) -> NumberCell:
     return replace(uses.look_up(cell, {value: 1}, 0, dtype), tests=(cell, value))

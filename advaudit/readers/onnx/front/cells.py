@@ -30,19 +30,19 @@ class Truncate(Step):
 
 
 @dataclass(frozen=True)
-class Number:
+class NumberCell:
     """Integers and truth values are held in a floating type that keeps them exact."""
 
     feature: Feature
     dtype: np.dtype[Any]  # in the graph
     # If it tells whether another entry is missing or equals a constant: that entry, and NaN or the constant.
-    tests: tuple[Number | Text, float | str] | None = None
-    negates: Number | None = None
+    tests: tuple[NumberCell | TextCell, float | str] | None = None
+    negates: NumberCell | None = None
 
-    def then(self, *steps: Step, dtype: np.dtype[Any] | None = None) -> Number:
-        return Number(self.feature.then(*steps), self.dtype if dtype is None else dtype)
+    def then(self, *steps: Step, dtype: np.dtype[Any] | None = None) -> NumberCell:
+        return NumberCell(self.feature.then(*steps), self.dtype if dtype is None else dtype)
 
-    def held_as(self, dtype: np.dtype[Any]) -> Number:
+    def held_as(self, dtype: np.dtype[Any]) -> NumberCell:
         """In this floating type."""
         steps = () if self.feature.dtype == dtype else (Cast(dtype.type),)
         return self.then(*steps, dtype=dtype)
@@ -65,7 +65,7 @@ class Number:
 
 
 @dataclass(frozen=True, eq=False)
-class Text:
+class TextCell:
     """The column's text, with some texts replaced by others, and all the rest by `default` if that is set."""
 
     column: int
@@ -76,7 +76,7 @@ class Text:
         return self.replaced.get(text, text if self.default is None else self.default)
 
 
-Cell = Number | Text
+TracedCell = NumberCell | TextCell
 
 
 @dataclass
@@ -89,17 +89,19 @@ class ColumnUses:
     only: dict[int, set[Any]] = field(default_factory=dict)  # the cells that the runtime does not reject
     complete: set[int] = field(default_factory=set)  # columns of numbers that may not be missing
 
-    def look_up(self, cell: Cell, table: Mapping[Any, float], default: float, dtype: np.dtype[Any]) -> Number:
+    def look_up(
+        self, cell: TracedCell, table: Mapping[Any, float], default: float, dtype: np.dtype[Any]
+    ) -> NumberCell:
         """The entry's value in the table. Other entries give `default`."""
-        if isinstance(cell, Text):
+        if isinstance(cell, TextCell):
             return self._look_up_text(cell, table, default, dtype)
         missing = next((value for key, value in table.items() if math.isnan(key)), default)
         step = _lookup({key: value for key, value in table.items() if not math.isnan(key)}, default, missing)
         return _typed((cell if dtype in (BOOL, FLOAT) else cell.held_as(DOUBLE)).then(step), dtype)
 
     def _look_up_text(
-        self, cell: Text, table: Mapping[Any, float], default: float, dtype: np.dtype[Any]
-    ) -> Number:
+        self, cell: TextCell, table: Mapping[Any, float], default: float, dtype: np.dtype[Any]
+    ) -> NumberCell:
         positions = self.texts[cell.column]
         known = [text for text in (*table, *cell.replaced) if text != self.missing_text]
         values = {
@@ -107,11 +109,11 @@ class ColumnUses:
         }
         others = default if cell.default is None else table.get(cell.default, default)
         step = _lookup(values, others, table.get(cell.of(self.missing_text), default))
-        return _typed(Number(Feature(cell.column, (step,)), DOUBLE), dtype)
+        return _typed(NumberCell(Feature(cell.column, (step,)), DOUBLE), dtype)
 
-    def encodes(self, cell: Cell, only: list[Any] | None = None) -> None:
+    def encodes(self, cell: TracedCell, only: list[Any] | None = None) -> None:
         """Record that the entry names a category. The runtime fails on any but `only`, if that is given."""
-        if isinstance(cell, Text):
+        if isinstance(cell, TextCell):
             column = cell.column
             if only is not None and cell.default not in only:
                 only = [text for text in (*only, *cell.replaced) if cell.of(text) in only]
@@ -125,7 +127,7 @@ class ColumnUses:
         if only is not None:
             self.only[column] = self.only.get(column, set(only)).intersection(only)
 
-    def needs_value(self, cell: Number) -> None:
+    def needs_value(self, cell: NumberCell) -> None:
         """Record that the runtime fails on NaN here, or gives what its processor happens to."""
         if cell.may_be_nan:
             self.complete.add(cell.feature.column)
@@ -136,5 +138,5 @@ def _lookup(table: Mapping[Any, float], default: float, missing: float) -> Looku
     return Lookup(np.array(keys, float), np.array([table[key] for key in keys], float), default, missing)
 
 
-def _typed(number: Number, dtype: np.dtype[Any]) -> Number:
+def _typed(number: NumberCell, dtype: np.dtype[Any]) -> NumberCell:
     return number.held_as(dtype) if dtype.kind == "f" else number.then(dtype=dtype)

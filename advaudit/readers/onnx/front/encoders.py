@@ -11,24 +11,24 @@ from advaudit.readers.onnx.front.cells import (
     DOUBLE,
     FLOAT,
     INTEGER,
-    Cell,
     NotPerColumn,
-    Number,
-    Text,
+    NumberCell,
+    TextCell,
+    TracedCell,
     Truncate,
 )
 from advaudit.readers.onnx.graph import Node
 
 
 def _label_encoder(call: Call) -> Array:
-    table, default, dtype = encoder_table(call.node, isinstance(call.cells().flat[0], Text))
+    table, default, dtype = encoder_table(call.node, isinstance(call.cells().flat[0], TextCell))
 
-    def apply(cell: Cell) -> Cell:
+    def apply(cell: TracedCell) -> TracedCell:
         if dtype.kind == "O":
-            if not isinstance(cell, Text):
+            if not isinstance(cell, TextCell):
                 raise NotPerColumn
             texts = {text: table.get(cell.of(text), default) for text in (*table, *cell.replaced)}
-            return Text(
+            return TextCell(
                 cell.column, texts, default if cell.default is None else table.get(cell.default, default)
             )
         call.uses.encodes(cell)
@@ -67,14 +67,14 @@ def _one_hot(call: Call) -> Array:
     categories, cells = call.get("cats_strings") or call.get("cats_int64s"), call.cells()
     require(len(set(categories)) == len(categories))
 
-    def prepare(cell: Cell) -> Cell:
-        if isinstance(cell, Number) and cell.dtype.kind == "f":
+    def prepare(cell: TracedCell) -> TracedCell:
+        if isinstance(cell, NumberCell) and cell.dtype.kind == "f":
             call.uses.needs_value(cell)
             cell = cell.then(Truncate())
         call.uses.encodes(cell, None if call.get("zeros", 1) else categories)
         return cell
 
-    def indicator(cell: Cell, category: Any) -> Number:
+    def indicator(cell: TracedCell, category: Any) -> NumberCell:
         return call.uses.look_up(cell, {category: 1}, 0, FLOAT)
 
     return each(indicator, each(prepare, cells)[..., None], np.array(categories, object))

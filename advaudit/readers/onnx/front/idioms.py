@@ -8,7 +8,7 @@ from advaudit.core.aliases import Array
 from advaudit.core.curves import Power
 from advaudit.core.steps import Arithmetic, Bins, Impute
 from advaudit.readers.onnx.front.call import constant, each, number, require
-from advaudit.readers.onnx.front.cells import INTEGER, Cell, ColumnUses, Number
+from advaudit.readers.onnx.front.cells import INTEGER, ColumnUses, NumberCell, TracedCell
 from advaudit.readers.onnx.front.quantiles import read_quantiles
 from advaudit.readers.onnx.graph import Node, OnnxGraph, Pattern
 
@@ -75,7 +75,7 @@ def _power(graph: OnnxGraph, node: Node, known: Mapping[str, Array], uses: Colum
         exponents[side] = exponent.astype(np.float64)
     require(box_cox or np.allclose(exponents["upper"] + exponents["lower"], 2, 0, 2.0**-21))
 
-    def apply(cell: Cell, exponent: float) -> Number:
+    def apply(cell: TracedCell, exponent: float) -> NumberCell:
         given, step = number(cell), Power(constant(exponent), bool(box_cox), by_powers=True)
         return (given if box_cox else given.then(Impute(0.0))).then(step, *_OVERFLOW)
 
