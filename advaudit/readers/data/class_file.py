@@ -26,7 +26,7 @@ def class_names(given: Sequence[Label]) -> Sequence[Label]:
     try:
         text = path.read_text("utf-8-sig").strip()
         names = _from_json(json.loads(text)) if text.startswith(("[", "{")) else text.splitlines()
-    except (ValueError, TypeError, LookupError) as error:
+    except (ValueError, TypeError, LookupError, RecursionError) as error:
         raise InputError(f"{path}: cannot be read as a list of classes ({error}). {_FORMS}") from error
     names = [name.strip() for name in (names[0].split(",") if len(names) == 1 else names) if name.strip()]
     # ImageNet has two classes named crane, and two named maillot.

@@ -19,6 +19,7 @@ def read_feather(path: Path) -> Table:
     schema, stored = _open(path)
     allowed, size, unpacked = unpacked_limit(path, MAX_DATA_BYTES), 0, []
     for batch in stored:
+        batch.validate(full=True)  # Arrow trusts the file's offsets, and would read outside its buffers
         if (size := size + batch.nbytes) > allowed:
             raise inflates(path, allowed)
         unpacked.append(batch)
@@ -34,6 +35,7 @@ def _open(path: Path) -> tuple[Any, Iterator[Any]]:
     start = source.read_at(4, 0)
     if start == b"FEA1":  # the first version, which has no compression
         table = feather.read_table(source)
+        table.validate()
         return table.schema, iter(table.to_batches())
     if start == b"ARRO":
         file = pa.ipc.open_file(source)

@@ -23,6 +23,7 @@ from advaudit.errors import InputError
 Size = tuple[int, int]  # height and width
 
 CACHE_BYTES = 64 * 2**20  # the first images stay decoded, so that a small folder is decoded only once
+MAX_RESIZED_PIXELS = 2**27
 MODES = {1: "L", 3: "RGB", 4: "RGBA"}  # by the number of channels
 # Pillow reads some other formats by starting a program.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF")
@@ -59,6 +60,8 @@ class ResizeAndCrop:
     def apply(self, image: Image.Image) -> Image.Image:
         height, width = size = self.resized((image.height, image.width))
         if image.size != (width, height):
+            if height * width > MAX_RESIZED_PIXELS:  # as for a very thin image, whose short side is enlarged
+                raise ValueError(f"--resize would make it {height:,} × {width:,} pixels")
             image = image.resize((width, height), Image.Resampling[self.interpolation.upper()])
         if (cropped := self.result(size) if self.crop else size) == size:
             return image

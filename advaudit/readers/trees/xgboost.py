@@ -50,8 +50,8 @@ def parse(contents: bytes) -> Document:
     if not contents.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{"):
         raise Refusal(OLD_FORMAT)
     document = ubjson.loads(contents) if contents.startswith(b"{L") else json.loads(contents)
-    learner: Document = document.get("Model", document)["learner"]
-    return learner
+    document = document.get("Model", document)
+    return {**document["learner"], "version": list(document.get("version", ()))}
 
 
 def read(learner: Document, estimator: bool | None = None, missing: float = math.nan) -> Classifier:
@@ -214,8 +214,14 @@ def _columns(learner: Document, model: Document, trees: list[Document], features
         names = np.asarray(encodings[at]["values"] if encodings else (), np.int64).tolist()
         if names and "offsets" in encodings[at]:
             text, ends = bytes(value % 256 for value in names), list(encodings[at]["offsets"])
-            if ends[-1] != len(text):  # XGBoost counts characters, and stores that many bytes
+            if ends[-1] != len(text):
                 raise InvalidTrees("the names of its categories are cut short")
+            # These versions count the names' characters, and store that many bytes.
+            if not text.isascii() and learner["version"] < [3, 4]:
+                raise Refusal(
+                    "this model has categories whose names are not ASCII, and XGBoost before 3.4 garbles "
+                    "those when it saves them. Fit it with a later XGBoost, or on the categories' codes."
+                )
             names = [text[start:end].decode() for start, end in pairwise(ends)]
         columns[at] = categorical(names or None, accepts_unknown=False)
     return columns
