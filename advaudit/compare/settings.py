@@ -89,6 +89,10 @@ def preprocessing_notes(before: SavedReport, after: SavedReport) -> Iterator[str
         old, new = (saved.get(path, str, list, NoneType) for saved in (before, after))
         if old != new:
             yield f"{option} was {_given(old)} and is {_given(new)}, which counts as a change of the model."
+    old, new = (saved.optional("model.preprocess", str) for saved in (before, after))
+    if old != new:
+        old, new = (f"{one:.16}" if one else "not given" for one in (old, new))
+        yield f"--preprocess was {old} and is {new}, which counts as a change of the model."
     was, now = _threshold(before), _threshold(after)
     if was and now and was != now:
         yield f"The decision threshold was {was} and is {now}, which counts as a change of the model."

@@ -47,6 +47,7 @@ class Classifier:
     link: Link | None = None  # of two classes; None if no threshold on a probability or a score is known
     threshold: float | None = None  # on the link's result; None is where the scores themselves decide
     unthresholded: Classifier | None = None  # the model as it was read, if a threshold was put on it
+    preprocess: str | None = None  # the hash of the file of --preprocess, or the type of such an object
 
     @property
     def kind(self) -> str:

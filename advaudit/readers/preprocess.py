@@ -33,17 +33,19 @@ class Transformer:
     front: Front
     feature_names: tuple[str, ...] | None
     notes: tuple[str, ...]
+    identity: str  # the file's hash, or the object's type
 
 
 def read_transformer(source: object, size: int, trust_pickle: bool) -> Transformer:
     """Read a file or a live transformer. `size` is the number of columns, should it not know it."""
     is_file = isinstance(source, str | os.PathLike)
     name = f"--preprocess {source if is_file else type(source).__name__}"
-    tree, origin = source, type(source).__name__
+    tree, origin, identity = source, type(source).__name__, type(source).__name__
     with reporting(name):
         if isinstance(source, str | os.PathLike):
             path = existing_file(source, MAX_MODEL_BYTES)
-            tree, origin = _tree(path, trust_pickle), f"{source} (SHA-256 {sha256(path)[:16]}…)"
+            tree, identity = _tree(path, trust_pickle), sha256(path)
+            origin = f"{source} (SHA-256 {identity[:16]}…)"
         tree, notes = only_estimator(tree)
         if not isinstance(tree, Record) and not hasattr(tree, "transform"):
             raise EstimatorError("this is not a transformer. Give a fitted one, such as a StandardScaler.")
@@ -57,7 +59,7 @@ def read_transformer(source: object, size: int, trust_pickle: bool) -> Transform
                 "imputers here, or save the preprocessing and the model as one Pipeline."
             ) from None
         notes = (f"{origin} runs before the model.", *notes, *shared.notes)
-        return Transformer(name, front, feature_names(views), notes)
+        return Transformer(name, front, feature_names(views), notes, identity)
 
 
 def _tree(path: Path, trust_pickle: bool) -> object:
@@ -84,6 +86,7 @@ def behind(transformer: Transformer, model: Classifier) -> Classifier:
         feature_names=transformer.feature_names or (model.feature_names if front.keeps_columns else None),
         notes=(*transformer.notes, *model.notes),
         unthresholded=None,
+        preprocess=transformer.identity,
     )
 
 

@@ -63,6 +63,8 @@ class ModelInfo:
     """What is compared with the threshold."""
     why_no_proofs: str | None = None
     """What keeps every proof away from this model; null if it has proofs."""
+    preprocess: str | None = None
+    """The SHA-256 of the file of `--preprocess`, or the type of such an object; null without that option."""
 
 
 @dataclass(frozen=True)

@@ -64,6 +64,7 @@ def describe_model(
         threshold=link.value(0.0) if link and model.threshold is None else model.threshold,
         threshold_on=link.on if link else None,
         why_no_proofs=family.why_no_proofs,
+        preprocess=model.preprocess,
     )
 
 
