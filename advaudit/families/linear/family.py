@@ -5,7 +5,7 @@ from functools import cached_property, partial
 
 from advaudit.core.votes import Votes
 from advaudit.engine.attack_stages import linear_edges
-from advaudit.engine.cascade import Cascade, short_attack_stage
+from advaudit.engine.cascade import Cascade, full_attack_stage, short_attack_stage
 from advaudit.engine.stage import TASK_WORK, Stage, StagePlan
 from advaudit.families.linear.stages import (
     branch_on_duels,
@@ -39,10 +39,13 @@ class LinearFamily(NetworkFamily):
         if rule.targets is not None:
             yield short_attack_stage(plan, _TARGET_STEPS)
             programs = plan.task_size(TASK_WORK // 64)
-            yield Stage("linear programs", solve_targets, programs, bisects=True, exhaustive=True)
+            exact = not threat.has_whole_numbers
+            yield Stage("linear programs", solve_targets, programs, bisects=True, exhaustive=exact)
         if threat.has_whole_numbers and plan.effort != "theory":
             for level in range(_LEVELS[plan.effort]):
                 yield _splitting(plan, level)
+        if threat.has_whole_numbers and plan.effort in ("standard", "thorough"):
+            yield full_attack_stage(plan)
         yield Stage("near misses", linear_edges, size, proves=False)
 
     @property

@@ -106,9 +106,8 @@ class _PipelineCascade(Cascade):
     def __iter__(self) -> Iterator[Stage]:
         if self._is_linear:  # its closed form comes first at every effort
             first = self._wrapped(next(self._proofs))
-            exact = self._space.is_affine and not self.plan.context.threat.has_whole_numbers
-            yield first._replace(bisects=True, exhaustive=first.exhaustive and exact)
-            if first.exhaustive and exact:
+            yield first._replace(bisects=True)
+            if first.exhaustive:
                 return
         yield from super().__iter__()
 
@@ -134,4 +133,5 @@ class _PipelineCascade(Cascade):
 
     def _wrapped(self, stage: Stage) -> Stage:
         run = partial(stages.on_features, run=stage.run, gradients=self._gradients)
-        return stage._replace(run=run, exhaustive=stage.exhaustive and self._space.is_affine)
+        exact = self._space.is_affine and not self.plan.context.threat.has_whole_numbers
+        return stage._replace(run=run, exhaustive=stage.exhaustive and exact)
