@@ -20,6 +20,7 @@ class InputColumn:
     categories: tuple[Label, ...] = ()  # a category that is not among them gets a position past the end
     accepts_unknown: bool = False  # the model answers for such a category, and does not raise an error
     accepts_missing: bool = False
+    missing_is_none: bool = False  # it was fitted on None for a missing cell, which NaN does not stand for
     whole: bool = False  # the model takes it as an integer, so it moves only by whole numbers
 
     @property

@@ -179,7 +179,8 @@ def _common_column(uses: tuple[InputColumn, ...]) -> InputColumn:
     known = dict.fromkeys(category for one in read for category in one.categories)
     categories = tuple(category for category in known if all(category in taken for taken in strict))
     role = next((one for one in read if not one.movable), read[0]).role
-    return InputColumn(role, categories, not strict, all(one.accepts_missing for one in uses))
+    missing, as_none = all(one.accepts_missing for one in uses), any(one.missing_is_none for one in uses)
+    return InputColumn(role, categories, not strict, missing, as_none)
 
 
 def _renumbering(common: Sequence[Label], own: Sequence[Label]) -> Lookup:

@@ -15,12 +15,14 @@ def as_table(x: Array, columns: Sequence[InputColumn] | None, names: Sequence[st
     cells = [_cells(*pair) for pair in zip(columns or [InputColumn()] * x.shape[1], x.T, strict=True)]
     if names is None or not importlib.util.find_spec("pandas"):
         return np.stack(cells, 1)
-    return importlib.import_module("pandas").DataFrame(dict(zip(names, cells, strict=True)))
+    pandas = importlib.import_module("pandas")  # left to infer a type for text, it would turn None into NaN
+    series = (pandas.Series(one, dtype=one.dtype) for one in cells)
+    return pandas.DataFrame(dict(zip(names, series, strict=True)))
 
 
 def _cells(column: InputColumn, values: Array) -> Array:
     if column.role != "category":
         return values.copy()
     unseen = len(column.categories)
-    cells = np.array([*column.categories, "(unseen)", np.nan], object)
+    cells = np.array([*column.categories, "(unseen)", None if column.missing_is_none else np.nan], object)
     return np.asarray(cells[np.nan_to_num(values.clip(max=unseen), nan=unseen + 1).astype(int)])

@@ -54,7 +54,10 @@ def choose_columns(
 ) -> ChosenColumns:
     """Find the features, and the label too unless the samples are `labelled` from elsewhere."""
     if not table.has_numbers:
-        raise InputError(f"{table.name}: has no rows of numbers. Save one sample a row, as CSV or TSV.")
+        raise InputError(
+            f"{table.name}: has no rows of numbers, and only a numeric column can move. "
+            "Save one sample a row, as CSV or TSV, with at least one such column."
+        )
     kept = _kept(table, options)
     wanted = _model_names(table, model)
     named = has_names(table.header, wanted or ())

@@ -11,6 +11,8 @@ from torch import Tensor
 from advaudit.core.columns import InputColumn
 from advaudit.readers.hints import Hints
 
+_UNUSED = InputColumn("unused", (), accepts_unknown=True, accepts_missing=True)
+
 
 @dataclass(frozen=True, eq=False)
 class TableInput:
@@ -42,7 +44,9 @@ def table_input(estimator: Any, hints: Hints) -> TableInput | None:
         return None
     if not (names and set(names) <= seen.keys()) and len(seen) == count:
         seen = dict(zip(names or range(count), seen.values(), strict=True))
-    columns = tuple(_column(encoded.get(key), seen.get(key)) for key in names or range(count))
+    keys = list(names or range(count))
+    dropped = _dropped(estimator, keys)
+    columns = tuple(_UNUSED if key in dropped else _column(encoded.get(key), seen.get(key)) for key in keys)
     return TableInput(names, columns, example_rows(columns))
 
 
@@ -84,15 +88,32 @@ def _encoded(step: Any, keys: list[Any]) -> Iterator[tuple[Any, list[Any]]]:
             yield from _encoded(inner, keys)
             if not type(inner).__name__.endswith("Imputer"):  # later steps get other columns
                 break
-    elif hasattr(step, "best_estimator_"):
-        yield from _encoded(step.best_estimator_, keys)
-    elif hasattr(step, "calibrated_classifiers_"):
-        yield from _encoded(step.calibrated_classifiers_[0].estimator, keys)
+    elif (inner := _wrapped(step)) is not None:
+        yield from _encoded(inner, keys)
     else:
         for member in getattr(step, "named_estimators_", {}).values():
             yield from _encoded(member, keys)
         for _, member in getattr(step, "transformer_list", ()):
             yield from _encoded(member, keys)
+
+
+def _wrapped(step: Any) -> Any:
+    """The estimator to which a search, a calibrator or a threshold hands its input, or None."""
+    if hasattr(step, "calibrated_classifiers_"):
+        return step.calibrated_classifiers_[0].estimator
+    return getattr(step, "estimator_" if hasattr(step, "response_method") else "best_estimator_", None)
+
+
+def _dropped(step: Any, keys: list[Any]) -> set[Any]:
+    """The input columns that no branch of a leading ColumnTransformer takes."""
+    if hasattr(step, "transformers_"):
+        names = list(getattr(step, "feature_names_in_", keys))
+        if len(names) != len(keys):
+            return set()
+        branches = (chosen for _, transformer, chosen in step.transformers_ if transformer != "drop")
+        return set(keys).difference(keys[at] for chosen in branches for at in _positions(chosen, names))
+    inner = step.steps[0][1] if hasattr(step, "steps") else _wrapped(step)
+    return set() if inner is None else _dropped(inner, keys)
 
 
 def _positions(chosen: Any, names: list[Any]) -> list[int]:

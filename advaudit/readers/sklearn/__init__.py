@@ -14,8 +14,12 @@ from pathlib import Path
 import numpy as np
 
 from advaudit.core.classifier import Classifier
+from advaudit.core.function import ScoreFunction
+from advaudit.core.preprocessing import Preprocessing
 from advaudit.errors import InputError
+from advaudit.families.calibrated.model import CalibratedEnsemble
 from advaudit.families.pipeline.model import PipelineFunction
+from advaudit.families.trees.model import TreeEnsemble
 from advaudit.readers.sklearn import arrays, skops, unpickle
 from advaudit.readers.sklearn.bundles import only_estimator
 from advaudit.readers.sklearn.compression import pickled_bytes
@@ -168,9 +172,17 @@ def _classifier(
         link=predictor.link if len(predictor.rule.classes) == 2 else None,
     )
     model = decided_by(pipeline.deciders, model, predictor.has_decision_function)
-    steps = function.preprocessing if isinstance(function, PipelineFunction) else None
-    runtime = EstimatorRuntime(tree, model.rule, names, model.columns, steps) if is_live else None
+    runtime = EstimatorRuntime(tree, model.rule, names, model.columns, _domain(function)) if is_live else None
     return replace(model, runtime=runtime)
+
+
+def _domain(function: ScoreFunction) -> Preprocessing | ScoreFunction | None:
+    """What is not finite where a step of the model has no result."""
+    if isinstance(function, PipelineFunction):
+        return function.preprocessing
+    if isinstance(function, TreeEnsemble):
+        return function if function.domain.cuts else None
+    return function if isinstance(function, CalibratedEnsemble) else None
 
 
 def _plain_data(tree: object) -> str | None:

@@ -22,6 +22,19 @@ def _categories(view: EstimatorView, flow: Flow) -> list[list[Cell]]:
     return found
 
 
+def _wires(view: EstimatorView, flow: Flow, raw: RawColumns) -> list[Wire]:
+    """An encoder that met None and no NaN gets its missing cells as None, which imputers let through."""
+    wires = []
+    for wire, node, categories in zip(
+        flow.wires, view.sequence("categories_"), _categories(view, flow), strict=True
+    ):
+        if categories.count(None) == 1 and view.array("categories_", node)[categories.index(None)] is None:
+            raw.fitted_on_none(wire)
+            wire = replace(wire, fills=tuple(fill for fill in wire.fills if fill[0] is not None))
+        wires.append(wire)
+    return wires
+
+
 def _table(categories: list[Cell], values: list[float], unknown: float) -> Callable[[Cell], float]:
     """Where both None and NaN are categories NaN comes last, and it is what a missing cell is read as."""
     table = dict(zip(categories, values, strict=True))
@@ -51,7 +64,9 @@ def read_one_hot(view: EstimatorView, flow: Flow, raw: RawColumns) -> Flow:
     key = "_drop_idx_after_grouping" if view.has("_drop_idx_after_grouping") else "drop_idx_"
     dropped = view.cells(key) if view.has(key) else [None] * flow.size
     wires = []
-    for column, (wire, categories) in enumerate(zip(flow.wires, _categories(view, flow), strict=True)):
+    for column, (wire, categories) in enumerate(
+        zip(_wires(view, flow, raw), _categories(view, flow), strict=True)
+    ):
         groups, merges = _groups(view, column, len(categories))
         unknown = max(groups) if merges and pools_unknown else _IN_NO_COLUMN
         value = _table(categories, list(map(float, groups)), math.nan if handling == "error" else unknown)
@@ -69,7 +84,9 @@ def read_ordinal(view: EstimatorView, flow: Flow, raw: RawColumns) -> Flow:
     unknown = math.nan if strict else view.array("unknown_value").item()
     narrow = (Cast(np.float32),) if view.dtype("dtype") == np.float32 else ()
     wires = []
-    for column, (wire, categories) in enumerate(zip(flow.wires, _categories(view, flow), strict=True)):
+    for column, (wire, categories) in enumerate(
+        zip(_wires(view, flow, raw), _categories(view, flow), strict=True)
+    ):
         values = list(map(float, _groups(view, column, len(categories))[0]))
         # NaN has a value of its own, and None is a category like any other.
         if categories[-1] is None and view.array("categories_", view.sequence("categories_")[column])[-1]:
@@ -83,7 +100,7 @@ def read_target(view: EstimatorView, flow: Flow, raw: RawColumns) -> Flow:
     """With several classes, each column gives one output for each."""
     means, encodings = view.weights("target_mean_", None).tolist(), iter(view.sequence("encodings_"))
     wires = []
-    for wire, categories in zip(flow.wires, _categories(view, flow), strict=True):
+    for wire, categories in zip(_wires(view, flow, raw), _categories(view, flow), strict=True):
         for mean in means:
             values = view.weights("encodings_", len(categories), node=next(encodings)).tolist()
             wires.append(Wire(raw.encode(wire, categories, _table(categories, values, mean), strict=False)))
@@ -97,6 +114,8 @@ def read_imputer(view: EstimatorView, flow: Flow, raw: RawColumns) -> Flow:
     always_kept = view.setting("strategy") == "constant" and view.saved_before(1, 8)
     wires = []
     for wire, value in zip(flow.wires, statistics, strict=True):
+        if not view.has("missing_values"):
+            raw.fitted_on_none(wire)
         if marker is not None and not isinstance(marker, str):
             raw.forbid_missing(wire)
         if isinstance(value, float) and view.dtype("_fill_dtype") == np.float32:

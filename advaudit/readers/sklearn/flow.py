@@ -60,6 +60,7 @@ class _Use:
     codes: set[Label] | None = None  # those that every strict encoder takes; None if any will do
     rejects_unknown: bool = False
     rejects_missing: bool = False
+    missing_is_none: bool = False
 
 
 class RawColumns:
@@ -82,6 +83,9 @@ class RawColumns:
 
     def keep(self, wire: Wire) -> None:
         self._uses[wire.feature.column].kept = True
+
+    def fitted_on_none(self, wire: Wire) -> None:
+        self._uses[wire.feature.column].missing_is_none = True
 
     def forbid_missing(self, wire: Wire) -> None:
         """Note that a step raises an error if a missing cell is still missing on this wire."""
@@ -122,7 +126,10 @@ class RawColumns:
             use.codes = taken if use.codes is None else use.codes & taken
         keys = sorted(map(float, known))
         values = np.array([value(key) for key in keys])
-        return self.then(wire, Lookup(np.array(keys), values, unknown, value(None))).feature
+        gap: Cell = None
+        if isinstance(wire.filled(None), str):  # one imputer serves columns of text and of codes alike
+            wire, gap = Wire(wire.feature), wire.filled(None)
+        return self.then(wire, Lookup(np.array(keys), values, unknown, value(gap))).feature
 
     def finish(self, flow: Flow, takes_missing: bool = False) -> Preprocessing:
         """`takes_missing` says whether the estimator that follows accepts NaN."""
@@ -151,7 +158,9 @@ def _column(use: _Use, is_read: bool) -> InputColumn:
     if use.texts and use.numeric:
         raise UnsupportedSteps("a column that one step takes as text and another as numbers")
     if use.texts:
-        return InputColumn("category", tuple(use.texts), not use.rejects_unknown, missing)
+        return InputColumn(
+            "category", tuple(use.texts), not use.rejects_unknown, missing, use.missing_is_none
+        )
     if use.coded:
         return InputColumn("code", tuple(sorted(use.codes or ())), use.codes is None, missing)
     if use.numeric or (use.kept and not is_read):

@@ -13,6 +13,7 @@ import torch
 from numpy.typing import NDArray
 
 from advaudit.core.columns import InputColumn
+from advaudit.core.function import ScoreFunction
 from advaudit.core.preprocessing import Preprocessing
 from advaudit.core.rules import Rule
 from advaudit.errors import InputError
@@ -64,14 +65,14 @@ class EstimatorRuntime:
     rule: Rule
     feature_names: tuple[str, ...] | None
     columns: tuple[InputColumn, ...] | None = None
-    preprocessing: Preprocessing | None = None  # if a step of it may have no result
+    domain: Preprocessing | ScoreFunction | None = None  # the estimator answers only where this is finite
 
     def predict(self, x: NDArray[np.float64], scores: NDArray[np.float64] | None) -> NDArray[np.int64]:
         number = {label: at for at, label in enumerate(self.rule.classes)}
         name = type(self.estimator).__name__
         theirs, defined = np.full(len(x), -1), np.ones(len(x), bool)
-        if self.preprocessing is not None:
-            defined = self.preprocessing.forward(torch.tensor(x)).isfinite().all(1).numpy()
+        if self.domain is not None:
+            defined = self.domain.forward(torch.tensor(x)).isfinite().all(1).numpy()
         try:
             theirs[defined] = [number[label] for label in self._labels(x[defined])]
         except Exception as error:

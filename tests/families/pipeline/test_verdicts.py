@@ -7,8 +7,10 @@ import pytest
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
 from sklearn.decomposition import PCA
+from sklearn.ensemble import GradientBoostingClassifier
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
+from sklearn.neighbors import KNeighborsClassifier
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline, make_union
 from sklearn.preprocessing import (
@@ -22,6 +24,7 @@ from sklearn.preprocessing import (
 from sklearn.svm import SVC, LinearSVC
 
 import advaudit
+from advaudit.compare import compare
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 NUMBERS, ROWS, EPS = ["a", "b"], 24, 0.6
@@ -193,3 +196,60 @@ def test_one_narrow_column_is_enough_for_proofs_to_cover_its_type(dtype, tmp_pat
         advaudit.audit(path, table[row : row + 1].assign(label=True), 0.1, threat=threat).samples.certified
         == 0
     )
+
+
+@pytest.mark.parametrize("live", [False, True])
+@pytest.mark.parametrize("calibrated", [False, True])
+def test_trees_that_reject_nan_have_no_verdict_outside_a_step_s_domain(calibrated, live, tmp_path):
+    x = np.linspace(0, 10, 60)[:, None]
+    y = (x[:, 0] > 5).astype(int)
+    model = make_pipeline(FunctionTransformer(np.sqrt), GradientBoostingClassifier(n_estimators=3))
+    model = (CalibratedClassifierCV(model, cv=3) if calibrated else model).fit(x, y)
+    joblib.dump(model, path := tmp_path / "model.joblib")
+    source, data = model if live else path, (np.array([[0.5], [2.0], [9.0]]), np.array([0, 0, 1]))
+    assert tuple(advaudit.audit(source, data, 1, effort="fast").samples) == (0, 0, 2, 1)
+    assert advaudit.audit(source, data, 1, clip=(0, 10)).samples.certified == 3
+
+
+@pytest.mark.parametrize("live", [False, True])
+def test_none_passes_an_imputer_that_serves_text_and_codes(live, tmp_path):
+    table = TABLE[["a"]].assign(town=TABLE.town.astype(object), zone=np.arange(200) % 3)
+    table.loc[::4, "town"] = None
+    y = (table.town.isna() | (table.a > 5)).to_numpy()
+    encode = make_pipeline(
+        SimpleImputer(strategy="constant", fill_value="missing"), OneHotEncoder(handle_unknown="ignore")
+    )
+    steps = make_column_transformer((encode, ["town", "zone"]), remainder="passthrough")
+    model = make_pipeline(steps, LogisticRegression(C=100)).fit(table, y)
+    joblib.dump(model, path := tmp_path / "model.joblib")
+    report = advaudit.audit(model if live else path, table.assign(label=y), 0.1)
+    assert (report.evidence.verdicts.prediction == model.predict(table)).all()
+
+
+def test_compare_notes_another_transformer(tmp_path):
+    x, y = TABLE[["a"]].to_numpy(), (SIGNAL > 0).to_numpy()
+    model, reports = LogisticRegression().fit(StandardScaler().fit_transform(x), y), []
+    for rows in (200, 100):
+        joblib.dump(StandardScaler().fit(x[:rows]), path := tmp_path / "scaler.joblib")
+        reports.append(advaudit.audit(model, (x, y), 0.1, preprocess=path))
+    assert any("--preprocess was" in note for note in compare(*reports).notes)
+    assert not any("--preprocess" in note for note in compare(reports[0], reports[0]).notes)
+
+
+def test_a_pipeline_that_is_only_attacked_may_drop_an_identifier():
+    table, y = TABLE.assign(id=[f"u{row}" for row in range(200)]), (SIGNAL > 0).to_numpy()
+    model = pipeline("affine", KNeighborsClassifier()).fit(table, y)
+    report = advaudit.audit(model, table.assign(label=y)[:ROWS], 0.1, effort="fast")
+    assert (report.evidence.verdicts.prediction == model.predict(table[:ROWS])).all()
+
+
+def test_a_linear_program_is_no_complete_search_of_whole_numbers():
+    random = np.random.default_rng(1)
+    x = random.integers(0, 5, (60, 12)).astype(float)
+    y = (x @ random.normal(size=(12, 3))).argmax(1)
+    threat = {"default": {"integer": True}}
+    report = advaudit.audit(
+        LogisticRegression().fit(x, y), (x, y), 1.9, threat=threat, target=[0], effort="theory"
+    )
+    assert report.samples.undecided
+    assert report.attack_risk is None
