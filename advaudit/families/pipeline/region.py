@@ -101,7 +101,7 @@ class FeatureRegion(LinfRegion):
 
     ties: Ties | None = None
     tied_eps: Tensor | None = None  # `eps` itself, unless a copy was given other samples than those of `ties`
-    is_box: bool = False  # the ties exclude no corner of the box
+    fills_box: bool = False  # the ties exclude no corner of the box
 
     def __getitem__(self, index: Tensor | slice) -> Self:
         eps, ties = self.eps[index], self._ties and self._ties[index]
@@ -113,7 +113,7 @@ class FeatureRegion(LinfRegion):
 
     @property
     def _narrowing(self) -> Ties | None:
-        return None if self.is_box else self._ties
+        return None if self.fills_box else self._ties
 
     @property
     def radius(self) -> Tensor:

@@ -139,8 +139,8 @@ class FeatureSpace:
             change = per_unit(values - centre)
             end[..., moving] = (change + outwards * (floats.eps * change.abs() + floats.tiny)).to(dtype)
         eps = ends[..., moving].abs().amax((0, 3))[..., None]
-        is_box = self._one_each and box.order == torch.inf
-        return Mapped(features, FeatureRegion(ends[0], ends[1], eps, None, ties, eps, is_box), defined)
+        fills_box = self._one_each and box.order == torch.inf
+        return Mapped(features, FeatureRegion(ends[0], ends[1], eps, None, ties, eps, fills_box), defined)
 
     def secants(self, lower: Tensor, upper: Tensor) -> Tensor:
         """(samples, moving features): the slope between two rows, or 0 where there is none."""
