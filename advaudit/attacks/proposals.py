@@ -69,7 +69,7 @@ class Proposals:
 
     def near(self, u: Tensor, region: Region, progress: float) -> Tensor:
         """Return a neighbour of each u in the region. Changes shrink as `progress` goes from 0 to 1."""
-        if region.is_box:
+        if region.is_separable:
             change = self._change(u, progress)
             # Half of the changes to a row stop inside the box, since a tabular model need not be monotone.
             inside = 1 if self.image else (2 * self._uniform(len(u), 1, 1)).clamp_(max=1).to(u)

@@ -10,7 +10,7 @@ from advaudit.threats.region import Region
 class LinfRegion(Region):
     """The box already lies inside the ball, so a linear function is lowest at one of its corners."""
 
-    is_box = True
+    is_separable = True
 
     @property
     def radius(self) -> Tensor:

@@ -28,7 +28,7 @@ class Region(ABC):
     # (features,) float64: where above 0, only its multiples are allowed. Bounds ignore it, and splits use it.
     steps: Tensor | None = None
 
-    is_box: ClassVar[bool] = False  # each feature has a budget of its own
+    is_separable: ClassVar[bool] = False  # each feature has a budget of its own
     is_sparse: ClassVar[bool] = False  # the best perturbation usually moves only a few features
 
     def __len__(self) -> int:
