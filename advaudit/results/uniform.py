@@ -8,7 +8,7 @@ from typing import Annotated, NamedTuple
 from advaudit.results.schema import NotNegative, Schema, Share
 
 
-class Candidate(NamedTuple):
+class KlTerms(NamedTuple):
     """The bound kl⁻¹(empirical, nats / n) / divisor."""
 
     empirical: float
@@ -37,7 +37,7 @@ class MarginTerms:
     rounding: NotNegative
     """The part of the margin that is set aside for the runtime's rounding, in the units of the scores."""
     # The other posteriors that were tried. One of them may be the best for another n.
-    candidates: tuple[Candidate, ...] = field(default=(), repr=False, compare=False)
+    candidates: tuple[KlTerms, ...] = field(default=(), repr=False, compare=False)
 
 
 @dataclass(frozen=True)

@@ -72,7 +72,17 @@ def test_adversarial_examples_fool_the_original_in_the_datas_shape_and_the_units
 
 def test_the_terminal_report_gives_the_answer_first_and_fits_80_columns(run):
     result = run(*BOUND, "--eps", 0.2, "--max-risk", 0.5, "--verbose")
-    order = ["With 95% confidence", "certified", "Gate passed", "Theorem 1", "Vacuous", "Layers", "Next step"]
+    order = ["With 95% confidence", "certified", "Gate passed", "Uniform bound", "Theorem 1", "Vacuous, as"]
+    order += ["Layers", "Next step"]
+        "With 95% confidence",
+        "certified",
+        "Gate passed",
+        "Uniform bound",
+        "Theorem 1",
+        "Vacuous, as",
+        "Layers",
+        "Next step",
+    ]
     places = [result.stdout.index(part) for part in order]
     assert places == sorted(places)
     assert max(map(len, result.stdout.splitlines())) <= 80
@@ -90,7 +100,8 @@ def test_training_data_gets_no_held_out_claim(run):
     result = run(*BOUND, "--eps", 0.1, "--training-data", "--json", "-")
     report = report_of(result)
     assert report["adversarial_risk"] is report["shift_risk"] is None
-    assert not report["data"]["held_out"] and "95%" not in result.stderr
+    assert not report["data"]["held_out"]
+    assert "That is the uniform bound" in words(result.stderr)
 
 
 def test_accuracy_near_chance_is_a_warning(run):

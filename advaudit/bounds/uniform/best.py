@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from advaudit.bounds.uniform.kl import samples_needed, upper_limit
 from advaudit.results.counts import Counts
-from advaudit.results.uniform import Candidate, OccamTerms, UniformRisk
+from advaudit.results.uniform import KlTerms, OccamTerms, UniformRisk
 
 VACUOUS_ABOVE = 0.99  # kl⁻¹ only nears 1, so a line has to be drawn
 
@@ -51,5 +51,5 @@ def needed(bound: UniformRisk, target: float) -> dict[str, float]:
     return sizes
 
 
-def _candidate(occam: OccamTerms) -> Candidate:
-    return Candidate(occam.empirical, occam.bits * math.log(2) + occam.confidence)
+def _candidate(occam: OccamTerms) -> KlTerms:
+    return KlTerms(occam.empirical, occam.bits * math.log(2) + occam.confidence)

@@ -11,17 +11,15 @@ from typing import ClassVar
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from advaudit.bounds.uniform.kl import NotCovered, integer_price
+from advaudit.core.aliases import Array
 from advaudit.core.linear_maps import Gather
 from advaudit.core.rules import ArgMax, Rule
 from advaudit.families.kernel.model import KernelMachine
 from advaudit.families.network.lipschitz.constants import LipschitzAnalysis
 from advaudit.families.network.model import Network
 from advaudit.threats.threat import Threat
-
-Array = NDArray[np.float64]
 
 _BIAS_SHARES = 4.0 ** np.arange(-3, 2)  # the grid of β², as shares of the mean of ‖ψ‖²
 _FULLY_WHITENED, _DIRECTIONS = 64, 16  # with more features than the first, only so many directions are shrunk

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 
-from advaudit.results.uniform import Candidate
+from advaudit.results.uniform import KlTerms
 
 BOUNDS_TRIED = 2  # they share δ equally, whether or not both apply
 _ERROR = 1e-12  # covers the rounding in `kl`
@@ -20,7 +20,7 @@ def kl(p: float, q: float) -> float:
     return (p * math.log(p / q) if p else 0.0) + (1 - p) * (math.log1p(-p) - math.log1p(-q))
 
 
-def upper_limit(candidate: Candidate, n: int) -> float:
+def upper_limit(candidate: KlTerms, n: int) -> float:
     """The bound for n samples, rounded up and at most 1. A term that is NaN gives 1."""
     low, high, allowed = candidate.empirical, 1.0, candidate.nats / n * (1 + _ERROR) + _ERROR
     if not low < 1:
@@ -31,7 +31,7 @@ def upper_limit(candidate: Candidate, n: int) -> float:
     return min(1.0, high / candidate.divisor * (1 + _ERROR))
 
 
-def samples_needed(candidates: Iterable[Candidate], target: float) -> float:
+def samples_needed(candidates: Iterable[KlTerms], target: float) -> float:
     """The least n at which a candidate would reach `target` if its terms stayed as they are, or ∞."""
     gains = (
         (one.nats, kl(one.empirical, top))

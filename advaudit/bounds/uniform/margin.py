@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from scipy.special import ndtr
 from torch import Tensor
 
-from advaudit.bounds.uniform.features import Array, FeatureMap, KernelMap, LinearMap, relative
+from advaudit.bounds.uniform.features import FeatureMap, KernelMap, LinearMap, relative
 from advaudit.bounds.uniform.kl import BOUNDS_TRIED, NotCovered, natural_price, upper_limit
 from advaudit.bounds.uniform.posterior import (
     SHIFTS,
@@ -22,6 +22,7 @@ from advaudit.bounds.uniform.posterior import (
     estimated_limits,
     prior_coefficients,
 )
+from advaudit.core.aliases import Array
 from advaudit.core.classifier import Classifier
 from advaudit.core.dataset import Dataset
 from advaudit.core.rules import ArgMax, Rule
@@ -30,25 +31,14 @@ from advaudit.engine.family import Family
 from advaudit.families.kernel.model import KernelMachine
 from advaudit.families.network.lipschitz.constants import LipschitzAnalysis
 from advaudit.families.network.model import Network
-from advaudit.families.registry import family_of
-from advaudit.results.uniform import Candidate, MarginTerms
+from advaudit.results.uniform import KlTerms, MarginTerms
 from advaudit.threats.threat import Threat
-
-Rows = NDArray[np.int64]
 
 _FEWEST_ROWS, _MOST_CLASSES = 16, 32
 _PRIOR_SHARE, _MOST_PRIOR_ROWS = 6, 512
 _SEARCHED_ROWS = 1024  # or a 64th of all, if that is more
 _KINDS = 4  # linear or kernel, and arg-max or duels
 _NUMBERS_AT_ONCE = 2**17
-
-
-def linear_margin_bound(model: Classifier, data: Dataset, threat: Threat, delta: float) -> MarginTerms:
-    """The margin bound that an audit of this model on these rows reports. It may raise NotCovered.
-
-    It holds for all linear models at once, so choosing the one with the smallest bound costs nothing.
-    """
-    return margin_bound(family_of(model), data, threat, delta)
 
 
 def margin_bound(
@@ -59,7 +49,10 @@ def margin_bound(
     clean: CleanPass | None = None,
     price: float = 0,
 ) -> MarginTerms:
-    """The bound, at its share of δ. `price` is that of the caller's own choices. It may raise NotCovered."""
+    """The bound, at its share of δ. `price` is that of the caller's own choices. It may raise NotCovered.
+
+    It holds for all such models at once, so choosing the one with the smallest bound costs nothing.
+    """
     model, lipschitz = family.model, family.lipschitz
     function, rule = model.function, model.rule
     is_linear = isinstance(function, Network) and len(function.layers) == 1
@@ -89,8 +82,8 @@ def _columns_price(data: Dataset) -> float:
 
 
 class _Split(NamedTuple):
-    prior: Rows
-    searched: Rows  # some of the other rows, on which the posterior is chosen
+    prior: NDArray[np.int64]
+    searched: NDArray[np.int64]  # some of the other rows, on which the posterior is chosen
     counted: NDArray[np.bool_]  # the rows that are neither the prior's nor copies of those
     draws: NDArray[np.bool_]  # of those, the first of each set of copies
 
@@ -161,7 +154,7 @@ def _bound(
     divergence, choices = float(posterior.divergence), price + float(posterior.price)
     if not 0 <= divergence + choices < math.inf:
         raise NotCovered("its terms are beyond float64")
-    best = Candidate(empirical, divergence + choices + confidence, float(ndtr(posterior.shift)))
+    best = KlTerms(empirical, divergence + choices + confidence, float(ndtr(posterior.shift)))
     terms = empirical, divergence, choices, confidence, best.divisor, n, len(prior), rounding
     return MarginTerms(upper_limit(best, n), *terms, candidates=(best, *candidates))
 
@@ -213,7 +206,7 @@ def _geometry(
 
 def _search(
     geometry: Geometry, margins: Array, lengths: Array, nats: float, n: int
-) -> tuple[Posterior, list[Candidate]]:
+) -> tuple[Posterior, list[KlTerms]]:
     """The best posterior on these rows, and all that were tried."""
     tried, empirical = geometry.tried(margins, lengths)
     total, divisors = tried.divergence + tried.price + nats, ndtr(SHIFTS)
@@ -221,4 +214,4 @@ def _search(
     scale, shift = np.unravel_index(limits.argmin(), limits.shape)
     posterior = geometry.posteriors(np.asarray(tried.scale[scale, 0]), np.asarray(SHIFTS[shift]))
     table = np.stack(np.broadcast_arrays(empirical, total, divisors), -1).reshape(-1, 3)
-    return posterior, list(map(Candidate._make, table.tolist()))
+    return posterior, list(map(KlTerms._make, table.tolist()))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtr, rel_entr
 
-from advaudit.bounds.uniform.features import Array
+from advaudit.core.aliases import Array
 
 SLACK = 1e-5  # relative; it covers float64's rounding in every norm and inner product of φ and θ
 SHIFTS = np.array([0.0, 0.5, 1.0, 1.5, 2.0, 2.5])  # the grid of s

@@ -25,7 +25,7 @@ from advaudit.families.registry import family_of
 from advaudit.options import DataOptions
 from advaudit.readers.inputs import load
 from advaudit.readers.threat import make_threat
-from advaudit.results.uniform import Candidate
+from advaudit.results.uniform import KlTerms
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -186,8 +186,8 @@ def test_the_expected_loss_is_that_of_a_sampled_posterior():
 @pytest.mark.parametrize(("p", "nats"), [(0, 5), (0.1, 30), (0.6, 200)])
 def test_the_inverse_of_kl(p, nats):
     root = brentq(lambda q: rel_entr(p, q) + rel_entr(1 - p, 1 - q) - nats / 100, p + 1e-9, 1 - 1e-12)
-    assert root <= upper_limit(Candidate(p, nats), 100) < root + 1e-9
-    assert samples_needed([Candidate(p, nats)], root) == pytest.approx(100)
+    assert root <= upper_limit(KlTerms(p, nats), 100) < root + 1e-9
+    assert samples_needed([KlTerms(p, nats)], root) == pytest.approx(100)
 
 
 def test_prices_and_lengths_obey_krafts_inequality():
