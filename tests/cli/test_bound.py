@@ -74,15 +74,6 @@ def test_the_terminal_report_gives_the_answer_first_and_fits_80_columns(run):
     result = run(*BOUND, "--eps", 0.2, "--max-risk", 0.5, "--verbose")
     order = ["With 95% confidence", "certified", "Gate passed", "Uniform bound", "Theorem 1", "Vacuous, as"]
     order += ["Layers", "Next step"]
-        "With 95% confidence",
-        "certified",
-        "Gate passed",
-        "Uniform bound",
-        "Theorem 1",
-        "Vacuous, as",
-        "Layers",
-        "Next step",
-    ]
     places = [result.stdout.index(part) for part in order]
     assert places == sorted(places)
     assert max(map(len, result.stdout.splitlines())) <= 80
