@@ -54,19 +54,24 @@ class ReluRelaxation(Relaxation):
 def relax_relu(bounds: NeuronBounds) -> ReluRelaxation:
     """The lower slope starts as CROWN's adaptive one: 1 where upper > −lower, and else 0."""
     centre, output = bounds.centre, bounds.centre.relu()
+    # Each result is written into its place in a stack, since copying them there would take as long again.
+    stacks = centre.new_empty(4, *centre.shape), centre.new_empty(6, *centre.shape)
+    lines, relu = Lines(*stacks[0]), _ReluParameters(*stacks[1])
     lower, upper = bounds.lower.clamp(max=0), bounds.upper.clamp(min=0)
     ever_on = torch.maximum(upper, output).sign_()
     ever_off = torch.minimum(lower, centre).sign_().neg_()
     # A neuron that is off throughout passes nothing back, so there is nothing to round.
     pad = allowance(bounds, 1, ever_off).mul_(ever_on)
-    unstable = (lower.sign() * upper.sign()).neg_()
-    active = upper.sign() - unstable
+    torch.sign(upper, out=relu.active)
+    torch.sign(lower, out=relu.unstable).mul_(relu.active).neg_()
+    relu.active.sub_(relu.unstable)
     width = (upper - lower).clamp_(min=torch.finfo(upper.dtype).tiny)
-    chord_slope = select(unstable, upper / width, active)
-    chord_intercept = (centre - lower).mul_(chord_slope).sub_(output).add_(pad)
-    slope, height = is_positive(upper + lower), -output - pad
-    intercept = torch.addcmul(height, slope, centre)
-    return ReluRelaxation(
-        torch.stack(Lines(slope, intercept, chord_slope - slope, chord_intercept - intercept)),
-        torch.stack(_ReluParameters(unstable, active, -centre, height, chord_slope, chord_intercept)),
-    )
+    torch.lerp(relu.active, upper / width, relu.unstable, out=relu.chord_slope)
+    torch.sub(centre, lower, out=relu.chord_intercept).mul_(relu.chord_slope).sub_(output).add_(pad)
+    torch.add(output, pad, out=relu.height).neg_()
+    torch.neg(centre, out=relu.kink)
+    lines.slope.copy_(is_positive(upper.add_(lower)))
+    torch.addcmul(relu.height, lines.slope, centre, out=lines.intercept)
+    torch.sub(relu.chord_slope, lines.slope, out=lines.slope_gap)
+    torch.sub(relu.chord_intercept, lines.intercept, out=lines.intercept_gap)
+    return ReluRelaxation(*stacks)
