@@ -10,15 +10,17 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from advaudit.core.dataset import StreamedSamples
 from advaudit.errors import InputError
+
+if TYPE_CHECKING:  # Pillow is imported only once there is an image to read
+    from PIL import Image
 
 Size = tuple[int, int]  # height and width
 
@@ -58,6 +60,8 @@ class ResizeAndCrop:
         return self.resized(size) if self.crop is None else (self.crop[0], self.crop[-1])
 
     def apply(self, image: Image.Image) -> Image.Image:
+        from PIL import Image
+
         height, width = size = self.resized((image.height, image.width))
         if image.size != (width, height):
             if height * width > MAX_RESIZED_PIXELS:  # as for a very thin image, whose short side is enlarged
@@ -112,6 +116,8 @@ class Images(StreamedSamples):
         return batch
 
     def _decode(self, file: ImageFile) -> NDArray[np.uint8]:
+        from PIL import ImageOps
+
         with _opened(file.path) as (image, digest):
             if digest != file.sha256:
                 raise InputError(f"{file.path}: this image changed during the audit. Run it again.")
@@ -129,6 +135,8 @@ def survey(paths: Sequence[Path]) -> list[ImageFile]:
 
 
 def _header(path: Path) -> ImageFile:
+    from PIL import ExifTags, Image
+
     with _opened(path) as (image, digest):
         if image.mode.startswith(("I", "F")):
             raise InputError(
@@ -146,6 +154,8 @@ def _header(path: Path) -> ImageFile:
 @contextmanager
 def _opened(path: Path) -> Iterator[tuple[Image.Image, bytes]]:
     """The image and its file's SHA-256. Any failure in the block is put down to the file."""
+    from PIL import Image, UnidentifiedImageError
+
     Image.init()
     try:
         content = path.read_bytes()

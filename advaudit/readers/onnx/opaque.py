@@ -9,8 +9,6 @@ from advaudit.core.classifier import Classifier
 from advaudit.errors import InputError
 from advaudit.families.opaque.model import Outputs, Scale
 from advaudit.readers.onnx.errors import GraphError
-from advaudit.readers.onnx.executor import quantised
-from advaudit.readers.onnx.executor.program import TorchProgram, compile_graph
 from advaudit.readers.onnx.graph import OnnxGraph
 from advaudit.readers.onnx.head import RESHAPES, OnnxHead, with_classifier
 from advaudit.readers.onnx.opened import OpenedGraph, runner_notes
@@ -80,6 +78,10 @@ def read_opaque(model: OpenedGraph, objections: tuple[str, ...]) -> Classifier:
 
 
 def _read(model: OpenedGraph, signature: Signature, reason: str) -> Classifier:
+    # The table of operators is slow to import, and a graph that can be bounded does not need it.
+    from advaudit.readers.onnx.executor import quantised
+    from advaudit.readers.onnx.executor.program import TorchProgram, compile_graph
+
     graph, head = model.graph, with_classifier(model.graph, model.head)
     model = replace(model, head=head)
     nodes = graph.ancestors([head.output], as_stored=True)
