@@ -58,9 +58,13 @@ class L2Region(Region):
         """
         t = (self.eps / length(direction).clamp_(min=1e-30)).clamp_(1e-30, min(largest, 1e30))
         if exact:
-            for halving in range(56):
+            # Where the box cuts nothing off, the point is on the sphere already.
+            point = direction * t
+            cut = (clamp(point, self.low, self.high) != point).any(-1, keepdim=True)
+            for halving in range(56 if cut.any() else 0):
                 longer = t * 2.0 ** (32 / 2**halving)
-                t = longer.where(length(clamp(direction * longer, self.low, self.high)) <= self.eps, t)
+                inside = length(clamp(direction * longer, self.low, self.high)) <= self.eps
+                t = longer.where(cut & inside, t)
         else:
             for _ in range(2):
                 reached = length(clamp(direction * t, self.low, self.high)).clamp_(min=1e-30)

@@ -47,8 +47,11 @@ def closed_form(batch: Batch) -> None:
         linear_edges(batch)
     # Without its head, the rule speaks of the scores themselves, before any sigmoid or softmax.
     headless = replace(rule, head=Head())
+    excuses = [(graph.real_valued, Obstacle.ROUNDING)]
+    if headless != rule:
+        excuses.append((graph, Obstacle.SATURATION))
     for samples in _chunks(batch, graph):
-        for network, obstacle in ((graph.real_valued, Obstacle.ROUNDING), (graph, Obstacle.SATURATION)):
+        for network, obstacle in excuses:
             batch.obstruct(samples[_prove(batch, network, headless, samples, exact=True)[0]], obstacle)
 
 

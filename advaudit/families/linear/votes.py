@@ -24,7 +24,14 @@ def settled_duels(scores: AffineScores, exact: bool) -> tuple[MarginLines, Tenso
     slopes, heights = lines = scores.below_scores(rows % count, 1 - 2 * (rows >= count).double())
     certain = finite(region.lowest(slopes) + heights)[0] > 0
     if (close := ~certain & (finite(heights[0]) > 0)).any():
-        certain[close] = MarginLines(slopes[:, close], heights[:, close]).lowest(region, exact)[0] > 0
+        lowest, points = region.minimise(slopes[:, close])
+        certain[close] = finite(lowest + heights[:, close])[0] > 0
+        # The exact minimum is dear, and cannot help a line that is below zero at an allowed point.
+        reached = (slopes[:, close] * points).sum(-1) + heights[:, close]
+        allowed = (region.norm(points) <= region.eps * (1 + 1e-9))[..., 0]
+        close[close.clone()] = ~(allowed & (reached < 0))[0]
+        if exact and (close := close & ~certain).any():
+            certain[close] = MarginLines(slopes[:, close], heights[:, close]).lowest(region, exact)[0] > 0
     return lines, certain
 
 
