@@ -30,6 +30,7 @@ from advaudit.readers.data.labels import (
     with_classes,
 )
 from advaudit.readers.data.layout import Alignment, align_columns, align_shape
+from advaudit.readers.data.loaders import indexed_length, only_items
 from advaudit.readers.data.normalisation import normalised
 from advaudit.readers.data.overlap import detect_training_data
 from advaudit.readers.data.precision import working_type
@@ -71,6 +72,22 @@ def load(
     whole = _dataset(data, samples, alignment, labelling, options, classifier)
     whole = mark_copies(detect_training_data(classifier, whole))
     return classifier, subsample(whole, options)
+
+
+def load_drawn(
+    model: Any, data: Any, options: DataOptions, trust_pickle: bool = False, proving: bool = True
+) -> tuple[Classifier, Dataset]:
+    """As `load`, but of a torch Dataset or DataLoader it reads only the items that --limit draws.
+
+    A model that can recognise its training data still gets to see every item.
+    """
+    if options.limit and options.labels is None and options.limit < (count := indexed_length(data)):
+        rows, note = _draw(count, options)
+        items, unlimited = only_items(data, rows.tolist()), replace(options, limit=None)
+        classifier, part = load(model, items, unlimited, trust_pickle, proving)
+        if len(part) == len(rows) and not classifier.training_digests and classifier.support_vectors is None:
+            return classifier, replace(part, rows=rows, subsampled=True, notes=(*part.notes, note))
+    return load(model, data, options, trust_pickle, proving)
 
 
 def _hints(data: Any, source: Source, labels: Any, options: DataOptions) -> Hints:
@@ -224,6 +241,11 @@ def subsample(data: Dataset, options: DataOptions) -> Dataset:
     """Draw the rows of --limit."""
     if options.limit is None or options.limit >= len(data):
         return data
-    rows = np.sort(np.random.default_rng(options.seed).choice(len(data), options.limit, replace=False))
-    note = f"Used {len(rows):,} of the {len(data):,} rows, drawn at random with seed {options.seed}."
+    rows, note = _draw(len(data), options)
     return replace(data.select(rows), subsampled=True, notes=(*data.notes, note))
+
+
+def _draw(count: int, options: DataOptions) -> tuple[NDArray[np.int64], str]:
+    assert options.limit is not None
+    rows = np.sort(np.random.default_rng(options.seed).choice(count, options.limit, replace=False))
+    return rows, f"Used {len(rows):,} of the {count:,} rows, drawn at random with seed {options.seed}."

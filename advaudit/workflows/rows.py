@@ -9,7 +9,7 @@ from torch import Tensor
 from advaudit.core.classifier import Classifier
 from advaudit.core.dataset import Dataset
 from advaudit.options import Options
-from advaudit.readers.inputs import load, subsample
+from advaudit.readers.inputs import load, load_drawn, subsample
 from advaudit.readers.selection import excluded_classes, without_classes
 
 
@@ -27,7 +27,10 @@ def load_rows(model: Any, data: Any, options: Options) -> AuditedRows:
     source, target = options.source, options.target
     by_class = source is not None or target is not None
     reading = replace(options.data, limit=None) if by_class else options.data
-    classifier, samples = load(model, data, reading, options.trust_pickle, proving=options.effort != "attack")
+    # These scales are measured on all the rows, so that the threat does not depend on the draw.
+    is_measured = isinstance(options.feature_scale, str) and options.feature_scale in ("std", "range")
+    read = load if is_measured else load_drawn
+    classifier, samples = read(model, data, reading, options.trust_pickle, proving=options.effort != "attack")
     if options.data.self_label:
         samples = replace(samples, y=_predictions(classifier, samples))
     classes = classifier.rule.classes

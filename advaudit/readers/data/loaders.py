@@ -7,12 +7,12 @@ a random transform, and a verdict would then be about a sample that was never se
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sized
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from torch.utils.data import DataLoader, Dataset, IterableDataset, SequentialSampler
+from torch.utils.data import DataLoader, Dataset, IterableDataset, RandomSampler, SequentialSampler, Subset
 
 from advaudit.errors import InputError
 from advaudit.readers.data.arrays import FEATURE_KEYS, LABEL_KEYS
@@ -22,6 +22,25 @@ from advaudit.readers.data.samples import Samples, check_size, listing
 
 def is_loader(data: object) -> bool:
     return isinstance(data, DataLoader | Dataset)
+
+
+def indexed_length(data: object) -> int:
+    """How many items `only_items` can choose from. It is 0 for data that has to be read in order."""
+    if type(data) is DataLoader and data.batch_size and not data.drop_last:
+        sampler = data.sampler
+        shuffles = type(sampler) is RandomSampler and not sampler.replacement
+        count = indexed_length(data.dataset) if shuffles or type(sampler) is SequentialSampler else 0
+        return count if isinstance(sampler, Sized) and count and len(sampler) == count else 0
+    is_indexed = isinstance(data, Dataset) and not isinstance(data, IterableDataset)
+    return len(data) if is_indexed and isinstance(data, Sized) else 0
+
+
+def only_items(data: Any, rows: list[int]) -> Any:
+    """The same kind of data with only these items, in this order."""
+    if not isinstance(data, DataLoader):
+        return Subset(data, rows)
+    kept = ("batch_size", "collate_fn", "num_workers", "worker_init_fn", "multiprocessing_context")
+    return DataLoader(Subset(data.dataset, rows), **{name: getattr(data, name) for name in kept})
 
 
 def read_loader(data: Any, x_key: str | None, y_key: str | None) -> Samples:
@@ -51,6 +70,8 @@ def read_loader(data: Any, x_key: str | None, y_key: str | None) -> Samples:
         file.flush()
         stored = np.memmap(file, first.dtype, "r", shape=(rows, *first.shape[1:])).view(np.ndarray)
     dataset = getattr(data, "dataset", data)
+    while isinstance(dataset, Subset):
+        dataset = dataset.dataset
     return Samples(
         name,
         stored,
