@@ -26,5 +26,6 @@ def read_structure(model: Opened, readers: Sequence[StructureReader[Opened]]) ->
             objections.append(objection)
             continue
         if classifier is not None:
+            objections.clear()  # their tracebacks lead back here, and would keep a copy of the weights
             return classifier
     raise objections[0]

@@ -11,11 +11,13 @@ from pathlib import Path
 import joblib
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import skops.io
 import torch
 from lightgbm import LGBMClassifier
 from onnxruntime.quantization import quantize_dynamic
 from PIL import Image
+from pyarrow import csv
 from skl2onnx import to_onnx
 from sklearn import ensemble
 from sklearn.linear_model import LogisticRegression
@@ -203,7 +205,8 @@ def write_data(path):
     else:
         table = (x if task == "loans" else pd.DataFrame(x).add_prefix("f")).assign(label=y)
         if suffix.startswith("csv"):
-            table.to_csv(path, index=False, float_format="%.5f")
+            with pa.output_stream(path) as file:  # it compresses by the suffix
+                csv.write_csv(pa.Table.from_pandas(table.round(5)), file)
         else:
             getattr(table, f"to_{suffix}")(path)
 
