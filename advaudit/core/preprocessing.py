@@ -92,6 +92,8 @@ class Preprocessing:
     columns: tuple[InputColumn, ...]
     features: tuple[Feature, ...]
     sparse: bool = False  # the library hands them on as a sparse matrix
+    # In turn, the partial results that a transformer puts into one array, and so into one floating type.
+    arrays: tuple[tuple[Feature, ...], ...] = ()
 
     @staticmethod
     def identity(size: int) -> Preprocessing:
@@ -105,7 +107,7 @@ class Preprocessing:
     def then(self, later: Preprocessing) -> Preprocessing:
         """This, and then preprocessing that takes its features as numbers."""
         features = tuple(self.features[one.column].then(*one.steps) for one in later.features)
-        return Preprocessing(self.columns, features, later.sparse)
+        return replace(self, features=features, sparse=later.sparse)
 
     def for_input(self, dtype: np.dtype[Any]) -> Preprocessing:
         """As it runs in a library that keeps float32 or float16 input in its type."""

@@ -33,7 +33,7 @@ from advaudit.readers.data.layout import Alignment, align_columns, align_shape
 from advaudit.readers.data.loaders import indexed_length, only_items
 from advaudit.readers.data.normalisation import normalised
 from advaudit.readers.data.overlap import detect_training_data
-from advaudit.readers.data.precision import working_type
+from advaudit.readers.data.precision import in_working_type
 from advaudit.readers.data.samples import Samples, chunks
 from advaudit.readers.data.selection import has_names, sample_shape
 from advaudit.readers.data.sources import Source, open_data, reading
@@ -65,7 +65,7 @@ def load(
     samples, y, origin = _labelled(source, labels, options, read)
     if read.with_gaps and any(np.isnan(part).any() for _, part in chunks(samples.x)):
         read = read.taking_gaps()
-    read = read.given(working_type(read, source, samples)) if read.follows_input_dtype else read
+    read = in_working_type(read, source, samples) if read.follows_input_dtype else read
     alignment = _align(samples, read, options)
     classifier = normalised(read, alignment, options.mean, options.std)
     labelling = _no_labels(samples) if y is None else match_labels(y, classifier.rule.classes, origin)

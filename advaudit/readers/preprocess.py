@@ -124,4 +124,4 @@ def _trees_behind(front: Front, model: Classifier) -> Classifier:
             "before trees it must keep the columns apart, and the trees must take its numbers as they are. "
             "Save the preprocessing and the model as one Pipeline."
         )
-    return trees_behind(front.preprocessing, model)
+    return replace(trees_behind(front.preprocessing, model), follows_input_dtype=True)

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from advaudit.core.column_types import ColumnTypes, with_casts
 from advaudit.core.function import ScoreFunction
 from advaudit.core.preprocessing import Preprocessing
 from advaudit.families.trees.cuts import Floats
@@ -113,17 +114,14 @@ class TreeEnsemble(ScoreFunction):
         unfolded = Unfolded(self.nodes, preprocessing, takes_missing)
         if self.unfolded:
             unfolded = self.unfolded._replace(preprocessing=preprocessing.then(self.unfolded.preprocessing))
-        nodes = fold(unfolded.nodes, self._as_run(unfolded.preprocessing))
+        nodes = fold(unfolded.nodes, unfolded.preprocessing)
         return replace(self, in_size=len(preprocessing.columns), nodes=nodes, unfolded=unfolded)
-
-    def _as_run(self, preprocessing: Preprocessing) -> Preprocessing:
-        return preprocessing.for_input(np.dtype(np.float32 if self.float32_data else np.float64))
 
     @cached_property
     def domain(self) -> Domain:
         if not self.unfolded:
             return Domain({})
-        return Domain.of(self._as_run(self.unfolded.preprocessing), self.unfolded.takes_missing)
+        return Domain.of(self.unfolded.preprocessing, self.unfolded.takes_missing)
 
     def thresholded(self, cut: float, second_alone: bool) -> Self:
         if self.out_size == 1:
@@ -143,12 +141,17 @@ class TreeEnsemble(ScoreFunction):
         return replace(one_score, precision=np.float64, ordered=False, noise=noise)
 
     def for_input(self, dtype: np.dtype[Any]) -> Self:
-        if dtype != np.float32 or self.float32_data:
+        return self.for_columns([dtype] * self.in_size) if dtype == np.float32 else self
+
+    def for_columns(self, types: ColumnTypes) -> Self:
+        """On columns of these types. A threshold can be a value of the data, so the last bit counts."""
+        if np.float32 not in types or self.float32_data:
             return self
-        nodes = self.nodes
-        if self.unfolded:
-            nodes = fold(self.unfolded.nodes, self.unfolded.preprocessing.for_input(dtype))
-        return replace(self, nodes=nodes, float32_data=True)
+        trees = replace(self, float32_data=np.float64 not in types)
+        if not self.unfolded:
+            return trees
+        unfolded = self.unfolded._replace(preprocessing=with_casts(self.unfolded.preprocessing, types))
+        return replace(trees, nodes=fold(unfolded.nodes, unfolded.preprocessing), unfolded=unfolded)
 
     @cached_property
     def layout(self) -> Layout:

@@ -54,6 +54,7 @@ def read_table(
     return replace(
         samples,
         columns=names,
+        places=tuple(features),
         other_columns=tuple(name for at, name in enumerate(table.header or ()) if at not in places),
         order=np.array(order, np.int64) if chosen.matched else None,
         notes=(*table.notes, *chosen.notes, *samples.notes),

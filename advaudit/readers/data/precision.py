@@ -1,41 +1,65 @@
-"""The narrowest type in which a library that follows its input may compute on the data."""
+"""The types in which a library that follows its input may compute on the data."""
 
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
 from advaudit.core.classifier import Classifier
+from advaudit.core.column_types import ColumnTypes
 from advaudit.core.curves import CurvedStep
 from advaudit.core.function import ScoreFunction
-from advaudit.core.steps import Impute
+from advaudit.core.steps import Cast, Impute
 from advaudit.families.calibrated.model import CalibratedEnsemble
-from advaudit.families.pipeline.model import PipelineFunction
+from advaudit.families.pipeline.model import PipelineFunction, PreprocessedRuntime
+from advaudit.families.trees.model import TreeEnsemble
 from advaudit.readers.data.samples import Samples
 from advaudit.readers.data.sources import Source
 from advaudit.readers.data.table import Table
+from advaudit.readers.sklearn.live import EstimatorRuntime
 
 
-def working_type(model: Classifier, source: Source, samples: Samples) -> np.dtype[Any]:
+def in_working_type(model: Classifier, source: Source, samples: Samples) -> Classifier:
     """A ColumnTransformer hands each branch its own columns, so one narrow column is enough to count.
 
     Proofs for a type also cover the wider ones, except on trees, whose thresholds are exact for one type.
     """
-    types = _column_types(source, samples)
-    floats = [one for one in types if one.kind == "f"]
+    types = _column_types(source, samples, model.function.in_size)
     if model.kind == "trees":
-        return np.result_type(*floats) if floats else np.dtype(np.float64)
+        return _on_columns(model, types)
+    floats = [one for one in set(types) if one.kind == "f"]
     if _calls_numpy_on_cells(model.function):
-        floats += [np.promote_types(one, np.float16) for one in types if one.kind in "iu"]
-    return min(floats, key=lambda one: one.itemsize, default=np.dtype(np.float64))
+        floats += [np.promote_types(one, np.float16) for one in set(types) if one.kind in "iu"]
+    return model.given(min(floats, key=lambda one: one.itemsize, default=np.dtype(np.float64)))
 
 
-def _column_types(source: Source, samples: Samples) -> set[np.dtype[Any]]:
-    """As they are in the source. A table's samples are stored more narrowly than that."""
+def _column_types(source: Source, samples: Samples, size: int) -> ColumnTypes:
+    """As they are in the source, in the model's order. A table's samples are stored more narrowly."""
     if not isinstance(source, Table):
-        return {samples.x.dtype}
-    names = set(samples.columns or ())
-    used = [at for at in range(source.width) if not (names and source.header) or source.header[at] in names]
-    return {column.dtype for column in source.head(used)}
+        return [samples.x.dtype] * size
+    found = {at: column.dtype for at, column in enumerate(source.head(samples.places))}
+    order = range(size) if samples.order is None else samples.order.tolist()
+    return [found.get(at, np.dtype(object)) for at in order]
+
+
+def _on_columns(model: Classifier, types: ColumnTypes) -> Classifier:
+    """Trees, or a calibrated ensemble of them, and their runtime, on columns of these types."""
+    function, runtime = model.function, model.runtime
+    if isinstance(function, CalibratedEnsemble):
+        function = function.with_each(lambda fold: _on_columns(fold, types))
+        trees = function.folds[0].model.function
+    else:
+        assert isinstance(function, TreeEnsemble)
+        function = trees = function.for_columns(types)
+    if isinstance(trees, TreeEnsemble) and trees.unfolded:
+        steps = trees.unfolded.preprocessing
+        if isinstance(runtime, PreprocessedRuntime):
+            runtime = replace(runtime, preprocessing=steps)
+        elif isinstance(runtime, EstimatorRuntime):
+            narrow = frozenset(one.column for one in steps.features if one.steps[:1] == (Cast(np.float32),))
+            if runtime.feature_names is None and all(one == np.float32 for one in types):  # one array
+                narrow = frozenset(at for at, one in enumerate(steps.columns) if one.role != "category")
+            runtime = replace(runtime, narrow=narrow)
+    return replace(model, function=function, runtime=runtime)
 
 
 def _calls_numpy_on_cells(function: ScoreFunction) -> bool:

@@ -33,6 +33,7 @@ class Samples:
     specs: tuple[InputColumn, ...] | None = None  # how the model takes each column, in the order of `x`
     order: NDArray[np.int64] | None = None  # as in Dataset, if the columns were matched by name
     other_columns: tuple[str, ...] = ()
+    places: tuple[int, ...] = ()  # of the columns of `x` in a table. Any others are absent from it.
     sha256: str | None = None  # of a source that is not one file
 
     @property

@@ -79,7 +79,7 @@ def read_min_max_scaler(view: EstimatorView, flow: Flow, raw: RawColumns) -> Flo
 
 def _note_domain(view: EstimatorView, what: str, least: int) -> None:
     view.note(
-        f"{what} has no value below {least}, so a sample that may move there is never certified. "
+        f"{what} has no value below {least}, so a sample that may move there can stay undecided. "
         "A `min` for the column in a threat file, or --clip, rules that out."
     )
 

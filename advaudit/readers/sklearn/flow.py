@@ -68,6 +68,7 @@ class RawColumns:
 
     def __init__(self, size: int) -> None:
         self._uses = [_Use() for _ in range(size)]
+        self._arrays: list[tuple[Feature, ...]] = []
 
     def flow(self) -> Flow:
         return Flow(tuple(Wire(Feature(column)) for column in range(len(self._uses))))
@@ -80,6 +81,9 @@ class RawColumns:
 
     def then(self, wire: Wire, *steps: Step) -> Wire:
         return Wire(self.number(wire).then(*steps))
+
+    def as_one_array(self, flow: Flow) -> None:
+        self._arrays.append(tuple(wire.feature for wire in flow.wires))
 
     def keep(self, wire: Wire) -> None:
         self._uses[wire.feature.column].kept = True
@@ -141,7 +145,7 @@ class RawColumns:
             if math.isnan(result[0]) and not takes_missing:
                 self._uses[feature.column].rejects_missing = True
         columns = tuple(_column(use, at in read) for at, use in enumerate(self._uses))
-        return Preprocessing(columns, features, flow.sparse)
+        return Preprocessing(columns, features, flow.sparse, tuple(self._arrays))
 
 
 def _imputed(wire: Wire) -> Feature:

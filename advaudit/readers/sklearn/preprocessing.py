@@ -57,6 +57,8 @@ def read_flow(views: Sequence[EstimatorView], flow: Flow, raw: RawColumns) -> Fl
         if view.has("n_features_in_"):
             check_size(flow.size, view.integer("n_features_in_"), view.title)
         view.reserve(flow.size, 20)
+        if flow.wires and _READERS.get(view.name) not in _KEEP_TYPES:
+            raw.as_one_array(flow)
         if view.name in _READERS and not flow.tail:
             flow = _READERS[view.name](view, flow, raw)
         elif view.name in TRANSFORMERS or view.name == COLUMN_TRANSFORMER:
@@ -159,3 +161,11 @@ _READERS: dict[str, Callable[[EstimatorView, Flow, RawColumns], Flow]] = {
     "sklearn.preprocessing._function_transformer.FunctionTransformer": column_steps.read_function,
     "sklearn.preprocessing._target_encoder.TargetEncoder": encoders.read_target,
 }
+# These take each column in its own type.
+_KEEP_TYPES = (
+    _read_branches,
+    column_steps.read_function,
+    encoders.read_one_hot,
+    encoders.read_ordinal,
+    encoders.read_target,
+)
