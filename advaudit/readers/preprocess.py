@@ -11,6 +11,7 @@ import numpy as np
 from advaudit.core.classifier import Classifier
 from advaudit.families.calibrated.model import CalibratedEnsemble
 from advaudit.families.network.model import Network
+from advaudit.families.opaque.model import OpaqueFunction
 from advaudit.families.pipeline.model import PipelineFunction, PreprocessedRuntime
 from advaudit.families.trees.model import TreeEnsemble
 from advaudit.readers.files import MAX_MODEL_BYTES, existing_file, sha256
@@ -96,6 +97,10 @@ def _behind(front: Front, model: Classifier) -> Classifier:
     if isinstance(model.function, CalibratedEnsemble):
         ensemble = model.function.with_each(lambda fold: _behind(front, fold).taking_gaps())
         return replace(model, function=ensemble, columns=ensemble.columns)
+    if isinstance(model.function, OpaqueFunction) and front.tail:
+        check_size(front.size, model.function.in_size, "the model")
+        model = replace(model, function=model.function.behind(in_series(front.tail)))
+        front = Front(front.preprocessing, (), None)
     given = Predictor(
         model.function, model.rule, model.support_vectors, columns=model.columns, with_gaps=model.with_gaps
     )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
@@ -14,6 +14,7 @@ from advaudit.core.aliases import Array
 from advaudit.core.function import ScoreFunction
 from advaudit.core.rules import Rule
 from advaudit.errors import InputError
+from advaudit.families.network.model import Network
 
 Scale = Literal["score", "probability", "log_probability"]
 
@@ -75,6 +76,7 @@ class OpaqueFunction(ScoreFunction):
     surrogate_gives_probabilities: bool = False  # no final softmax or sigmoid could be left out of it
     why_no_gradient: str = ""  # a clause, if there is no surrogate
     normalisation: tuple[Tensor, Tensor] | None = None  # the source is given (x − mean) / std
+    mixing: Network | None = None  # steps such as PCA, which run after that and before the source
     threshold: float | None = None  # of two classes, the second is given from this probability or score on
 
     @property
@@ -100,7 +102,7 @@ class OpaqueFunction(ScoreFunction):
     def forward(self, x: Tensor) -> Tensor:
         if not len(x):
             return x.new_empty(0, self.out_size)
-        values, classes = self.source.evaluate(self._normalised(x.detach().cpu(), torch.float64).numpy())
+        values, classes = self.source.evaluate(self._features(x.detach().cpu(), torch.float64).numpy())
         if values is None:
             return torch.nn.functional.one_hot(torch.as_tensor(classes), self.outputs).to(x)
         given = torch.tensor(values, dtype=torch.float64)
@@ -113,7 +115,7 @@ class OpaqueFunction(ScoreFunction):
 
     def logits(self, x: Tensor, surrogate: Surrogate) -> Tensor:
         """The surrogate's estimate of `forward`, but for a shift that is common to a sample's scores."""
-        logits = surrogate(self._normalised(x, x.dtype)).to(x.dtype)
+        logits = surrogate(self._features(x, x.dtype)).to(x.dtype)
         if self.surrogate_gives_probabilities:
             logits = (_log_odds if logits.shape[1] == 1 else _log)(logits.clamp(min=2.0**-100)).to(x.dtype)
         if self.threshold is None:
@@ -121,12 +123,16 @@ class OpaqueFunction(ScoreFunction):
         lead = logits if logits.shape[1] == 1 else logits.diff()
         return lead - (self.threshold if self.scale == "score" else _log_odds(x.new_tensor(self.threshold)))
 
-    def _normalised(self, x: Tensor, dtype: torch.dtype) -> Tensor:
+    def behind(self, mixing: Network) -> OpaqueFunction:
+        """The function on the input of these steps."""
+        return replace(self, mixing=mixing, in_size=mixing.in_size)
+
+    def _features(self, x: Tensor, dtype: torch.dtype) -> Tensor:
         x = x.to(dtype)
-        if self.normalisation is None:
-            return x
-        mean, std = self.normalisation
-        return (x - mean.to(x)) / std.to(x)
+        if self.normalisation is not None:
+            mean, std = self.normalisation
+            x = (x - mean.to(x)) / std.to(x)
+        return x if self.mixing is None else self.mixing.to(dtype, x.device).forward(x)
 
     def _as_scores(self, values: Tensor) -> Tensor:
         if self.scale == "score" or (self.scale == "log_probability" and values.shape[1] > 1):

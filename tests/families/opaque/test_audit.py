@@ -15,9 +15,10 @@ from PIL import Image
 from skl2onnx import to_onnx
 from sklearn.cluster import KMeans
 from sklearn.compose import make_column_transformer
+from sklearn.decomposition import PCA
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.preprocessing import MinMaxScaler, OneHotEncoder, StandardScaler
 from sklearn.svm import SVC
 from torch import nn
 
@@ -357,3 +358,18 @@ def test_the_label_decides_where_the_scores_are_not_finite(score):
 
     model = SimpleNamespace(predict=predict, decision_function=decision_function, classes_=np.arange(3))
     assert audited(model, predict) <= BREAKABLE
+
+
+def test_steps_that_mix_columns_may_run_before_the_model():
+    steps = make_pipeline(StandardScaler(), PCA(3), MinMaxScaler(clip=True)).fit(X.astype(float))
+    features = steps.transform(X.astype(float))
+    neighbours = KNeighborsClassifier(3).fit(features, Y)
+    audited(neighbours, make_pipeline(steps, neighbours).predict, (X.astype(float), Y), preprocess=steps)
+
+    torch.manual_seed(0)
+    module = nn.Sequential(nn.Linear(3, 8), nn.LayerNorm(8), nn.Linear(8, 3)).double()
+
+    def predict(x):
+        return module(torch.tensor(steps.transform(x))).argmax(1).numpy()
+
+    audited(module, predict, (X.astype(float), predict(X.astype(float))), preprocess=steps)
