@@ -45,9 +45,8 @@ def compare(old: ReportSource, new: ReportSource, tolerance: float = 0.0) -> Com
     gate = Gate.of(
         RegressionCase(*audits, changes, tolerance).check(), *class_checks(classes, tolerance, delta)
     )
-    provable = not before.optional("model.why_no_proofs", str)
     notes = (
-        *_notes(*sides, changes, provable),
+        *_notes(*sides, changes, provable=not audits[0].why_no_proofs),
         *preprocessing_notes(before, after),
         *version_notes(before, after),
     )
@@ -66,7 +65,14 @@ def _audit(saved: SavedReport, side: Side) -> ComparedAudit:
     if not sum(counts := saved.counts("samples")):
         raise saved.damaged("it counts no samples")
     remedy = more_robust_model(saved.get("model.kind", str), not saved.optional("threat.fixed_columns", list))
-    return ComparedAudit(side, counts, saved.number(ATTACK_RISK) is not None, saved.number(RISK) == 1, remedy)
+    return ComparedAudit(
+        side,
+        counts,
+        fully_attacked=saved.number(ATTACK_RISK) is not None,
+        why_no_proofs=saved.optional("model.why_no_proofs", str),
+        vacuous=saved.number(RISK) == 1,
+        remedy=remedy,
+    )
 
 
 def _layers(before: SavedReport, after: SavedReport) -> Iterator[LayerChange]:

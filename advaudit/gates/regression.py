@@ -31,6 +31,7 @@ class ComparedAudit:
     side: Side
     counts: Counts
     fully_attacked: bool  # it has an attack_risk
+    why_no_proofs: str | None
     vacuous: bool  # its upper limit is 100% and cannot rise
     remedy: str  # what to do about a model of its kind that got worse
 
@@ -50,6 +51,12 @@ class ComparedAudit:
     def effort(self) -> int:
         """The strength of the attacks that were asked for."""
         return ATTACK_STRENGTH.get(self.side.effort, 0)
+
+    @property
+    def how_to_prove(self) -> str:
+        if self.why_no_proofs:
+            return f"{self.why_no_proofs} Compare it with a baseline from --effort attack."
+        return "Audit the new model with more --effort or time."
 
     @property
     def finished(self) -> bool:
@@ -137,7 +144,7 @@ class RegressionCase(GateCase):
         """Both audits had the same samples, so too little data is never the cause."""
         return (
             f"The new model is not shown to be worse, but {number(self.new.undecided)} of its samples are "
-            f"undecided, against {number(self.old.undecided)} before. Audit it with more --effort or time."
+            f"undecided, against {number(self.old.undecided)} before. {self.new.how_to_prove}"
         )
 
     def _more_errors(self) -> bool:
@@ -192,7 +199,7 @@ def class_checks(classes: Sequence[ComparedClass], tolerance: float, delta: floa
                 failure, remedy = REGRESSED, "Change the model, or accept it as the baseline."
                 found = f"got worse: its errors rose from {number(old.errors)} to {number(new.errors)}"
             else:
-                failure, remedy = UNPROVEN, "Audit the new model with more --effort or time."
+                failure, remedy = UNPROVEN, new.how_to_prove
                 was, now = number(old.counts.certified), number(new.counts.certified)
                 found = f"may have got worse: its certified samples fell from {was} to {now}"
             explanation = (

@@ -46,7 +46,7 @@ def _range_of_numbers(inputs: AuditInputs) -> tuple[float, float]:
     """The smallest and the largest feature value, without the codes that stand for categories."""
     data = inputs.data
     if not data.numbers.all():
-        parts = (data.take(part)[:, data.numbers] for part in data.batches())
+        parts = (data.take(part)[:, torch.from_numpy(data.numbers)] for part in data.batches())
         if ends := [cells.aminmax() for x in parts if len(cells := x[~x.isnan()])]:
             return float(min(low for low, _ in ends)), float(max(high for _, high in ends))
     return inputs.clean.low, inputs.clean.high

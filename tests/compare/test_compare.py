@@ -272,3 +272,11 @@ def test_a_report_of_the_first_release_still_compares():
     found = compare(stored, digits_report(eps=0.1, clip=(0, 1)), 1e-9)
     assert found.gate.passed and "Audit that model again" in found.notes[-1]
     assert compare(stored, stored).gate.passed
+
+
+def test_no_effort_is_suggested_for_a_model_without_proofs():
+    opaque = loose(2, 10, "standard")
+    opaque["model"]["why_no_proofs"] = "It is only attacked."
+    for check in compare(edited(), opaque).gate.checks:
+        assert check.failure == "regressed" or "It is only attacked." in check.explanation
+    assert compare(edited(), opaque).gate.checks[0].failure == "unproven"
