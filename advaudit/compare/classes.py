@@ -4,9 +4,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from advaudit.compare.saved import SavedReport
-from advaudit.compare.settings import class_name
 from advaudit.gates.regression import ComparedAudit, ComparedClass
-from advaudit.results.counts import Label
+from advaudit.results.counts import Label, class_name
 
 
 def paired_classes(

@@ -6,6 +6,7 @@ from typing import Any
 
 from advaudit.compare.saved import SavedReport, quoted
 from advaudit.errors import InputError
+from advaudit.results.counts import class_name
 
 # A difference in one of these changes the later ones too, so a refusal names only the first.
 DATA = {
@@ -59,11 +60,6 @@ def _settings(saved: SavedReport) -> dict[str, Any]:
         value = saved.optional(path, str, list, bool)
         settings[path] = sorted(map(class_name, value)) if isinstance(value, list) else value or None
     return settings
-
-
-def class_name(label: object) -> str:
-    """1, 1.0, True and "1" are one name, as in the hash of the labels."""
-    return str(int(label) if isinstance(label, int | float) and label % 1 == 0 else label)
 
 
 def _difference(path: str, old: Any, new: Any) -> str:

@@ -15,6 +15,11 @@ Certified = Annotated[int, Schema(description="Proven correct under every allowe
 Undecided = Annotated[int, Schema(description="Neither a proof nor an attack was found.")]
 
 
+def class_name(label: object) -> str:
+    """The name by which two reports' classes are matched. 1, 1.0, True and "1" have the same."""
+    return str(int(label) if isinstance(label, int | float) and label % 1 == 0 else label)
+
+
 class Counts(NamedTuple):
     misclassified: Misclassified
     attacked: Attacked

@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from scipy.optimize import minimize
 from scipy.special import logsumexp
 from torch import Tensor
 
+from advaudit.core.aliases import Array
 from advaudit.core.dataset import Dataset
 from advaudit.train.features import FeatureUnits
 from advaudit.train.mlp import MLP
@@ -19,8 +19,6 @@ from advaudit.train.objective import Objective
 SMOOTHINGS = (0.3, 0.1, 0.03, 0.01, 3e-3, 1e-3, 1e-4)
 ITERATIONS = 300  # for each smoothing
 WHITENED_FEATURES = 1024  # with more, the features are only scaled
-
-Vector = NDArray[np.float64]
 
 
 def solve(start: MLP, data: Dataset, rows: Tensor, features: FeatureUnits, objective: Objective) -> MLP:
@@ -38,10 +36,10 @@ def solve(start: MLP, data: Dataset, rows: Tensor, features: FeatureUnits, objec
     budgets = budget[0].numpy()  # λ̂⁺ takes the norm of `budgets` times the weights on `x`
     basis = _whitening(x, strength * budgets**2)
 
-    def weights(coordinates: Vector) -> Vector:
+    def weights(coordinates: Array) -> Array:
         return coordinates if basis is None else basis @ coordinates
 
-    def smoothed(unknowns: Vector, width: float) -> tuple[float, Vector]:
+    def smoothed(unknowns: Array, width: float) -> tuple[float, Array]:
         w = weights(unknowns[:-1])
         margin = signs * (x @ w + unknowns[-1])
         shortfall = 1 + width / 2 - margin
@@ -64,10 +62,10 @@ def solve(start: MLP, data: Dataset, rows: Tensor, features: FeatureUnits, objec
     return replace(start, weights=[weight[None]], biases=[bias]).shifted(-features.centre)
 
 
-def _whitening(x: Vector, ridge: Vector) -> Vector | None:
+def _whitening(x: Array, ridge: Array) -> Array | None:
     """Return the symmetric (XᵀX/n + diag(ridge))^(−1/2), with a floor on the eigenvalues."""
     if x.shape[1] > WHITENED_FEATURES:
         return None
     values, vectors = np.linalg.eigh(x.T @ x / len(x) + np.diag(ridge))
-    basis: Vector = (vectors / np.sqrt(np.maximum(values, 1e-6))) @ vectors.T
+    basis: Array = (vectors / np.sqrt(np.maximum(values, 1e-6))) @ vectors.T
     return basis

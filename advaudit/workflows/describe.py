@@ -17,7 +17,7 @@ from advaudit.engine.efforts import next_effort
 from advaudit.engine.family import Family
 from advaudit.readers.data.hashing import identifying_parts
 from advaudit.readers.selection import class_numbers
-from advaudit.results.counts import Label
+from advaudit.results.counts import Label, class_name
 from advaudit.results.data import DataInfo
 from advaudit.results.model import LipschitzBounds, ModelInfo
 from advaudit.results.run import Run
@@ -132,9 +132,7 @@ def _digest(arrays: Iterable[NDArray[Any]]) -> str:
 def _labels_digest(y: NDArray[np.int64], classes: Sequence[Label]) -> str:
     """The same for any model that gives these samples' classes the same names, in whatever order."""
     used = np.flatnonzero(np.bincount(y)).tolist()
-    # 1, 1.0, True and "1" are one name.
-    names = [one if isinstance(one, str) or one % 1 else int(one) for one in (classes[at] for at in used)]
-    ordered, places = np.unique(list(map(str, names)), return_inverse=True)
+    ordered, places = np.unique([class_name(classes[at]) for at in used], return_inverse=True)
     rank = np.zeros(len(classes), np.int64)
     rank[used] = places
     return _digest([np.frombuffer(json.dumps(ordered.tolist()).encode(), np.uint8), rank[y]])

@@ -16,7 +16,7 @@ STORAGE_ROUNDING = 1e-6  # float32 rows that were scaled to length R miss it by 
 
 
 @dataclass(frozen=True)
-class Domain:
+class InputBall:
     """The origin-centred ball of radius r, within the valid range."""
 
     radius: float
@@ -36,7 +36,7 @@ class Domain:
         return torch.where(moved.norm(dim=1, keepdim=True) <= self.radius, moved, x)
 
 
-def find_domain(data: Dataset, threat: Threat, lengths: Tensor, radius: float | None) -> Domain:
+def find_domain(data: Dataset, threat: Threat, lengths: Tensor, radius: float | None) -> InputBall:
     """Take r as the smaller of the range's farthest corner and R + ε_B, or else as max‖x_i‖₂ + ε_B."""
     longest, name = float(lengths.max()), data.path or "the data"
     if not math.isfinite(2 * (longest + threat.eps_b)):
@@ -50,4 +50,4 @@ def find_domain(data: Dataset, threat: Threat, lengths: Tensor, radius: float | 
             )
         declared["radius"] = max(radius, longest) + threat.eps_b
     usable = [(value, source) for source, value in declared.items() if math.isfinite(2 * value)]
-    return Domain(*min(usable, default=(longest + threat.eps_b, "data")), threat)
+    return InputBall(*min(usable, default=(longest + threat.eps_b, "data")), threat)

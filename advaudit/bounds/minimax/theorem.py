@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 
 from advaudit.bounds.minimax.classes import LinearClass, ModelClass, class_of, on_grid
-from advaudit.bounds.minimax.domain import Domain, find_domain
+from advaudit.bounds.minimax.domain import InputBall, find_domain
 from advaudit.bounds.minimax.duality import Psi
 from advaudit.bounds.minimax.losses import Hinge, Loss, Ramp, linear_lambda, network_lambda
 from advaudit.bounds.minimax.witness import steepest
@@ -44,7 +44,7 @@ class Setting:
 
     n: int  # independent draws
     eps_b: float
-    domain: Domain
+    domain: InputBall
 
     def log_lambda_eps(self, model_class: ModelClass) -> float:
         """Λ_ε = min(M / ε_B, λ⁺_class), and 0 when ε = 0."""

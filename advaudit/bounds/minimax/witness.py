@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from advaudit.bounds.minimax.domain import Domain
+from advaudit.bounds.minimax.domain import InputBall
 from advaudit.bounds.minimax.losses import Loss
 from advaudit.core.classifier import Classifier
 from advaudit.core.dataset import Dataset
@@ -36,7 +36,7 @@ class _Points(NamedTuple):
 
 
 def steepest(
-    model: Classifier, data: Dataset, margin: Tensor, loss: Loss, domain: Domain, seed: int
+    model: Classifier, data: Dataset, margin: Tensor, loss: Loss, domain: InputBall, seed: int
 ) -> Slopes:
     """Find steep slopes by relabelling every sample, and by gradient descent on the margins of a few."""
     loss_slope, margin_slope = float(loss.relabelling(margin).max()), 0.0
@@ -83,7 +83,7 @@ def _evaluate(model: Classifier, x: Tensor, y: Tensor) -> _Points:
     return _Points(x, margin, gradient, ROUNDING * (scores.abs().amax(1) + (gradient * x).abs().sum(1)))
 
 
-def _newton_step(points: _Points, target: float, domain: Domain) -> Tensor:
+def _newton_step(points: _Points, target: float, domain: InputBall) -> Tensor:
     """Return the change that would move the margin to `target`, along the features that have room."""
     gradient = points.gradient * domain.threat.has_room(points.x, -points.gradient)
     size: Tensor = gradient.norm(dim=1, keepdim=True)
@@ -91,13 +91,13 @@ def _newton_step(points: _Points, target: float, domain: Domain) -> Tensor:
     return (-gradient / size * length).nan_to_num(0, 0, 0)
 
 
-def _slope(rise: Tensor, start: _Points, end: _Points, domain: Domain) -> float:
+def _slope(rise: Tensor, start: _Points, end: _Points, domain: InputBall) -> float:
     length = (end.x - start.x).norm(dim=1)
     slopes = torch.where(length > SHORTEST * domain.radius, rise / length, 0).nan_to_num(0, 0, 0)
     return max(0.0, float(slopes.max()) * (1 - ROUNDING))
 
 
-def _margin_slope(start: _Points, end: _Points, domain: Domain) -> float:
+def _margin_slope(start: _Points, end: _Points, domain: InputBall) -> float:
     return _slope(
         (end.margin - start.margin).abs() - end.rounding_error - start.rounding_error, start, end, domain
     )

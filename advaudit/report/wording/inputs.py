@@ -55,7 +55,7 @@ def data_summary(data: DataInfo, run: Run) -> str:
 def shows_lipschitz(report: Report) -> bool:
     """Leave the Lipschitz constant's line out if Theorem 1's has said why there is none."""
     reason = report.lipschitz.reason
-    return report.model.kind != "trees" and (reason is None or reason != report.theorem1.reason)
+    return reason is None or reason != report.theorem1.reason
 
 
 def lipschitz(bounds: LipschitzBounds) -> str:
