@@ -85,7 +85,7 @@ class Geometry:
 
 def _price(number: Array) -> Array:
     """`kl.natural_price` of each entry."""
-    return np.log((number + 1) * (number + 2))
+    return np.asarray(np.log((number + 1) * (number + 2)))
 
 
 def estimated_limits(empirical: Array, allowed: Array) -> Array:
