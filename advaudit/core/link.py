@@ -26,6 +26,8 @@ class Link:
     precision: float = float(np.finfo(np.float64).eps)  # of the library's arithmetic in the steps
     error: float = 0.0  # by which the library's result may differ besides
     second_alone: bool = False  # of two scores, the margin is the second
+    # So many of the steps give a probability whose rounding the later ones can magnify without limit.
+    inner_steps: int = 0
 
     def then(self, *steps: Step) -> Link:
         return replace(self, on="probability", steps=self.steps + steps)
@@ -47,6 +49,8 @@ class Link:
         """
         if not self.steps:
             return threshold, self.error
+        if self.inner_steps:
+            return self._cut_in_two(threshold, strict)
         # A table gives the same number on a whole flat piece, and that is compared as it is.
         error = self.error + (0 if self.steps[-1].reproducible else _ROUNDINGS * self.precision)
         goals, passes = threshold + np.array([-error, error]), np.greater if strict else np.greater_equal
@@ -56,6 +60,18 @@ class Link:
         if low < -1e300:
             return -np.inf, np.inf
         return (low + high) / 2, (high - low) / 2 + _ROUNDINGS * self.precision * (1 + abs(low) + abs(high))
+
+    def _cut_in_two(self, threshold: float, strict: bool) -> tuple[float, float]:
+        """Find where the inner probability must be, and then the margins that can round to there."""
+        inner = replace(self, steps=self.steps[: self.inner_steps], inner_steps=0, error=0.0)
+        outer = replace(self, steps=self.steps[self.inner_steps :], inner_steps=0)
+        middle, error = outer.cut(threshold, strict)
+        if not np.isfinite(middle + error):
+            return middle, error
+        (low, below), (high, above) = (inner.cut(middle + side * error, strict) for side in (-1, 1))
+        if not np.isfinite(low + high):
+            return (high if np.isfinite(low) else low), np.inf
+        return (low + high) / 2, (high - low) / 2 + max(below, above)
 
 
 SCORE = Link("score")

@@ -75,12 +75,14 @@ def normalise(lower: Tensor, upper: Tensor) -> Ends:
 class Fold:
     model: Classifier
     calibration: tuple[IntervalMap, ...]  # from its scores to each class's probability, or to the second's
+    exact_steps: int = 0  # so many of the first steps are given the library's own numbers, without rounding
 
     def probabilities(self, lower: Tensor, upper: Tensor, rounding: float) -> Ends:
         lower, upper = lower.nan_to_num(-_LARGEST), upper.nan_to_num(_LARGEST)
-        for step in self.calibration:
+        for at, step in enumerate(self.calibration):
             lower, upper = lower.clamp(-_LARGEST, _LARGEST), upper.clamp(-_LARGEST, _LARGEST)
-            lower, upper = step(lower - rounding * (1 + lower.abs()), upper + rounding * (1 + upper.abs()))
+            error = rounding if at >= self.exact_steps else 0.0
+            lower, upper = step(lower - error * (1 + lower.abs()), upper + error * (1 + upper.abs()))
         return lower.nan_to_num(0), upper.nan_to_num(1)
 
 

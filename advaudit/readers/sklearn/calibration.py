@@ -17,8 +17,8 @@ from advaudit.families.network.builder import Builder, Value
 from advaudit.families.network.model import Network
 from advaudit.families.pipeline.model import PipelineFunction
 from advaudit.readers.sklearn import networks
-from advaudit.readers.sklearn.calibrated_folds import MEAN_LESS_HALF, read_folds
-from advaudit.readers.sklearn.decisions import isotonic, sigmoid
+from advaudit.readers.sklearn.calibrated_folds import MEAN_LESS_HALF, calibrates_score, read_folds
+from advaudit.readers.sklearn.decisions import isotonic, prefers_probabilities, sigmoid
 from advaudit.readers.sklearn.folding import fold_transformers
 from advaudit.readers.sklearn.inert import UnsupportedSteps
 from advaudit.readers.sklearn.multiclass import MemberReader
@@ -47,8 +47,9 @@ def _as_network(view: EstimatorView, read_member: MemberReader) -> Predictor:
     calibrators = [fold.child(node) for fold in folds for node in fold.sequence("calibrators")]
     if any(one.rule.classes != classes or not isinstance(one.rule, ArgMax | OneScore) for one in members):
         raise UnsupportedSteps(f"{view.title} around one-vs-one votes, or an estimator with other classes")
-    on_score = members[0].has_decision_function
-    if not on_score and (len(classes) > 2 or members[0].link != LOGIT):
+    on_score = calibrates_score(view, unwrap_member(folds[0], folds[0].node("estimator")).final, members[0])
+    on_log_odds = prefers_probabilities(view) and not calibrators[0].has("X_thresholds_")
+    if not on_score and (on_log_odds or len(classes) > 2 or members[0].link != LOGIT):
         raise UnsupportedSteps(f"{view.title} on this estimator's probabilities")
 
     builder = Builder(bodies[0].in_size)

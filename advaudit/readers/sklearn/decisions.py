@@ -7,12 +7,24 @@ import numpy as np
 from advaudit.core.classifier import Classifier
 from advaudit.core.curves import CurvedStep
 from advaudit.core.link import SCORE, Link
-from advaudit.core.steps import Arithmetic, Interpolate
+from advaudit.core.steps import Arithmetic, Clip, Interpolate
 from advaudit.readers.sklearn.inert import UnsupportedSteps
 from advaudit.readers.sklearn.predictor import classes_of
 from advaudit.readers.sklearn.unwrap import CALIBRATED
 from advaudit.readers.sklearn.view import EstimatorView
 from advaudit.readers.threshold import thresholded
+
+_LEAST = float(np.finfo(np.float64).eps)
+INSIDE_UNIT = Clip(_LEAST, 1 - _LEAST)  # what is done to a probability before its logarithm is taken
+LOG_ODDS = (INSIDE_UNIT, CurvedStep("logit"))
+
+
+def prefers_probabilities(calibrated: EstimatorView) -> bool:
+    """From 1.10 on, predict_proba is calibrated wherever there is one: as it is if isotonic, else as logits.
+
+    Earlier versions calibrate decision_function wherever there is one.
+    """
+    return not calibrated.saved_before(1, 10)
 
 
 def decided_by(
@@ -24,7 +36,9 @@ def decided_by(
         if len(model.rule.classes) != 2 or (view.has("classes_") and classes_of(view) != model.rule.classes):
             raise UnsupportedSteps(f"{view.title} around an estimator with other classes")
         if view.name == CALIBRATED:
-            link = _calibrated(view, _response(view, model, has_decision_function))
+            has_probability = model.link is None or model.link.on == "probability"
+            on_score = has_decision_function and not (has_probability and prefers_probabilities(view))
+            link = _calibrated(view, _response(view, model, on_score))
             model, has_decision_function = replace(model, link=link), False
             decided = thresholded(model, link, 0.5, strict=True)
             view.note(f"{view.title} moves the decision boundary to where its probability is ½.")
@@ -45,21 +59,27 @@ def _response(view: EstimatorView, model: Classifier, on_score: bool) -> Link:
 def _calibrated(view: EstimatorView, response: Link) -> Link:
     fold = view.child(view.sequence("calibrated_classifiers_")[0])
     calibrator = fold.child(fold.sequence("calibrators")[0])
+    on_probability = response.on == "probability" and prefers_probabilities(view)
+    if on_probability:
+        response = replace(response, inner_steps=len(response.steps))
     if calibrator.has("X_thresholds_"):
         link = response.then(isotonic(calibrator))
         link = link.in_float32() if calibrator.array("X_thresholds_").dtype == np.float32 else link
     else:
-        slope, offset = sigmoid(calibrator, response.on == "score")
+        slope, offset = sigmoid(calibrator, response.on == "score", on_probability)
+        response = response.then(*LOG_ODDS) if on_probability else response
         link = response.then(Arithmetic("multiply", slope), Arithmetic("add", offset), CurvedStep("expit"))
     if not link.rises or link.error:
         raise UnsupportedSteps(f"{view.title} whose probability does not rise with the estimator's score")
     return link
 
 
-def sigmoid(calibrator: EstimatorView, on_score: bool) -> tuple[float, float]:
+def sigmoid(calibrator: EstimatorView, on_score: bool, on_log_odds: bool = False) -> tuple[float, float]:
     """The slope and the offset of the calibrated log-odds of one class."""
     if not calibrator.has("beta_"):
         return -calibrator.weights("a_", 1).item(), -calibrator.weights("b_", 1).item()
+    if on_log_odds:
+        return calibrator.weights("beta_", 1).item(), 0.0
     if not on_score:
         raise UnsupportedSteps("temperature scaling of probabilities")
     return 2 * calibrator.weights("beta_", 1).item(), 0.0  # a softmax of the logits (−s, s)

@@ -139,6 +139,8 @@ def _read_trees(members: Sequence[EstimatorView], takes_gaps: bool = True) -> tu
         ):
             raise UnsupportedSteps(f"{member.title} among the trees of an ensemble")
         tables.append(node_fields(tree, "nodes"))
+        if member.has("is_categorical_"):
+            raise UnsupportedSteps(f"a {member.title} with categorical_features")
         if (own := tree.array("values")).ndim != 3:
             raise tree.damaged("values")
         values.append(own[:, 0])

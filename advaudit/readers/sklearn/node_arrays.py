@@ -28,6 +28,8 @@ def _structured(view: EstimatorView, key: str, pickled: object, size: int) -> np
     """numpy checks that every field lies inside the record."""
     match pickled:
         case Record(state=(_, _, _, _, dict(fields), *_)) if len(fields) < 100:
+            # From 1.10 on, one field is itself an array: a set of categories, which is not read.
+            fields = {name: field for name, field in fields.items() if name != "left_cat_bitset"}
             formats = [arrays.as_dtype(field[0]) for field in fields.values()]
             if all(one.kind in "biuf" for one in formats):
                 offsets = [field[1] for field in fields.values()]

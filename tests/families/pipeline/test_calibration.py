@@ -3,7 +3,9 @@
 import joblib
 import numpy as np
 import pytest
+import sklearn
 import torch
+from scipy.special import expit, logit
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.ensemble import GradientBoostingClassifier, RandomForestClassifier
 from sklearn.pipeline import make_pipeline
@@ -67,6 +69,33 @@ def test_verdicts_hold_with_each_fold_s_own_preprocessing(base, classes, method,
     joblib.dump(model, path := tmp_path / "model.joblib")
     verdicts = audited(model, path, table[-ROWS:], y[-ROWS:], 0.4, norm, grid(np.linspace(-0.4, 0.4, 21)))
     assert (verdicts == "undecided").sum() <= 2
+
+
+@pytest.mark.parametrize("method", ["sigmoid", "isotonic", "temperature"])
+@pytest.mark.parametrize("base", ["linear", "mlp", "rbf", "forest", "boosting"])
+@pytest.mark.parametrize("ensemble", [False, True])
+def test_two_classes_are_divided_where_the_library_divides_them(base, method, ensemble, tmp_path):
+    model = CalibratedClassifierCV(BASES[base](), method=method, cv=2, ensemble=ensemble).fit(X, labels(2))
+    joblib.dump(model, path := tmp_path / "model.joblib")
+    read, x = read_model(path), X + 0.01
+    clear = abs(model.predict_proba(x)[:, 1] - 0.5) > 1e-6
+    found = model.classes_[read.rule.predict(read.function.forward(torch.tensor(x)))]
+    assert (found == model.predict(x))[clear].all()
+
+
+@pytest.mark.parametrize("base", ["forest", "boosting"])
+def test_the_version_that_saved_the_model_decides_what_is_calibrated(base, tmp_path, monkeypatch):
+    """scikit-learn 1.10 puts the logit of the probability through the sigmoid."""
+    model = CalibratedClassifierCV(BASES[base](), cv=2).fit(X, labels(2))
+    monkeypatch.setattr(sklearn.base, "__version__", "1.10.0")
+    joblib.dump(model, path := tmp_path / "model.joblib")
+    each = [
+        expit(-one.a_ * logit(fold.estimator.predict_proba(X)[:, 1].clip(2.0**-52, 1 - 2.0**-52)) - one.b_)
+        for fold in model.calibrated_classifiers_
+        for one in fold.calibrators
+    ]
+    found = read_model(path).function.forward(torch.tensor(X))[:, 0]
+    np.testing.assert_allclose(found, np.mean(each, 0) - 0.5, atol=1e-9)
 
 
 def test_a_threshold_and_a_separate_transformer_apply_to_every_fold(tmp_path):
