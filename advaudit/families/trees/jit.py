@@ -17,8 +17,9 @@ F = TypeVar("F", bound=Callable[..., Any])
 _OPTIONS: dict[str, Any] = {"_nrt": False, "nogil": True, "no_cfunc_wrapper": True, "error_model": "numpy"}
 _INTERNAL: dict[str, Any] = _OPTIONS | {"no_cpython_wrapper": True}
 
-# numba compiles a function anew for each constant that it is called with, unless that is wrapped in this.
+# numba compiles a function anew for each constant that it is called with, unless that is wrapped in these.
 variable = cast(Callable[[int], int], np.int64)
+flag = cast(Callable[[bool], bool], np.bool_)
 
 
 def compiled(function: F) -> F:

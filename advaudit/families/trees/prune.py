@@ -70,7 +70,7 @@ def _prune_tree(
     x, lower, upper, pruned = query.x[sample], query.lower[sample], query.upper[sample], work.pruned
     budget, width, best, pending = budget_of(query, sample), layout.values.shape[1], -np.inf, 0
     # `passed` counts the split's cuts below the point, and `direction` is that in which the last was crossed.
-    node, parent, spent, passed, direction = layout.roots[tree], -1, 0.0, -1, 0
+    node, parent, spent, passed, direction = layout.roots[tree], variable(-1), 0.0, -1, 0
     while size < room:
         if passed < 0:
             node, direction = descend(layout, node, lower, upper), 0
@@ -103,7 +103,7 @@ def _prune_tree(
             if direction == -step or not 0 <= at < split["count"]:
                 continue
             rank = split["first"] if single else layout.ranks[split["first"] + at]
-            cost = far_side(layout, query, sample, rank)[1]
+            cost = far_side(layout, query, sample, variable(rank))[1]
             paid = _paid(layout, work, parent, feature) if cost > 0 else 0.0
             further = spent + max(cost - paid, 0.0)
             if cost == cost and (query.order == np.inf or further <= budget):

@@ -8,7 +8,7 @@ and the best prices give that of the linear program of Kantchelian et al. Subgra
 import numpy as np
 
 from advaudit.families.trees.bound import confine, nearest_cell
-from advaudit.families.trees.jit import compiled, inlined, variable
+from advaudit.families.trees.jit import compiled, flag, inlined, variable
 from advaudit.families.trees.workspace import Workspace
 
 _ROUNDING = 2.0**-28  # bounds the relative error of any sum here, since none has 2²⁴ terms
@@ -117,7 +117,7 @@ def _choose_point(work: Workspace, axes: int, remaining: float, rate: float) -> 
     earned_within = cost_within = earned_over = cost_over = bound = 0.0
     for number in range(axes):
         axis = work.axes[number]
-        axis["within"] = axis["over"] = nearest_cell(work, number, False)
+        axis["within"] = axis["over"] = nearest_cell(work, number, flag(False))
         earned_within += _cell(work, number, axis["within"])[0]
     for turn in range(_KNAPSACK_ROUNDS):
         earned = cost = 0.0

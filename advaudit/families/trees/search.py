@@ -17,7 +17,7 @@ from advaudit.families.trees.bound import (
 )
 from advaudit.families.trees.costs import budget_of, limit_of
 from advaudit.families.trees.cuts import Floats
-from advaudit.families.trees.jit import compiled, entry_point, expanded, inlined, variable
+from advaudit.families.trees.jit import compiled, entry_point, expanded, flag, inlined, variable
 from advaudit.families.trees.layout import Layout
 from advaudit.families.trees.prune import number_cuts, prune, score_of
 from advaudit.families.trees.relax import drop_dear_cells, fractional_cut, relax, reset_prices
@@ -91,7 +91,7 @@ def _branch(
         if allowance < patience and not relaxing:
             start, end, changes, branches, relaxing = 0, size, _undo(work, changes, variable(0)), 0, True
             reset_prices(work, size)
-        closed = overspent(work, axes, False, limit)
+        closed = overspent(work, axes, flag(False), limit)
         if not closed:
             remaining = budget
             for number in range(axes):
@@ -103,14 +103,14 @@ def _branch(
             if copy_end - copy <= KEPT_SHARE * (end - start):
                 start, end = copy, copy_end
             weigh(work, copy, copy_end, axes, duel)
-            if reached or not overspent(work, axes, True, limit):
+            if reached or not overspent(work, axes, flag(True), limit):
                 allowance -= len(layout.roots) * layout.depth
-                _set_box(query, work, sample, axes, True, not reached)
+                _set_box(query, work, sample, axes, flag(True), not reached)
                 result = max(result, _try_point(layout, query, work, sample, rival, duels, point))
                 closed = copy_end - copy == duels  # every tree is down to one leaf
             if close and not closed and result == SAFE:
                 allowance -= len(layout.roots) * layout.depth + size
-                _set_box(query, work, sample, axes, False, False)
+                _set_box(query, work, sample, axes, flag(False), flag(False))
                 closed = _judge(layout, query, work, sample, rival, duels) == SAFE
         if result == ERROR:
             return ERROR
@@ -128,8 +128,8 @@ def _branch(
                 for number in range(axes):
                     axis = work.axes[number]
                     axis["wanted_low"] = axis["wanted_high"] = axis["within"]
-                if not overspent(work, axes, True, limit):
-                    _set_box(query, work, sample, axes, True, True)
+                if not overspent(work, axes, flag(True), limit):
+                    _set_box(query, work, sample, axes, flag(True), flag(True))
                     result = max(result, _try_point(layout, query, work, sample, rival, duels, point))
             elif 0 <= excess < np.inf:
                 changes = drop_dear_cells(work, axes, changes, excess, rate)
