@@ -1,6 +1,6 @@
 """The floating type in which scikit-learn takes each step, when a table's columns differ in type.
 
-A transformer turns the columns that it is given into one array. That is float32 only if they all fit it.
+A transformer turns the columns that it is given into one array, of a floating type that they all fit.
 """
 
 from collections.abc import Sequence
@@ -13,6 +13,16 @@ from advaudit.core.preprocessing import Feature, Preprocessing
 from advaudit.core.steps import Cast, Lookup, Step
 
 ColumnTypes = Sequence[np.dtype[Any]]
+
+_NARROW = (np.float16, np.float32)
+
+
+def has_narrow_floats(types: ColumnTypes) -> bool:
+    return any(one in _NARROW for one in set(types))
+
+
+def _floating(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    return dtype if dtype in _NARROW else np.dtype(np.float64)
 
 
 def with_casts(preprocessing: Preprocessing, types: ColumnTypes) -> Preprocessing:
@@ -33,13 +43,13 @@ def with_casts(preprocessing: Preprocessing, types: ColumnTypes) -> Preprocessin
 
     for array in preprocessing.arrays:
         common = np.result_type(*set(map(type_of, array)))
-        held |= dict.fromkeys(array, common if common == np.float32 else np.dtype(np.float64))
+        held |= dict.fromkeys(array, _floating(common))
 
     def cast(feature: Feature) -> Feature:
         steps: list[Step] = []
         for at in range(max(1, len(feature.steps))):
-            is_narrow = type_of(Feature(feature.column, feature.steps[:at])) == np.float32
-            if (dtype := np.float32 if is_narrow else np.float64) != Feature(0, tuple(steps)).dtype:
+            dtype = _floating(type_of(Feature(feature.column, feature.steps[:at]))).type
+            if dtype != Feature(0, tuple(steps)).dtype:
                 steps.append(Cast(dtype))
             steps += feature.steps[at : at + 1]
         return Feature(feature.column, tuple(steps))

@@ -16,6 +16,7 @@ import torch
 from torch import Tensor
 
 from advaudit.core.columns import InputColumn
+from advaudit.core.curves import Power
 from advaudit.core.steps import Arithmetic, Bins, Cast, Impute, Lookup, Range, Step, Vector
 from advaudit.results.counts import Label
 
@@ -139,6 +140,8 @@ class Preprocessing:
             results = step(values)
             if isinstance(step, Arithmetic | Cast | Lookup):
                 return results
+            if isinstance(step, Power) and step.box_cox:  # it raises an error, which no imputer mends
+                results = np.where(values <= 0, -np.inf, results)
             return np.where(np.isinf(values), values, results)  # libraries reject an infinite input
 
         return by_row(self.propagate(by_column(x).__getitem__, apply))

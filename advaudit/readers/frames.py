@@ -2,7 +2,7 @@
 
 import importlib
 import importlib.util
-from collections.abc import Container, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -11,11 +11,14 @@ from advaudit.core.columns import InputColumn
 
 
 def as_table(
-    x: Array, columns: Sequence[InputColumn] | None, names: Sequence[str] | None, narrow: Container[int] = ()
+    x: Array,
+    columns: Sequence[InputColumn] | None,
+    names: Sequence[str] | None,
+    types: Mapping[int, type[np.generic]] | None = None,
 ) -> object:
-    """A copy, since a scaler with copy=False writes into its input. The `narrow` columns are float32."""
+    """A copy, since a scaler with copy=False writes into its input. `types` narrows some columns."""
     cells = [_cells(*pair) for pair in zip(columns or [InputColumn()] * x.shape[1], x.T, strict=True)]
-    cells = [one.astype(np.float32) if at in narrow else one for at, one in enumerate(cells)]
+    cells = [one.astype(types[at]) if types and at in types else one for at, one in enumerate(cells)]
     if names is None or not importlib.util.find_spec("pandas"):
         return np.stack(cells, 1)
     pandas = importlib.import_module("pandas")  # left to infer a type for text, it would turn None into NaN

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from advaudit.core.column_types import ColumnTypes, with_casts
+from advaudit.core.column_types import ColumnTypes, has_narrow_floats, with_casts
 from advaudit.core.function import ScoreFunction
 from advaudit.core.preprocessing import Preprocessing
 from advaudit.families.trees.cuts import Floats
@@ -141,11 +141,11 @@ class TreeEnsemble(ScoreFunction):
         return replace(one_score, precision=np.float64, ordered=False, noise=noise)
 
     def for_input(self, dtype: np.dtype[Any]) -> Self:
-        return self.for_columns([dtype] * self.in_size) if dtype == np.float32 else self
+        return self.for_columns([dtype] * self.in_size) if has_narrow_floats([dtype]) else self
 
     def for_columns(self, types: ColumnTypes) -> Self:
         """On columns of these types. A threshold can be a value of the data, so the last bit counts."""
-        if np.float32 not in types or self.float32_data:
+        if not has_narrow_floats(types) or self.float32_data:
             return self
         trees = replace(self, float32_data=np.float64 not in types)
         if not self.unfolded:

@@ -8,6 +8,7 @@ from advaudit.core.classifier import Classifier
 from advaudit.core.column_types import ColumnTypes
 from advaudit.core.curves import CurvedStep
 from advaudit.core.function import ScoreFunction
+from advaudit.core.preprocessing import Preprocessing
 from advaudit.core.steps import Cast, Impute
 from advaudit.families.calibrated.model import CalibratedEnsemble
 from advaudit.families.pipeline.model import PipelineFunction, PreprocessedRuntime
@@ -55,11 +56,16 @@ def _on_columns(model: Classifier, types: ColumnTypes) -> Classifier:
         if isinstance(runtime, PreprocessedRuntime):
             runtime = replace(runtime, preprocessing=steps)
         elif isinstance(runtime, EstimatorRuntime):
-            narrow = frozenset(one.column for one in steps.features if one.steps[:1] == (Cast(np.float32),))
-            if runtime.feature_names is None and all(one == np.float32 for one in types):  # one array
-                narrow = frozenset(at for at, one in enumerate(steps.columns) if one.role != "category")
-            runtime = replace(runtime, narrow=narrow)
+            runtime = replace(runtime, types=_given_types(steps, types, runtime.feature_names is None))
     return replace(model, function=function, runtime=runtime)
+
+
+def _given_types(steps: Preprocessing, types: ColumnTypes, as_array: bool) -> dict[int, type[np.generic]]:
+    """The types in which to hand columns to a live estimator, so that it computes what `steps` do."""
+    if as_array and len(set(types)) == 1 and types[0].kind == "f":
+        return {at: types[0].type for at, one in enumerate(steps.columns) if one.role != "category"}
+    firsts = ((one.column, one.steps[0]) for one in steps.features if one.steps)
+    return {column: step.dtype for column, step in firsts if isinstance(step, Cast)}
 
 
 def _calls_numpy_on_cells(function: ScoreFunction) -> bool:

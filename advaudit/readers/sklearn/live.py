@@ -66,7 +66,7 @@ class EstimatorRuntime:
     feature_names: tuple[str, ...] | None
     columns: tuple[InputColumn, ...] | None = None
     domain: Preprocessing | ScoreFunction | None = None  # the estimator answers only where this is finite
-    narrow: frozenset[int] = frozenset()  # the columns that it is given in float32
+    types: dict[int, type[np.generic]] | None = None  # of the columns that it is not given in float64
 
     def predict(self, x: NDArray[np.float64], scores: NDArray[np.float64] | None) -> NDArray[np.int64]:
         number = {label: at for at, label in enumerate(self.rule.classes)}
@@ -91,7 +91,7 @@ class EstimatorRuntime:
     def _labels(self, x: NDArray[np.float64]) -> list[Label]:
         if not len(x):
             return []
-        table = as_table(x, self.columns, self.feature_names, self.narrow)
+        table = as_table(x, self.columns, self.feature_names, self.types)
         with warnings.catch_warnings(action="ignore"):
             return list(np.ravel(self.estimator.predict(table)).tolist())
 

@@ -67,7 +67,9 @@ def read(learner: Document, estimator: bool | None = None, missing: float = math
     check_size(scores, MAX_SCORES, "classes")
 
     model = booster.get("gbtree", booster)["model"]
-    estimator = "scikit_learn" in attributes if estimator is None else estimator
+    if estimator is None and (estimator := "scikit_learn" in attributes):
+        marker = json.loads(attributes["scikit_learn"]).get("missing")  # which versions before 2 save
+        missing = math.nan if marker is None else float(marker)
     count, notes = _trees_used(model, scores, attributes.get("best_iteration"), estimator)
     trees = model["trees"][:count]
     nodes, values = _nodes(trees), _leaf_values(trees)

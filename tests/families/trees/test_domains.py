@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from sklearn.ensemble import GradientBoostingClassifier, RandomForestClassifier
 from sklearn.impute import SimpleImputer
+from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, KBinsDiscretizer, PowerTransformer
 
@@ -77,3 +78,12 @@ def test_a_row_outside_the_domain_is_refused(tmp_path):
     x[3] = -1
     with pytest.raises(advaudit.InputError, match="row 3"):
         advaudit.audit(path, (x, y), EPS)
+
+
+def test_an_imputer_does_not_hide_that_box_cox_fails_before_a_linear_model():
+    x = np.exp(np.random.default_rng(0).normal(-0.5, 1, (100, 1)))
+    y = (x[:, 0] > 0.4).astype(int)
+    pipeline = make_pipeline(BOX_COX, SimpleImputer(), LogisticRegression()).fit(x, y)
+    witnesses = advaudit.audit(pipeline, (x, y), 1, norm="inf", keep_examples=True).evidence.witnesses
+    assert (pipeline.predict(witnesses.x) != witnesses.label).all()
+    assert (witnesses.label == 1).any()

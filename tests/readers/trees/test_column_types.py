@@ -25,7 +25,7 @@ STEPS = {
 }
 
 
-@pytest.mark.parametrize("second", ["float32", "float64", "int64", "int8"])
+@pytest.mark.parametrize("second", ["float16", "float32", "float64", "int64", "int8"])
 @pytest.mark.parametrize("name", STEPS)
 def test_each_branch_computes_in_the_type_of_its_columns(name, second, tmp_path):
     random = np.random.default_rng(0)
@@ -40,8 +40,9 @@ def test_each_branch_computes_in_the_type_of_its_columns(name, second, tmp_path)
         np.testing.assert_array_equal(report.evidence.verdicts.prediction, pipeline.predict(frame))
 
 
-def test_an_array_of_float32_stays_so_in_a_live_model_and_in_separate_preprocessing():
-    x = np.random.default_rng(0).integers(0, 15, (300, 2)).astype(np.float32)
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+def test_a_narrow_array_stays_so_in_a_live_model_and_in_separate_preprocessing(dtype):
+    x = np.random.default_rng(0).integers(0, 15, (300, 2)).astype(dtype)
     y = (x[:, 0] + (x[:, 1] > 6) * x[:, 1]).astype(int) % 2
     pipeline = make_pipeline(StandardScaler(), xgboost.XGBClassifier(n_estimators=20, n_jobs=1)).fit(x, y)
     assert (pipeline.predict(x) != pipeline.predict(x.astype(float))).any()

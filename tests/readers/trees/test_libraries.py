@@ -1,5 +1,6 @@
 """Each reader against its library's own predictions, on points at and beside the thresholds."""
 
+import json
 import pickle
 
 import joblib
@@ -159,6 +160,10 @@ def test_xgboost_with_a_number_for_missing(missing, tmp_path):
     estimator = xgboost.XGBClassifier(n_estimators=12, n_jobs=1, missing=missing).fit(x, y)
     points = hard_points(model := through_file(estimator, tmp_path), x)
     assert_agrees(model, points, estimator.predict(points), estimator.predict(points, output_margin=True))
+    booster = estimator.get_booster()  # as XGBoost 1 saved an XGBClassifier
+    booster.set_attr(scikit_learn=json.dumps({"_estimator_type": "classifier", "missing": missing}))
+    booster.save_model(tmp_path / "model.json")
+    assert_agrees(read_model(tmp_path / "model.json"), points, estimator.predict(points))
 
 
 LIGHTGBM = {
