@@ -77,8 +77,12 @@ def read(learner: Document, estimator: bool | None = None, missing: float = math
         low, high = (float(end(np.float32(missing), np.float32)) for end in (cuts.below, cuts.at_most))
         nodes = nodes.missing_within(low, high, nodes.is_split)
     base, noise = _base_margin(settings["base_score"], objective, scores), 0.0
-    if booster["name"] == "dart":  # each tree's leaf is added to the base, taken off it again, and weighted
-        weights = np.asarray(booster["weight_drop"][:count], np.float32)
+    # With dropout each tree's leaf is added to the base, taken off it again, and weighted. Later versions
+    # have no separate DART booster, and keep the weights with the trees.
+    if booster["name"] == "dart" or "weight_drop" in model:
+        weights = np.asarray(
+            (model if "weight_drop" in model else booster)["weight_drop"][:count], np.float32
+        )
         largest = np.maximum.reduceat(np.abs(values).max(1), nodes.roots)
         noise = float(2.0**-22 * (np.abs(weights) * (largest + np.abs(base).max())).sum())
         values = values * np.repeat(weights, np.diff(nodes.roots, append=len(values)))[:, None]

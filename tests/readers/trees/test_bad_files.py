@@ -9,6 +9,7 @@ import joblib
 import lightgbm
 import numpy as np
 import pytest
+import torch
 import xgboost
 from sklearn.ensemble import IsolationForest, RandomForestClassifier, RandomForestRegressor
 
@@ -93,6 +94,18 @@ def test_damaged_scikit_learn_trees(field, value, tmp_path):
     path.write_bytes(path.read_bytes().replace(bytes(table.data), bytes(damaged.data)))
     with pytest.raises(InputError, match=r"cycle|out of range"):
         read_model(path)
+
+
+def test_the_weights_of_dropout_count_wherever_they_are_kept(tmp_path):
+    """XGBoost 3.4 saves a DART model as gbtree, with the weights beside the trees."""
+    model = xgboost.XGBClassifier(**SMALL, booster="dart", rate_drop=0.9).fit(X, Y)
+    document = json.loads(model.get_booster().save_raw("json"))
+    if (booster := document["learner"]["gradient_booster"])["name"] == "dart":
+        booster["gbtree"]["model"]["weight_drop"] = booster["weight_drop"]
+        document["learner"]["gradient_booster"] = booster["gbtree"]
+    (tmp_path / "model.json").write_text(json.dumps(document))
+    found = read_model(tmp_path / "model.json").function.forward(torch.tensor(X))[:, 0]
+    np.testing.assert_allclose(found, model.predict(X, output_margin=True), atol=1e-5)
 
 
 @pytest.mark.parametrize("limit", ["MAX_NODES", "MAX_CUTS", "MAX_DEPTH"])
