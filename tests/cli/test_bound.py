@@ -196,6 +196,7 @@ def test_users_text_stays_text(run):
     assert "\x1b" not in run("inspect", "\x1b[2J.onnx").stderr
 
 
+@pytest.mark.skipif(np.__version__ < "2", reason="the sample holds a random generator of NumPy 2")
 def test_inspect_gives_the_norms_of_the_weights(run):
     found = report_of(run("inspect", "sample_models/mlp.pkl", "--json", "-"))
     weights = pickle.loads(Path("sample_models/mlp.pkl").read_bytes()).coefs_

@@ -73,7 +73,7 @@ class Program:
         self._order_crossings()
         entries = [(at, *entry) for at, (row, _, _) in enumerate(self.rows) for entry in row.items()]
         rows, columns, values = zip(*entries, strict=True)
-        matrix = coo_array((values, (rows, columns)), shape=(len(self.rows), len(self.gains)))
+        matrix = coo_array((values, np.int32([rows, columns])), shape=(len(self.rows), len(self.gains)))
         whole = np.zeros(len(self.gains))
         whole[list(self.crossed.values())] = 1
         limits = LinearConstraint(matrix, [row[1] for row in self.rows], [row[2] for row in self.rows])

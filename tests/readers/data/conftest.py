@@ -25,7 +25,7 @@ def load(monkeypatch):
     """`inputs.load` for a linear model with the given input shape, classes and feature names."""
 
     def run(data, shape=(4,), model_classes=(0, 1, 2), names=None, **options):
-        monkeypatch.setattr(inputs, "read_model", lambda *_, **__: linear_model(shape, model_classes, names))
+        monkeypatch.setattr(inputs, "read_served", lambda *_, **__: linear_model(shape, model_classes, names))
         return inputs.load(None, data, DataOptions(**options))
 
     return run

@@ -183,7 +183,7 @@ def with_comparison(proto, op, threshold):
 @pytest.mark.parametrize(
     "final",
     [
-        LogisticRegression(),
+        LogisticRegression(C=1.0),
         LogisticRegression(C=0.5),  # on its raw scores
         MLPClassifier((6,), solver="lbfgs", max_iter=20, random_state=0),
         GradientBoostingClassifier(n_estimators=20),

@@ -3,6 +3,7 @@
 import itertools
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 import torch
@@ -179,7 +180,10 @@ def test_a_chain_of_equalities_may_share_its_child():
     [
         ensemble.RandomForestClassifier(5, max_depth=3, random_state=0),
         ensemble.GradientBoostingClassifier(n_estimators=5),
-        ensemble.HistGradientBoostingClassifier(max_iter=5),
+        pytest.param(
+            ensemble.HistGradientBoostingClassifier(max_iter=5),
+            marks=pytest.mark.skipif(onnx.__version__ < "1.18", reason="skl2onnx cannot export it"),
+        ),
     ],
 )
 def test_skl2onnx(estimator, classes):

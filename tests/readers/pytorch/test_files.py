@@ -88,6 +88,7 @@ def test_formats_that_need_trust(kind, save, module, path):
     assert_matches(model, module)
 
 
+@pytest.mark.skipif(torch.__version__ < "2.7", reason="its exporter fails with a recent onnxscript")
 def test_a_file_of_the_dynamo_exporter(tmp_path):
     module = nn.Sequential(residual_network(), nn.Unflatten(0, (-1, 1)), nn.Linear(1, 6), mlp(nn.Softplus(2)))
     options = {"dynamo": True, "dynamic_shapes": [{0: "n"}], "external_data": True, "verbose": False}
