@@ -24,7 +24,7 @@ class Domain:
     @staticmethod
     def of(preprocessing: Preprocessing, takes_missing: bool) -> Domain:
         """`takes_missing` says whether the trees accept a NaN that a step makes of a number."""
-        needed = defaultdict(list)
+        needed: dict[int, list[Feature]] = defaultdict(list)
         for feature in preprocessing.features:
             if not feature.is_reproducible:  # only curves have such a limit
                 needed[feature.column] += _never_nan(feature, takes_missing)

@@ -67,8 +67,9 @@ def read(learner: Document, estimator: bool | None = None, missing: float = math
     check_size(scores, MAX_SCORES, "classes")
 
     model = booster.get("gbtree", booster)["model"]
-    if estimator is None and (estimator := "scikit_learn" in attributes):
-        marker = json.loads(attributes["scikit_learn"]).get("missing")  # which versions before 2 save
+    if estimator is None:
+        estimator = "scikit_learn" in attributes
+        marker = json.loads(attributes.get("scikit_learn", "{}")).get("missing")  # which version 1 saves
         missing = math.nan if marker is None else float(marker)
     count, notes = _trees_used(model, scores, attributes.get("best_iteration"), estimator)
     trees = model["trees"][:count]
