@@ -18,6 +18,7 @@ from advaudit.core.votes import Votes
 from advaudit.engine.batch import Findings, Task
 from advaudit.engine.context import StageContext
 from advaudit.engine.enumeration import with_enumeration
+from advaudit.engine.executors.allocator import release_freed_memory
 from advaudit.engine.executors.cluster import cluster_workers
 from advaudit.engine.executors.forks import can_fork, forked_workers
 from advaudit.engine.executors.workers import Workers, thread_workers
@@ -25,6 +26,8 @@ from advaudit.engine.family import Family
 from advaudit.engine.patience import Patience
 from advaudit.engine.stage import Stage, StagePlan
 from advaudit.threats.threat import Threat
+
+_LARGE_MODEL = 10**9  # work of one pass, from which a stage leaves hundreds of megabytes behind
 
 Positions = NDArray[np.int64]  # positions in the dataset
 
@@ -108,6 +111,8 @@ class Scheduler:
 
         if not parts:
             return
+        if self.context.work >= _LARGE_MODEL:
+            release_freed_memory()
         start = time.perf_counter()
         parallel = len(parts) > 1 and self._cores > 1
         fork = parallel and self._family.prefers_processes and can_fork(self.context.control)

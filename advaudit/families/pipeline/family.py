@@ -26,6 +26,7 @@ from advaudit.families.pipeline.space import FeatureSpace, feature_space
 from advaudit.threats.threat import Threat
 
 _SPLITTING = "input splitting"
+_TASK_FEATURES = 2**18  # the most that a task holds, since relaxing them takes dozens of arrays of this size
 
 
 class PipelineFamily(Family):
@@ -134,4 +135,6 @@ class _PipelineCascade(Cascade):
     def _wrapped(self, stage: Stage) -> Stage:
         run = partial(stages.on_features, run=stage.run, gradients=self._gradients)
         exact = self._space.is_affine and not self.plan.context.threat.has_whole_numbers
-        return stage._replace(run=run, exhaustive=stage.exhaustive and exact)
+        size = min(stage.size, max(1, _TASK_FEATURES // self._space.inner_threat.dim))
+        size = size if self.plan.context.control.device == "cpu" else stage.size
+        return stage._replace(run=run, size=size, exhaustive=stage.exhaustive and exact)

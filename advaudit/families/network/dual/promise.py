@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -13,7 +13,7 @@ from advaudit.engine.batch import Batch
 from advaudit.engine.context import StageContext
 from advaudit.families.network.crown.layer_bounds import LayerBounds
 from advaudit.families.network.dual.balls import line_lengths, longest_image
-from advaudit.families.network.model import Network
+from advaudit.families.network.model import Layer, Network
 from advaudit.families.network.relaxation import looseness
 from advaudit.threats.region import Region
 
@@ -22,9 +22,10 @@ _POWER_STEPS = 4
 
 @dataclass(frozen=True, eq=False)
 class Promise:
-    """A float32 network, with its layers' spectral norms as a few power iterations see them."""
+    """A network, with its layers' spectral norms as a few power iterations in float32 see them."""
 
-    network: Network
+    network: Network  # as it was read, since a copy of a large one takes much memory
+    last: Layer  # its last layer, in float32 and on the device
     norms: list[list[float]]  # by hidden layer and term
     columns: dict[tuple[int, int], Tensor]  # the columns' lengths, for the terms that read the input
 
@@ -32,18 +33,19 @@ class Promise:
     def of(context: StageContext) -> Promise:
         function, device = context.model.function, context.control.device
         assert isinstance(function, Network)
-        network = function.without_rounding().to(torch.float32, device)
+        network = function.without_rounding()
+        (last,) = replace(network, layers=network.layers[-1:]).to(torch.float32, device).layers
         norms: list[list[float]] = [[] for _ in network.layers[:-1]]
         columns = {}
-        for index, layer in enumerate(function.layers[:-1]):
+        for index, layer in enumerate(network.layers[:-1]):
             context.check()
-            for term, (source, op) in enumerate(network.layers[index].terms):
+            for term, (source, op) in enumerate(layer.terms):
                 if not source:
-                    scaled = context.threat.input_map.then(layer.terms[term].op)
-                    columns[index, term] = line_lengths(scaled, rows=False).to(device)
-                    op = scaled.map(lambda weight: weight.to(device, torch.float32))
-                norms[index].append(_estimated_norm(op, device))
-        return Promise(network, norms, columns)
+                    op = context.threat.input_map.then(op)
+                    columns[index, term] = line_lengths(op, rows=False).to(device)
+                single = op.map(lambda weight: weight.to(device, torch.float32))
+                norms[index].append(_estimated_norm(single, device))
+        return Promise(network, last, norms, columns)
 
     def _radii(self, region: Region) -> list[Tensor]:
         """How long the change of the input and of each hidden layer's outputs can be."""
@@ -59,9 +61,11 @@ class Promise:
     def lipschitz_share(self, batch: Batch, samples: Tensor, scores: Tensor | None = None) -> Tensor:
         """The share of ε that the product of the norms would certify against the nearest rival."""
         rule, y = batch.context.model.rule, batch.y[samples]
-        scores = self.network.forward(batch.x[samples].float()) if scores is None else scores
+        if scores is None:
+            model = batch.context.attack_model
+            scores = model.gradients.scores(batch.x[samples].to(model.dtype)).float()
         margin, which = rule.margins(scores, y).masked_fill(~rule.contested(y), torch.inf).min(1)
-        form = self.network.layers[-1].pass_back(rule.row(y, which).float(), {})
+        form = self.last.pass_back(rule.row(y, which).float(), {})
         radii = self._radii(batch.region(samples, torch.float32))
         return margin / sum(length(rows)[:, 0] * radii[source] for source, rows in form.items())
 
