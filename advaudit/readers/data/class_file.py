@@ -37,7 +37,7 @@ def class_names(given: Sequence[Label]) -> Sequence[Label]:
 def _from_json(found: Any) -> list[str]:
     """Read a list, a Hugging Face configuration, Keras's class index or torchvision's class_to_idx."""
     if isinstance(found, dict):
-        found = found.get("id2label", found)
+        found = found["id2label"] if isinstance(found.get("id2label"), dict) else found
         if all(isinstance(value, int) for value in found.values()):
             found = {str(position): name for name, position in found.items()}
         found = [found[str(position)] for position in range(len(found))]
