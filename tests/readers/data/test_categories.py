@@ -39,7 +39,7 @@ def table(monkeypatch):
     def run(data, columns=COLUMNS, named=True, **options):
         model = linear_model((len(columns),), (0, 1), tuple(columns) if named else None)
         model = replace(model, columns=tuple(columns.values()))
-        monkeypatch.setattr(inputs, "read_model", lambda *_, **__: model)
+        monkeypatch.setattr(inputs, "read_served", lambda *_, **__: model)
         return inputs.load(None, data, DataOptions(**options))[1]
 
     return run

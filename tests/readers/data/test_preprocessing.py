@@ -221,7 +221,7 @@ def convolution(shape, layout):
 @pytest.mark.parametrize("expected", ["chw", "hwc"])
 def test_the_first_convolution_tells_the_models_layout(monkeypatch, y, shape, expected):
     model, reference = convolution(shape, expected)
-    monkeypatch.setattr(inputs, "read_model", lambda *_, **__: model)
+    monkeypatch.setattr(inputs, "read_served", lambda *_, **__: model)
     chw = CHW[:, :, :3, :3]
     for layout, stored in (("chw", chw), ("hwc", chw.transpose(0, 2, 3, 1))):
         data = inputs.load(None, (stored, y), DataOptions(layout=layout))[1]
