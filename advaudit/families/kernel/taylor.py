@@ -103,7 +103,15 @@ class TaylorSeries:
 
     def _second_moments(self, terms: Tensor) -> Tensor:
         """Σ k·V·Vᵀ over the support vectors V, for each row k of `terms`."""
-        size = self.vectors.shape[1]
+        size, is_used = self.vectors.shape[1], terms != 0
+        most = max(1, int(is_used.sum(1).max()))
+        if 3 * most <= len(self.vectors):  # a duel reads the support vectors of two classes only
+            moments = []
+            for part in torch.arange(len(terms)).split(max(1, _ENTRIES // (4 * most * size))):
+                used = is_used[part].byte().topk(most, sorted=False).indices
+                vectors = self.vectors[used]
+                moments.append((vectors * terms[part].gather(1, used)[..., None]).mT @ vectors)
+            return torch.cat(moments)
         if self.vectors.numel() * size <= _ENTRIES:
             return (terms @ self._outer_products).view(-1, size, size)
         parts = terms.split(max(1, _ENTRIES // self.vectors.numel()))

@@ -16,6 +16,7 @@ from advaudit.core.norms import norms
 from advaudit.core.pairwise import Pairwise
 from advaudit.core.votes import Votes
 from advaudit.families.kernel.model import KernelMachine
+from advaudit.families.kernel.taylor import TaylorSeries
 from advaudit.families.network.builder import Builder
 from advaudit.readers.sklearn.ties import VotesThenScores
 from tests.engine.cases import normal
@@ -75,3 +76,13 @@ def test_twenty_classes_agree_with_scikit_learn_on_a_grid(kernel, as_onnx, tmp_p
     for rows, verdict in ((broken, "attacked"), (~broken, "certified")):
         counts = advaudit.audit(source, (x[rows], y[rows]), eps=0.15, norm="inf").to_dict()["samples"]
         assert counts[verdict] == rows.sum()
+
+
+def test_second_moments_of_sparse_rows_are_the_full_sums():
+    generator = torch.Generator().manual_seed(0)
+    vectors = torch.randn(60, 5, dtype=torch.float64, generator=generator)
+    terms = torch.randn(7, 60, dtype=torch.float64, generator=generator)
+    terms *= torch.rand(7, 60, generator=generator) < 0.1
+    terms[0] = 0
+    expected = torch.einsum("rk,ki,kj->rij", terms, vectors, vectors)
+    assert torch.allclose(TaylorSeries(vectors, 0.5)._second_moments(terms), expected, atol=1e-13)
