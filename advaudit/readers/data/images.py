@@ -77,6 +77,25 @@ class ResizeAndCrop:
         return image.crop((left, top, left + cropped[1], top + cropped[0]))
 
 
+class _Cache:
+    """Decoded images in one block. As separate small arrays they would fragment the heap."""
+
+    def __init__(self) -> None:
+        self._places: dict[Path, int] = {}
+        self._block: NDArray[np.uint8] | None = None
+
+    def get(self, path: Path) -> NDArray[np.uint8] | None:
+        at = self._places.get(path)
+        return None if at is None or self._block is None else self._block[at]
+
+    def add(self, path: Path, pixels: NDArray[np.uint8]) -> None:
+        if self._block is None:  # its pages take no memory until they are written
+            self._block = np.empty((CACHE_BYTES // pixels.nbytes, *pixels.shape), np.uint8)
+        if path not in self._places and (at := len(self._places)) < len(self._block):
+            self._block[at] = pixels
+            self._places[path] = at
+
+
 @dataclass(frozen=True, eq=False)
 class Images(StreamedSamples):
     """Images that all have one size once `geometry` has been applied."""
@@ -85,7 +104,7 @@ class Images(StreamedSamples):
     geometry: ResizeAndCrop
     channels: int
     layout: str
-    _cache: dict[Path, NDArray[np.uint8]] = field(default_factory=dict)
+    _cache: _Cache = field(default_factory=_Cache)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -111,8 +130,7 @@ class Images(StreamedSamples):
             decoded = pool.map(self._decode, [f for f, hit in zip(files, cached, strict=True) if hit is None])
             for at, (file, pixels) in enumerate(zip(files, cached, strict=True)):
                 batch[at] = pixels = next(decoded) if pixels is None else pixels
-                if (len(self._cache) + 1) * pixels.nbytes <= CACHE_BYTES:
-                    self._cache[file.path] = pixels
+                self._cache.add(file.path, pixels)
         return batch
 
     def _decode(self, file: ImageFile) -> NDArray[np.uint8]:
