@@ -1,6 +1,6 @@
 """What the readers of tree ensembles share."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from advaudit.core.link import LOGIT, SCORE, Link
 from advaudit.core.rules import Rule
 from advaudit.core.steps import Arithmetic
 from advaudit.families.trees.model import TreeEnsemble
-from advaudit.families.trees.nodes import MAX_NODES, Integers, InvalidTrees, check_size
+from advaudit.families.trees.nodes import MAX_CUTS, MAX_NODES, Integers, InvalidTrees, check_size
 from advaudit.results.counts import Label
 
 NUMBER = InputColumn(accepts_missing=True)
@@ -61,6 +61,11 @@ def renumbered(children: Integers, sizes: Sequence[int]) -> Integers:
 def split_features(indices: Integers, is_leaf: NDArray[np.bool_]) -> Integers:
     """`Nodes.feature`. A negative index at a split is made too large, so that it is not taken for a leaf."""
     return np.where(is_leaf, -1, np.where(indices < 0, 2**62, indices))
+
+
+def check_set_sizes(sizes: Iterable[int]) -> None:
+    """Splits can share a stored set of categories, so a small file can stand for very many thresholds."""
+    check_size(sum(sizes), MAX_CUTS, "categories in its splits")
 
 
 def bitset_members(words: ArrayLike) -> Integers:

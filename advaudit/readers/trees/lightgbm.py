@@ -7,6 +7,7 @@ import json
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,7 @@ from advaudit.readers.trees.common import (
     Refusal,
     bitset_members,
     categorical,
+    check_set_sizes,
     first_nodes,
     joined,
     logistic,
@@ -127,9 +129,10 @@ def _nodes(trees: Sequence[KeyValues]) -> tuple[Nodes, Floats]:
     # NaN is in no set of categories, and counts as zero unless the split has a way for it.
     missing_left = np.where(missing > 0, kind & _DEFAULT_LEFT > 0, cut >= 0) & ~is_set
     owner = np.repeat(np.arange(len(trees)), sizes)
-    several = {
-        node: _category_cuts(trees[owner[node]], threshold[node]) for node in is_set.nonzero()[0].tolist()
-    }
+    stored = {number: _stored_sets(trees[number]) for number in set(owner[is_set].tolist())}
+    sets = {node: _set_at(stored[owner[node]], threshold[node]) for node in is_set.nonzero()[0].tolist()}
+    check_set_sizes(map(len, sets.values()))
+    several = {node: _category_cuts(members) for node, members in sets.items()}
     feature = split_features(of_splits("split_feature"), is_leaf)
     nodes = Nodes.of(
         roots, feature, children("left_child"), children("right_child"), missing_left, cut, several
@@ -139,15 +142,22 @@ def _nodes(trees: Sequence[KeyValues]) -> tuple[Nodes, Floats]:
     return nodes.missing_within(_BELOW_ZERO, _ZERO, (missing == _ZERO_IS_MISSING) & ~is_set), values
 
 
-def _category_cuts(tree: KeyValues, number: float) -> Floats:
-    """The members of the tree's set of this number go left. A fraction is rounded towards zero."""
-    ends, words = tree["cat_boundaries"].split(), tree["cat_threshold"].split()
-    if not 0 <= number < len(ends) - 1:
+def _stored_sets(tree: KeyValues) -> list[NDArray[np.int64]]:
+    """The members of each of a tree's sets of categories."""
+    ends, words = (_numbers(tree, key, np.int64) for key in ("cat_boundaries", "cat_threshold"))
+    if (np.diff(ends, prepend=0, append=len(words)) < 0).any():
         raise InvalidTrees("a split's categories have an index out of range")
-    start, end = map(int, ends[int(number) : int(number) + 2])
-    if not 0 <= start <= end <= len(words):
+    return [bitset_members(words[start:end]) for start, end in pairwise(ends)]
+
+
+def _set_at(sets: list[NDArray[np.int64]], number: float) -> NDArray[np.int64]:
+    if not 0 <= number < len(sets):
         raise InvalidTrees("a split's categories have an index out of range")
-    members = bitset_members(np.array(words[start:end], np.int64))
+    return sets[int(number)]
+
+
+def _category_cuts(members: NDArray[np.int64]) -> Floats:
+    """The members go left. A fraction is rounded towards zero."""
     return cuts.left_within(np.where(members == 0, -1.0, cuts.below(members)), cuts.below(members + 1))
 
 

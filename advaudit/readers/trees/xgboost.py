@@ -27,6 +27,7 @@ from advaudit.readers.trees.common import (
     NUMBER,
     Refusal,
     categorical,
+    check_set_sizes,
     first_nodes,
     joined,
     not_a_classifier,
@@ -154,6 +155,7 @@ def _nodes(trees: list[Document]) -> Nodes:
         for key in ("left_children", "right_children", "split_indices", "default_left")
     )
     thresholds = joined([tree["split_conditions"] for tree in trees], sizes, np.float32)
+    check_set_sizes(abs(int(size)) for tree in trees for size in tree.get("categories_sizes", ()))
     several = {}
     for root, size, tree in zip(roots.tolist(), sizes, trees, strict=True):
         keys = "categories_nodes", "categories_segments", "categories_sizes"

@@ -153,3 +153,23 @@ print(json.dumps([run_inspection(path, None, False, id).to_dict()["facts"] for p
     first, *others = json.loads(output)
     assert first == {"trees": 3, "depth": 4, "leaves": sum(tree.get_n_leaves() for tree in forest)}
     assert [facts["trees"] for facts in others] == [3, 3]
+
+
+@pytest.mark.parametrize("library", ["xgboost", "lightgbm"])
+def test_sets_of_categories_are_counted_before_they_become_thresholds(library, tmp_path, monkeypatch):
+    codes = np.random.default_rng(0).integers(0, 12, (400, 1))
+    y = np.isin(codes[:, 0], [1, 4, 7, 9])
+    if library == "xgboost":
+        data = xgboost.DMatrix(codes, y, feature_types=["c"], enable_categorical=True)
+        booster, path = xgboost.train({"objective": "binary:logistic"}, data, 3), tmp_path / "model.json"
+    else:
+        data = lightgbm.Dataset(codes, y, categorical_feature=[0], params={"min_data_per_group": 5})
+        booster, path = (
+            lightgbm.train({"objective": "binary", "verbose": -1}, data, 3),
+            tmp_path / "model.txt",
+        )
+    booster.save_model(path)
+    read_model(path)
+    monkeypatch.setattr("advaudit.readers.trees.common.MAX_CUTS", 2)
+    with pytest.raises(InputError, match="categories in its splits"):
+        read_model(path)
