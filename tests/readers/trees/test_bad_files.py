@@ -17,6 +17,7 @@ import advaudit
 from advaudit import InputError
 from advaudit.families.trees import nodes
 from advaudit.readers.models import read_model
+from advaudit.readers.trees import common
 
 X = np.random.default_rng(0).normal(size=(200, 3))
 Y = (X[:, 0] * X[:, 1] > 0).astype(int)
@@ -170,6 +171,6 @@ def test_sets_of_categories_are_counted_before_they_become_thresholds(library, t
         )
     booster.save_model(path)
     read_model(path)
-    monkeypatch.setattr("advaudit.readers.trees.common.MAX_CUTS", 2)
+    monkeypatch.setattr(common, "MAX_CUTS", 2)
     with pytest.raises(InputError, match="categories in its splits"):
         read_model(path)
