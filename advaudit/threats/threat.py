@@ -119,6 +119,14 @@ class Threat(AllowedSet, Goal):
         """Return the threat as reports state it, with the fingerprints by which `compare` tells it apart."""
         return ThreatInfo(self._norm, self.eps, self.eps_b, self._clip, **self._stated)
 
+    def covered_range(self) -> tuple[float, float] | None:
+        """Return the valid range if the budget reaches from one of its corners to the opposite one."""
+        if self._clip is None or not (movable := self.reach > 0).any():
+            return None
+        low = torch.full((1, self.dim), self._clip[0], dtype=torch.float64)
+        diagonal = float(self.distance(low, low.masked_fill(movable, self._clip[1])))
+        return None if diagonal > self.eps else self._clip
+
     def in_words(self, eps: str) -> tuple[str, str]:
         """Return phrases for a feature's budget and for how far it may go. `eps` is such as "ε = 0.1"."""
         stated = self.describe()

@@ -32,14 +32,8 @@ def warnings(inputs: AuditInputs, result: Outcome | Radii, chosen_eps: bool = Fa
 
 
 def _whole_range(inputs: AuditInputs) -> str | None:
-    """Warn if the budget reaches from one corner of the --clip range to the opposite one."""
-    threat, clip = inputs.threat, inputs.options.clip
-    if clip is None or not (movable := threat.reach > 0).any():
-        return None
-    low = torch.full((1, threat.dim), clip[0], dtype=torch.float64)
-    if float(threat.distance(low, low.masked_fill(movable, clip[1]))) > threat.eps:
-        return None
-    return covers_range(threat.eps, clip, inputs.data.scale)
+    covered = inputs.threat.covered_range()
+    return None if covered is None else covers_range(inputs.threat.eps, covered, inputs.data.scale)
 
 
 def _range_of_numbers(inputs: AuditInputs) -> tuple[float, float]:

@@ -16,17 +16,17 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from advaudit.core.aliases import Shape
 from advaudit.core.function import Pullback
 from advaudit.core.linear_maps import Conv, Dense, Gather, Linear, factors
 from advaudit.families.network.activations import Activation, activation
 from advaudit.families.network.model import Layer, MaxPool, Network
 
 Nonlinearity = Activation | MaxPool | None
-Shape = tuple[int, ...]  # of one sample's value: (features,) or (channels, height, width)
 
 
 def _shaped(values: Tensor, shape: Shape) -> Tensor:
-    """Give a batch this shape. It costs nothing if it already has it."""
+    """Give each sample this shape, (features,) or (channels, height, width). It is free if they have it."""
     values = values.reshape(len(values), *shape)
     return values.contiguous(memory_format=torch.channels_last) if len(shape) == 3 else values
 

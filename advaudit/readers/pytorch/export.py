@@ -46,7 +46,7 @@ def _is_unmodified_layer(layer: nn.Module) -> bool:
     return type(layer).__module__.startswith("torch.nn.modules.") and not customised and not everywhere
 
 
-class _Function(nn.Module):
+class _OfInputAlone(nn.Module):
     """A module as a function of its input alone, so that its weights and settings keep their values."""
 
     def __init__(self, module: nn.Module, output: str | None) -> None:
@@ -73,7 +73,7 @@ class _Constants(TorchFunctionMode):
 def _export(module: nn.Module, batch: Tensor, output: str | None) -> None:
     with _exporting:
         try:
-            torch.export.export(_Function(module, output), (batch.clone(),), strict=False)
+            torch.export.export(_OfInputAlone(module, output), (batch.clone(),), strict=False)
         except Exception as error:  # the user's code may raise anything
             raise unsupported(
                 f"is refused by torch.export ({summary(error)}), so its layers may differ from sample to "

@@ -24,11 +24,11 @@ def read_tree(path: Path) -> tuple[object, list[str]]:
                 f"its schema.json is above the limit of {in_units(MAX_SCHEMA_BYTES)}, far more than a model "
                 "that can be audited needs. Save the fitted estimator alone."
             )
-        reader = _Reader(path, archive)
+        reader = _Archive(path, archive)
         return reader.node(json.loads(archive.read("schema.json"))), list(reader.code)
 
 
-class _Reader:
+class _Archive:
     def __init__(self, path: Path, archive: zipfile.ZipFile) -> None:
         self.path, self.archive = path, archive
         self.unpacked = 0

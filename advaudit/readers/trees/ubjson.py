@@ -11,10 +11,10 @@ _CONSTANTS = {ord("Z"): None, ord("T"): True, ord("F"): False}
 
 
 def loads(contents: bytes) -> Any:
-    return _Reader(contents).value()
+    return _Decoder(contents).value()
 
 
-class _Reader:
+class _Decoder:
     def __init__(self, contents: bytes) -> None:
         self._contents, self._at = contents, 0
 

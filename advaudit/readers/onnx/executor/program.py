@@ -28,7 +28,7 @@ _SHAPES = ("Shape", "Size")
 _BROADCASTING = ("Add", "And", "Div", "Equal", "Max", "Min", "Mul", "Or", "Pow", "Sub", "Sum", "Where")
 
 
-class _Step(NamedTuple):
+class _Call(NamedTuple):
     op: str
     settings: Settings
     inputs: list[str]
@@ -46,7 +46,7 @@ class _Step(NamedTuple):
 class TorchProgram:
     """The `Surrogate` of an ONNX graph. The steps are for the file's batch, and vmap runs many at once."""
 
-    steps: tuple[_Step, ...]
+    steps: tuple[_Call, ...]
     constants: dict[str, Tensor]
     signature: Signature
     output: str
@@ -88,7 +88,7 @@ def compile_graph(graph: OnnxGraph, signature: Signature, output: str) -> TorchP
         raise NoGradient("it takes columns of several types")
     steps = _expiring(
         [
-            _Step(
+            _Call(
                 node.op, Settings(node.attributes, graph.opset, len(node.outputs)), node.inputs, node.outputs
             )
             for node in nodes
@@ -121,7 +121,7 @@ def compile_graph(graph: OnnxGraph, signature: Signature, output: str) -> TorchP
     )
 
 
-def _expiring(steps: list[_Step], output: str) -> list[_Step]:
+def _expiring(steps: list[_Call], output: str) -> list[_Call]:
     last = {name: at for at, step in enumerate(steps) for name in step.inputs if name and name != output}
     return [
         step._replace(expiring=tuple({name for name in step.inputs if last.get(name) == at}))
