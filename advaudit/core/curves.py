@@ -72,6 +72,10 @@ class CurvedStep(Step):
         return FUNCTIONS[self.name].value(x).astype(x.dtype, copy=False)
 
     @property
+    def is_numpy_function(self) -> bool:
+        return isinstance(FUNCTIONS[self.name].value, np.ufunc)
+
+    @property
     def direction(self) -> int:
         return FUNCTIONS[self.name].direction
 

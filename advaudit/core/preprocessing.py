@@ -7,9 +7,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -29,9 +29,14 @@ class Feature:
 
     column: int
     steps: tuple[Step, ...] = ()
+    # Which of `Preprocessing.arrays` it has been in: pairs of its steps so far and the array's number.
+    arrays: tuple[tuple[int, int], ...] = field(default=(), compare=False)
 
     def then(self, *steps: Step) -> Feature:
-        return Feature(self.column, self.steps + steps)
+        return Feature(self.column, self.steps + steps, self.arrays)
+
+    def put_into(self, array: int) -> Feature:
+        return replace(self, arrays=(*self.arrays, (len(self.steps), array)))
 
     def forward(self, cells: Vector) -> Vector:
         """The library's values for a float64 vector of this column's cells, as float64."""
@@ -88,13 +93,19 @@ def step_range(step: Step, low: Vector, high: Vector) -> Range:
     return (least - below).astype(least.dtype), (most + above).astype(most.dtype)
 
 
+class SharedArray(NamedTuple):
+    """Partial results that a transformer puts into one array, and so into one type."""
+
+    features: tuple[Feature, ...]
+    floating: bool  # it turns integers into float64, even if no step computes with them
+
+
 @dataclass(frozen=True, eq=False)
 class Preprocessing:
     columns: tuple[InputColumn, ...]
     features: tuple[Feature, ...]
     sparse: bool = False  # the library hands them on as a sparse matrix
-    # In turn, the partial results that a transformer puts into one array, and so into one floating type.
-    arrays: tuple[tuple[Feature, ...], ...] = ()
+    arrays: tuple[SharedArray, ...] = ()  # in the order in which they are made
 
     @staticmethod
     def identity(size: int) -> Preprocessing:

@@ -59,6 +59,7 @@ class TreeEnsemble(ScoreFunction):
     offset: float = 0.0
     noise: float = 0.0  # bounds any further error in the library's sum, such as that of weighting a leaf
     absent_is_missing: bool = False  # as in XGBoost, a zero that a sparse matrix leaves out is missing
+    rounds_integers: bool = False  # as in LightGBM, a matrix of integers is rounded to float32
     unfolded: Unfolded | None = None  # what `nodes` was made from, by `behind`
     float32_data: bool = False  # it is audited on float32 data, so witnesses are float32 numbers too
 
@@ -145,12 +146,16 @@ class TreeEnsemble(ScoreFunction):
 
     def for_columns(self, types: ColumnTypes) -> Self:
         """On columns of these types. A threshold can be a value of the data, so the last bit counts."""
-        if not has_narrow_floats(types) or self.float32_data:
+        if self.float32_data:
             return self
-        trees = replace(self, float32_data=np.float64 not in types)
+        is_float32 = has_narrow_floats(types) and np.float64 not in types
+        trees = replace(self, float32_data=True) if is_float32 else self
         if not self.unfolded:
             return trees
-        unfolded = self.unfolded._replace(preprocessing=with_casts(self.unfolded.preprocessing, types))
+        typed = with_casts(self.unfolded.preprocessing, types)
+        if typed.features == self.unfolded.preprocessing.features:
+            return trees
+        unfolded = self.unfolded._replace(preprocessing=typed)
         return replace(trees, nodes=fold(unfolded.nodes, unfolded.preprocessing), unfolded=unfolded)
 
     @cached_property

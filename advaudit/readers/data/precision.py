@@ -10,6 +10,7 @@ from advaudit.core.curves import CurvedStep
 from advaudit.core.function import ScoreFunction
 from advaudit.core.preprocessing import Preprocessing
 from advaudit.core.steps import Cast, Impute
+from advaudit.errors import InputError
 from advaudit.families.calibrated.model import CalibratedEnsemble
 from advaudit.families.pipeline.model import PipelineFunction, PreprocessedRuntime
 from advaudit.families.trees.model import TreeEnsemble
@@ -26,6 +27,7 @@ def in_working_type(model: Classifier, source: Source, samples: Samples) -> Clas
     """
     types = _column_types(source, samples, model.function.in_size)
     if model.kind == "trees":
+        _check_large_integers(model.function, types, source, samples)
         return _on_columns(model, types)
     floats = [one for one in set(types) if one.kind == "f"]
     if _calls_numpy_on_cells(model.function):
@@ -40,6 +42,30 @@ def _column_types(source: Source, samples: Samples, size: int) -> ColumnTypes:
     found = {at: column.dtype for at, column in enumerate(source.head(samples.places))}
     order = range(size) if samples.order is None else samples.order.tolist()
     return [found.get(at, np.dtype(object)) for at in order]
+
+
+def _check_large_integers(
+    function: ScoreFunction, types: ColumnTypes, source: Source, samples: Samples
+) -> None:
+    """LightGBM reads a DataFrame of integers exactly, but rounds an array of them to float32."""
+    if isinstance(function, CalibratedEnsemble):
+        for fold in function.folds:
+            _check_large_integers(fold.model.function, types, source, samples)
+    if not (isinstance(function, TreeEnsemble) and function.rounds_integers):
+        return
+    if function.unfolded:
+        features = function.unfolded.preprocessing.features
+        unchanged = all(isinstance(step, Impute) for one in features for step in one.steps)
+        is_integer_array = unchanged and all(types[one.column].kind in "iu" for one in features)
+    else:
+        is_integer_array = not isinstance(source, Table) and types[0].kind in "iu"
+    sizes = np.abs(function.nodes.cuts)
+    if is_integer_array and ((sizes >= 2**24) & (sizes <= 2**64)).any():
+        raise InputError(
+            f"{samples.name}: LightGBM would get these integers as an array, which it rounds to float32, and "
+            "the model has thresholds above 2²⁴, where that changes its answers. Convert the data to "
+            "float64, both for the audit and where the model is served."
+        )
 
 
 def _on_columns(model: Classifier, types: ColumnTypes) -> Classifier:
@@ -69,7 +95,7 @@ def _given_types(steps: Preprocessing, types: ColumnTypes, as_array: bool) -> di
 
 
 def _calls_numpy_on_cells(function: ScoreFunction) -> bool:
-    """numpy takes the logarithm of an int8 in float16, and that of an int16 in float32."""
+    """Whether a column reaches a numpy function as it is. Short integers then become narrow floats."""
     if isinstance(function, CalibratedEnsemble):
         return any(_calls_numpy_on_cells(fold.model.function) for fold in function.folds)
     features = function.preprocessing.features if isinstance(function, PipelineFunction) else ()

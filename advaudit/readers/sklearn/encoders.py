@@ -111,6 +111,8 @@ def read_imputer(view: EstimatorView, flow: Flow, raw: RawColumns) -> Flow:
     marker, statistics = view.cell("missing_values"), view.cells("statistics_")
     if len(statistics) != flow.size:
         raise view.damaged("statistics_")
+    if view.setting("strategy") in ("mean", "median"):
+        flow = raw.as_one_array(flow, floating=True)
     always_kept = view.setting("strategy") == "constant" and view.saved_before(1, 8)
     wires = []
     for wire, value in zip(flow.wires, statistics, strict=True):

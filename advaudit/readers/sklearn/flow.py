@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from advaudit.core.columns import InputColumn
-from advaudit.core.preprocessing import Feature, Preprocessing
+from advaudit.core.preprocessing import Feature, Preprocessing, SharedArray
 from advaudit.core.steps import Bins, Impute, Lookup, Step
 from advaudit.families.network.model import Network
 from advaudit.readers.sklearn.inert import UnsupportedSteps
@@ -68,7 +68,7 @@ class RawColumns:
 
     def __init__(self, size: int) -> None:
         self._uses = [_Use() for _ in range(size)]
-        self._arrays: list[tuple[Feature, ...]] = []
+        self._arrays: list[SharedArray] = []
 
     def flow(self) -> Flow:
         return Flow(tuple(Wire(Feature(column)) for column in range(len(self._uses))))
@@ -82,8 +82,13 @@ class RawColumns:
     def then(self, wire: Wire, *steps: Step) -> Wire:
         return Wire(self.number(wire).then(*steps))
 
-    def as_one_array(self, flow: Flow) -> None:
-        self._arrays.append(tuple(wire.feature for wire in flow.wires))
+    def as_one_array(self, flow: Flow, floating: bool = False) -> Flow:
+        """The table once a transformer has put its columns into one array, and so into one type."""
+        if not flow.wires:
+            return flow
+        wires = tuple(replace(wire, feature=wire.feature.put_into(len(self._arrays))) for wire in flow.wires)
+        self._arrays.append(SharedArray(tuple(wire.feature for wire in flow.wires), floating))
+        return replace(flow, wires=wires)
 
     def keep(self, wire: Wire) -> None:
         self._uses[wire.feature.column].kept = True

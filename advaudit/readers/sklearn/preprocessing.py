@@ -57,8 +57,8 @@ def read_flow(views: Sequence[EstimatorView], flow: Flow, raw: RawColumns) -> Fl
         if view.has("n_features_in_"):
             check_size(flow.size, view.integer("n_features_in_"), view.title)
         view.reserve(flow.size, 20)
-        if flow.wires and _READERS.get(view.name) not in _KEEP_TYPES:
-            raw.as_one_array(flow)
+        if not _keeps_column_types(view):
+            flow = raw.as_one_array(flow)
         if view.name in _READERS and not flow.tail:
             flow = _READERS[view.name](view, flow, raw)
         elif view.name in TRANSFORMERS or view.name == COLUMN_TRANSFORMER:
@@ -66,6 +66,20 @@ def read_flow(views: Sequence[EstimatorView], flow: Flow, raw: RawColumns) -> Fl
         else:
             raise UnsupportedSteps(f"{view.title} behind a step that mixes columns")
     return flow
+
+
+def _gives_frames(view: EstimatorView) -> bool:
+    """Whether `set_output` made a transformer return a DataFrame, whose columns keep their own types."""
+    config = view.node("_sklearn_output_config") if view.has("_sklearn_output_config") else None
+    return isinstance(config, dict) and config.get("transform") in ("pandas", "polars")
+
+
+def _keeps_column_types(view: EstimatorView) -> bool:
+    """Whether a transformer takes each column in its own type, and not all as one array."""
+    if view.name.startswith("sklearn.feature_selection."):
+        return _gives_frames(view)
+    reader = _READERS.get(view.name)
+    return not view.setting("validate") if reader is column_steps.read_function else reader in _KEEP_TYPES
 
 
 def _check_known(view: EstimatorView) -> None:
@@ -113,7 +127,8 @@ def _read_branches(view: EstimatorView, flow: Flow, raw: RawColumns) -> Flow:
         listed = [(name, step, list(range(flow.size))) for name, step in named if not _is_dropped(step)]
     parts = run_all(partial(branch, *entry) for entry in listed)
     sparse = view.setting("sparse_output_", any(part.sparse for part in parts))
-    return replace(joined(view, parts), sparse=bool(sparse))
+    table = replace(joined(view, parts), sparse=bool(sparse))
+    return table if _gives_frames(view) else raw.as_one_array(table)
 
 
 def _is_dropped(step: object) -> bool:
@@ -161,11 +176,4 @@ _READERS: dict[str, Callable[[EstimatorView, Flow, RawColumns], Flow]] = {
     "sklearn.preprocessing._function_transformer.FunctionTransformer": column_steps.read_function,
     "sklearn.preprocessing._target_encoder.TargetEncoder": encoders.read_target,
 }
-# These take each column in its own type.
-_KEEP_TYPES = (
-    _read_branches,
-    column_steps.read_function,
-    encoders.read_one_hot,
-    encoders.read_ordinal,
-    encoders.read_target,
-)
+_KEEP_TYPES = (_read_branches, encoders.read_one_hot, encoders.read_ordinal, encoders.read_target)

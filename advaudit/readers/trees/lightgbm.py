@@ -88,6 +88,7 @@ def read(text: str, iterations: int = 0) -> Classifier:
         np.zeros(scores),
         "random forest" if "average_output" in header else "boosted trees",
         ordered=not scaled,
+        rounds_integers=True,
     )
     columns, names = _columns(header["feature_infos"].split(" "), footer, notes), header["feature_names"]
     rule = _rule(objective, scores, 1 if scaled else slope)
