@@ -122,9 +122,12 @@ class ArgMax(Rule):
 
     def loses(self, lower: Tensor, upper: Tensor, y: Tensor) -> Tensor:
         own = y[:, None]
-        leads = lower.gather(1, self.rival(own, self._numbers(y))) - upper.gather(1, own)
-        # Behind a saturating head, y can still tie with a rival that leads it.
-        return (leads > self.head.gap).any(1) & (not self.saturates)
+        rivals, most = self.rival(own, self._numbers(y)), upper.gather(1, own)
+        least = lower.gather(1, rivals)
+        if not self.saturates:
+            return (least - most > self.head.gap).any(1)
+        wins_ties = self._wins_ties(rivals, own - (own > rivals).long())
+        return (least - most > self.head.gaps(least, most, wins_ties)).any(1)
 
     def answer(self, scores: Tensor) -> Tensor:
         return self.predict(self.head.apply(scores))

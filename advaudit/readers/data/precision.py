@@ -30,8 +30,8 @@ def in_working_type(model: Classifier, source: Source, samples: Samples) -> Clas
         _check_large_integers(model.function, types, source, samples)
         return _on_columns(model, types)
     floats = [one for one in set(types) if one.kind == "f"]
-    if _calls_numpy_on_cells(model.function):
-        floats += [np.promote_types(one, np.float16) for one in set(types) if one.kind in "iu"]
+    curved = {types[column] for column in _given_to_numpy(model.function)}
+    floats += [np.promote_types(one, np.float16) for one in curved if one.kind in "biu"]
     return model.given(min(floats, key=lambda one: one.itemsize, default=np.dtype(np.float64)))
 
 
@@ -94,10 +94,12 @@ def _given_types(steps: Preprocessing, types: ColumnTypes, as_array: bool) -> di
     return {column: step.dtype for column, step in firsts if isinstance(step, Cast)}
 
 
-def _calls_numpy_on_cells(function: ScoreFunction) -> bool:
-    """Whether a column reaches a numpy function as it is. Short integers then become narrow floats."""
+def _given_to_numpy(function: ScoreFunction) -> set[int]:
+    """The columns that reach a numpy function as they are. Short integers then become narrow floats."""
     if isinstance(function, CalibratedEnsemble):
-        return any(_calls_numpy_on_cells(fold.model.function) for fold in function.folds)
+        return {column for fold in function.folds for column in _given_to_numpy(fold.model.function)}
     features = function.preprocessing.features if isinstance(function, PipelineFunction) else ()
-    firsts = (next((step for step in one.steps if not isinstance(step, Impute)), None) for one in features)
-    return any(isinstance(step, CurvedStep) for step in firsts)
+    computing = (
+        (one.column, [step for step in one.steps if not isinstance(step, Impute)]) for one in features
+    )
+    return {column for column, steps in computing if steps and isinstance(steps[0], CurvedStep)}

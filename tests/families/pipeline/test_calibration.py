@@ -8,6 +8,7 @@ import torch
 from scipy.special import expit, logit
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.ensemble import GradientBoostingClassifier, RandomForestClassifier
+from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import PowerTransformer
 
@@ -57,6 +58,7 @@ def test_scores_are_the_library_s_probabilities(base, classes, method):
         ("forest", 2, "isotonic", True, "inf"),
         ("forest", 2, "temperature", False, "inf"),
         ("linear", 3, "sigmoid", True, "1"),
+        ("linear", 3, "sigmoid", False, "inf"),
     ],
 )
 def test_verdicts_hold_with_each_fold_s_own_preprocessing(base, classes, method, ensemble, norm, tmp_path):
@@ -81,6 +83,21 @@ def test_two_classes_are_divided_where_the_library_divides_them(base, method, en
     clear = abs(model.predict_proba(x)[:, 1] - 0.5) > 1e-6
     found = model.classes_[read.rule.predict(read.function.forward(torch.tensor(x)))]
     assert (found == model.predict(x))[clear].all()
+
+
+@pytest.mark.parametrize("steepness", [1, 30, 1000])
+def test_a_file_s_errors_behind_sigmoids_count_unless_a_tie_could_undo_them(steepness, tmp_path):
+    model = CalibratedClassifierCV(LogisticRegression(), cv=2, ensemble=False).fit(X, labels(3))
+    for calibrator in model.calibrated_classifiers_[0].calibrators:
+        calibrator.a_ *= steepness
+    joblib.dump(model, path := tmp_path / "model.joblib")
+    shuffled = np.random.default_rng(0).permutation(labels(3))
+    verdicts = advaudit.audit(path, (X, shuffled), 0.01, effort="theory").evidence.verdicts
+    counted = verdicts.verdict == verdicts.verdict_names.index("misclassified")
+    wrong, shares = model.predict(X) != shuffled, model.predict_proba(X)
+    behind = shares.max(1) - shares[np.arange(len(X)), model.classes_.searchsorted(shuffled)]
+    assert (counted <= wrong).all()
+    assert counted[behind > 0.01].mean() > 0.9
 
 
 @pytest.mark.parametrize("base", ["forest", "boosting"])

@@ -198,6 +198,21 @@ def test_one_narrow_column_is_enough_for_proofs_to_cover_its_type(dtype, tmp_pat
     )
 
 
+@pytest.mark.parametrize("dtype", [bool, np.int8])
+def test_a_short_integer_beside_a_logarithm_costs_no_certificate(dtype, tmp_path):
+    table = pd.DataFrame({"a": np.linspace(900, 1100, 200), "flag": np.arange(200) % 2})
+    logarithm = make_pipeline(FunctionTransformer(np.log), StandardScaler())
+    steps = make_column_transformer((logarithm, ["a"]), remainder="passthrough")
+    model = make_pipeline(steps, LogisticRegression()).fit(table, table.a > 1000)
+    joblib.dump(model, path := tmp_path / "model.joblib")
+    threat = {"default": {"budget": 0}, "features": {"a": {}}}
+    wide, short = (
+        advaudit.audit(path, (rows, table.a > 1000), 5, threat=threat).samples
+        for rows in (table, table.astype({"flag": dtype}))
+    )
+    assert short == wide and not wide.undecided
+
+
 @pytest.mark.parametrize("live", [False, True])
 @pytest.mark.parametrize("calibrated", [False, True])
 def test_trees_that_reject_nan_have_no_verdict_outside_a_step_s_domain(calibrated, live, tmp_path):
