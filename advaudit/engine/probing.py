@@ -51,6 +51,8 @@ def _as_the_model_takes(points: Tensor, x: Tensor, model: Classifier, threat: Th
         points = threat.representable(x, points, model.dtype).where(threat.whole, points)
     fixed = x.isnan()
     if model.columns is not None:
+        # An integer input that the threat leaves fixed has still been moved among the random inputs.
+        points = points.round().where(torch.tensor([column.whole for column in model.columns]), points)
         fixed |= torch.tensor([not column.movable for column in model.columns])
     return x.where(fixed, points)
 

@@ -271,3 +271,24 @@ def test_a_model_without_bounds_is_attacked_through_its_text_inputs(tmp_path):
     samples = audit(proto, tmp_path, table, eps=1, effort="fast").to_dict()["samples"]
     assert samples["misclassified"] == (answers(proto, table) != Y[:12]).sum()
     assert samples["certified"] == 0 < samples["attacked"]
+
+
+@pytest.mark.parametrize("share", [0.33, 0.9])
+@pytest.mark.parametrize(
+    ("final", "kind"),
+    [(LogisticRegression(), "linear"), (GradientBoostingClassifier(n_estimators=10), "trees")],
+)
+def test_infrequent_categories_share_one_feature(share, final, kind):
+    encoder = steps.OneHotEncoder(min_frequency=share)
+    proto = exported(final, (steps.StandardScaler(), NUMBERS), (encoder, ["count", "code", "town"]))
+    assert any(node.op_type == "ReduceSum" for node in proto.graph.node)
+    assert_reads(proto, kind=kind)
+
+
+@pytest.mark.parametrize("final", [LogisticRegression(), GradientBoostingClassifier(n_estimators=10)])
+def test_an_integer_input_may_be_frozen(final, tmp_path):
+    onnx.save(proto := exported(final), path := tmp_path / "model.onnx")
+    threat = {"default": {"budget": 0}, "features": {"a": {}}}
+    report = advaudit.audit(path, (TABLE, Y), 0.2, norm="inf", threat=threat)
+    assert report.samples.misclassified == (answers(proto, TABLE) != Y).sum()
+    assert report.samples.attacked and not report.samples.undecided

@@ -27,7 +27,7 @@ from advaudit.readers.onnx.front.idioms import IDIOMS
 from advaudit.readers.onnx.graph import Node, OnnxGraph
 from advaudit.readers.onnx.signature import Port, Signature, TableSignature
 
-_OPERATORS = arithmetic.OPERATORS | encoders.OPERATORS | layout.OPERATORS
+_OPERATORS = {**arithmetic.OPERATORS, **encoders.OPERATORS, **layout.OPERATORS}
 _MISSING_TEXTS = ("", "nan", "None")  # what a table's missing cells become when they are turned into text
 _UNKNOWN_TEXT = "\ufffdunknown"
 _REMEDY = "Give the scikit-learn pipeline itself, as a pickle or joblib file."
@@ -73,12 +73,14 @@ class ColumnReader:
         self._known = {port.name: _cells(port) for port in signature.ports if port.dtype != np.float16}
         for node in nodes:
             try:
-                if has_cells(result := self._apply(node)):
-                    self._known[node.outputs[0]] = result
+                results = self._apply(node)
+                results = results if isinstance(results, list) else [results]
+                if any(map(has_cells, results)):
+                    self._known.update(zip(node.outputs, results, strict=False))
             except (NotPerColumn, *MALFORMED):  # the model behind the steps reads the node, or objects to it
                 continue
 
-    def _apply(self, node: Node) -> Array:
+    def _apply(self, node: Node) -> Array | list[Array]:
         idiom = IDIOMS.get(node.op)
         if idiom and (result := idiom(self._graph, node, self._known, self.uses)) is not None:
             return result

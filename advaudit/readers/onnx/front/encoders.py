@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 
 from advaudit.core.aliases import Array
-from advaudit.readers.onnx.front.call import Call, each, is_equal, require
+from advaudit.core.preprocessing import Feature
+from advaudit.core.steps import Cast, Lookup
+from advaudit.readers.onnx.front.call import Call, each, is_equal, number, require
 from advaudit.readers.onnx.front.cells import (
     DOUBLE,
     FLOAT,
@@ -80,8 +82,39 @@ def _one_hot(call: Call) -> Array:
     return each(indicator, each(prepare, cells)[..., None], np.array(categories, object))
 
 
+def _any_of(indicators: Array) -> NumberCell:
+    """The sum of one column's one-hot entries, as the indicator of all their categories."""
+    cells = [number(cell) for cell in indicators]
+    feature = cells[0].feature
+    at = max((at for at, step in enumerate(feature.steps) if isinstance(step, Lookup)), default=None)
+    if at is None:
+        raise NotPerColumn
+    before, after = feature.steps[:at], feature.steps[at + 1 :]
+    require(all(isinstance(step, Cast) for step in after))
+    tables = []
+    for cell in cells:
+        if not isinstance(table := cell.feature.steps[at], Lookup):
+            raise NotPerColumn
+        require(cell.feature == Feature(feature.column, (*before, table, *after)))
+        require({*table.values.tolist(), table.default, table.missing} <= {0, 1})  # so the sum is exact
+        tables.append(table)
+    keys = np.unique(np.concatenate([table.keys for table in tables]))
+    values = np.sum([table(keys) for table in tables], 0)
+    total = Lookup(keys, values, sum(one.default for one in tables), sum(one.missing for one in tables))
+    return NumberCell(Feature(feature.column, (*before, total, *after)), cells[0].dtype)
+
+
+def _sum_of_indicators(call: Call) -> Array:
+    """skl2onnx adds up the infrequent categories in this way."""
+    cells, (axis,) = call.cells(), call.setting(1, "axes", ())
+    rows = np.moveaxis(cells, axis := call.axis(axis), -1)
+    sums = np.array(list(map(_any_of, rows.reshape(-1, rows.shape[-1])))).reshape(rows.shape[:-1])
+    return np.expand_dims(sums, axis) if call.get("keepdims", 1) else sums
+
+
 OPERATORS: dict[str, Callable[[Call], Array]] = {
     "CategoryMapper": _label_encoder,
     "LabelEncoder": _label_encoder,
     "OneHotEncoder": _one_hot,
+    "ReduceSum": _sum_of_indicators,
 }

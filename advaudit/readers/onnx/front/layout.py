@@ -11,9 +11,9 @@ from advaudit.readers.onnx.front.call import Call, require
 
 
 def _concat(call: Call) -> Array:
-    parts = [call.cells(index) for index in range(len(call.operands))]
+    parts = [call.cells(index) for index, part in enumerate(call.operands) if np.size(part)]
     checked_size([sum(part.size for part in parts)])
-    return np.concatenate(parts, call.axis(call.get("axis")))
+    return np.concatenate(parts, call.axis(call.get("axis"), parts[0].ndim))
 
 
 def _reshape(call: Call) -> Array:
@@ -48,7 +48,14 @@ def _slice(call: Call) -> Array:
     return call.cells()[tuple(index)]
 
 
-OPERATORS: dict[str, Callable[[Call], Array]] = {
+def _split(call: Call) -> list[Array]:
+    cells, axis, count = call.cells(), call.axis(call.get("axis", 0)), len(call.node.outputs)
+    lengths = call.setting(1, "split", [math.ceil(cells.shape[axis] / count)] * count)
+    require(len(lengths) == count and min(lengths) >= 0)
+    return np.split(cells, np.cumsum(lengths)[:-1], axis)
+
+
+OPERATORS: dict[str, Callable[[Call], Array | list[Array]]] = {
     "ArrayFeatureExtractor": lambda call: call.cells().take(call.setting(1).ravel(), call.axis(-1)),
     "Concat": _concat,
     "Flatten": _flatten,
@@ -56,6 +63,7 @@ OPERATORS: dict[str, Callable[[Call], Array]] = {
     "Identity": lambda call: call.cells(),
     "Reshape": _reshape,
     "Slice": _slice,
+    "Split": _split,
     "Squeeze": _squeeze,
     "Unsqueeze": _unsqueeze,
 }
