@@ -147,6 +147,11 @@ def _fold(context: NodeContext) -> list[Operand]:
     """Evaluate a node on constants or shapes. A free batch size may only be copied and multiplied."""
     node, graph = context.node, context.trace.graph
     growing = [index for index, operand in enumerate(context.operands) if isinstance(operand, BatchSized)]
+    if growing and node.op in ("ConstantOfShape", "Expand", "Tile"):
+        context.refuse(
+            "repeats a constant for each sample of a batch",
+            "Export the model with the batch size fixed at 1.",
+        )
     allowed = node.op in ("Concat", "Mul") or (growing == [0] and node.op in (*COPYING, "ReduceProd"))
     arrays = [
         operand.array if allowed and isinstance(operand, BatchSized) else context.constant(index)

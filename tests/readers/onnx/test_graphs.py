@@ -192,3 +192,17 @@ def test_a_lost_keras_normalization_is_explained():
     proto.graph.input.append(helper.make_tensor_value_info(mean, 1, [1, 5]))
     with pytest.raises(InputError, match=r"Normalization layer.*--mean and --std"):
         read(proto)
+
+
+@pytest.mark.parametrize(
+    "state",
+    [
+        lambda g, shape: g.Expand(np.ones(1, np.float32), shape),
+        lambda g, shape: g.ConstantOfShape(shape),
+        lambda g, shape: g.Tile(np.ones((1, 1), np.float32), shape),
+    ],
+)
+def test_an_initial_state_for_each_sample_leaves_the_model_to_the_attacks(state):
+    g = Sketch(4)
+    shape = g.Concat(batch_length(g, "x"), [4], axis=0)
+    assert read(g.model(g.Tanh(g.Add("x", state(g, shape))))).kind == "opaque"
