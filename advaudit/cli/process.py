@@ -45,6 +45,7 @@ def _set_up() -> None:
     if quota and quota < usable_cpus():
         os.environ.setdefault("OMP_NUM_THREADS", str(quota))  # OpenMP follows affinity, but not quotas
     os.environ.setdefault("GOMP_SPINCOUNT", "2000")  # idle threads that spin starve a busy machine
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "8")  # and numpy's and scipy's starve each other
     if sys.platform == "linux":
         _catch_native_exits()
     keep_freed_memory()
