@@ -22,6 +22,7 @@ from advaudit.threats.threat import Threat
 
 # Visits of nodes that one search may make at each level. A core makes about 10⁸ a second.
 _ALLOWANCES = {"fast": [2e6], "standard": [2e6, 1e9], "thorough": [2e6, 1e9, 1e10, 1e11, 1e12]}
+_FEWEST_IN_TASK = 500
 _CURVE_DIVISOR = 10  # a sample's distance takes about so many searches
 
 
@@ -43,7 +44,9 @@ class TreeFamily(Family):
                 run = partial(measure, allowance=allowance / _CURVE_DIVISOR if level else allowance)
             else:
                 run = partial(decide, allowance=allowance)
-            size = 4 if level else plan.task_size(200 * plan.context.work)
+            # Even the short search is slow on some models, so it is cut up enough for several cores.
+            shared = max(_FEWEST_IN_TASK, plan.open_samples() // 8)
+            size = 4 if level else min(plan.task_size(200 * plan.context.work), shared)
             yield Stage("branching", run, size, bisects=True, exhaustive=level > 0)
 
     def attacks(self, plan: StagePlan) -> Iterator[Stage]:
