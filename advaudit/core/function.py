@@ -55,6 +55,11 @@ class ScoreFunction(ABC):
         """Numbers that one forward pass holds for each sample, for sizing batches."""
         return self.in_size + self.out_size
 
+    @property
+    def efficient_batch(self) -> int:
+        """The fewest samples over which a pass spreads its fixed costs well, if memory allows."""
+        return 16
+
     @abstractmethod
     def forward(self, x: Tensor) -> Tensor:
         """(samples, scores), in the dtype of x. The function may compute in a narrower type."""

@@ -104,7 +104,8 @@ def _refine_near_misses(batch: Batch, samples: Tensor, starts: Tensor, method: s
 
 def attack_batch_size(function: ScoreFunction, device: torch.device | str) -> int:
     """How many runs go at once. A wide model outgrows the cache anyway, and a few runs share its weights."""
-    return max(batch_size(function.width, device), min(16, batch_size(function.width // 16 + 1, device)))
+    in_memory = batch_size(function.width // 16 + 1, device)
+    return max(batch_size(function.width, device), min(function.efficient_batch, in_memory))
 
 
 def _batch_size(batch: Batch) -> int:

@@ -19,7 +19,7 @@ _TRIES = 8  # proposals at each step for a row of a table, which make fewer and 
 _STEP_OVERHEAD = 2 * 10**7  # what a step costs beside the model's passes, in multiplications
 _RESTARTS = 4  # for a row of a table
 _FLAT = 0.7  # scores are no guide where this share of the proposals leaves them unchanged
-_PROBE_QUERIES = 16
+_PROBE_QUERIES, _TRIAL_QUERIES = 16, 200
 _MANY_FEATURES = 100  # with so many, a true gradient does far better than the probe
 
 
@@ -62,7 +62,8 @@ def attack_masked(batch: Batch, samples: Tensor, perturbations: Tensor, queries:
     """Search without gradients where they look masked, given the best perturbations that gradients found.
 
     They look masked if they did not lower the margin, or if a few random tries do as well (Athalye et al.,
-    2018). With many features, half as well is enough.
+    2018). With many features a few tries reach less, so half as well earns a sample a longer trial. Masking
+    comes from the model, so once that trial shows it for one sample, the others get the trial too.
     """
     if not len(samples):
         return
@@ -70,9 +71,23 @@ def attack_masked(batch: Batch, samples: Tensor, perturbations: Tensor, queries:
     at, perturbations = samples.cpu(), perturbations.cpu()
     clean = oracle.ask(at, torch.zeros_like(perturbations))
     by_gradient = clean - oracle.ask(at, perturbations)
-    by_chance = clean - lower_margins(oracle, proposals, at, max(2, _PROBE_QUERIES // tries), tries).margin
-    share = 0.5 if oracle.x.shape[1] >= _MANY_FEATURES else 1.02
-    masked = samples[~((by_gradient > 0) & (by_chance < share * by_gradient)).to(samples.device)]
+    is_lowered = by_gradient > 0
+
+    def keeps_up(asked: Tensor, trial: int, share: float) -> Tensor:
+        """A mask of the asked samples on which so many random queries make this share of the progress."""
+        found = asked.clone()
+        if asked.any():
+            reached = lower_margins(oracle, proposals, at[asked], max(2, trial // tries), tries).margin
+            found[asked] = ~(clean[asked] - reached < share * by_gradient[asked])
+        return found
+
+    if oracle.x.shape[1] < _MANY_FEATURES:
+        is_matched = keeps_up(is_lowered, _PROBE_QUERIES, 1.02)
+    else:
+        suspects = keeps_up(is_lowered, _PROBE_QUERIES, 0.5)
+        if (is_matched := keeps_up(suspects, _TRIAL_QUERIES, 0.9)).any():
+            is_matched |= keeps_up(is_lowered & ~suspects, _TRIAL_QUERIES, 0.9)
+    masked = samples[(is_matched | ~is_lowered).to(samples.device)]
     gradient_free_attack(batch, queries, masked[batch.still_open(masked)])
 
 

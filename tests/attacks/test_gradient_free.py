@@ -70,6 +70,25 @@ def test_it_takes_over_where_the_gradient_misleads():
     assert "gradient-free attack" in str(report.to_dict()["methods"])
 
 
+class HalfMasked(Masked):
+    """Its gradient is right on a quarter of the pixels, and zero on the others."""
+
+    def forward(self, x):
+        terms = x.flatten(1) * self.weight
+        score = terms[:, :64].sum(1, keepdim=True) + terms[:, 64:].detach().sum(1, keepdim=True)
+        score = score + 0 * score.sin()
+        return torch.cat([-score, score], 1)
+
+
+def test_it_takes_over_where_the_gradient_sees_only_a_part_of_the_input():
+    model, x = HalfMasked().eval(), torch.rand(12, 1, 16, 16, generator=torch.Generator().manual_seed(0))
+    scores = model(x).detach()
+    distances = scores[:, 0].abs() / model.weight.detach().abs().sum()
+    report = advaudit.audit(model, (x, scores.argmax(1)), eps=1.2 * float(distances.max()), norm="inf")
+    assert report.samples.attacked == len(x)
+    assert "gradient-free attack" in str(report.to_dict()["methods"])
+
+
 @pytest.mark.parametrize("norm", DUALS)
 @pytest.mark.parametrize("shape", [(7,), (3, 8, 9), (8, 9, 3)])
 def test_proposals_stay_allowed(norm, shape):

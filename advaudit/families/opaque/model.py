@@ -99,6 +99,10 @@ class OpaqueFunction(ScoreFunction):
     def width(self) -> int:
         return self.measured_width
 
+    @property
+    def efficient_batch(self) -> int:
+        return 64  # its many small operations are each called from Python
+
     def forward(self, x: Tensor) -> Tensor:
         if not len(x):
             return x.new_empty(0, self.out_size)
