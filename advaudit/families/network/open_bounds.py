@@ -92,12 +92,12 @@ class OpenBounds:
 
     @property
     def close_calls(self) -> Tensor:
-        """Samples whose bound is short by no more than was set aside for rounding the terms summed."""
+        """A mask of the samples whose bound is short by no more than the rounding of its last sum."""
         scores = self.layer_bounds.centres[-1][:, 0]
         shortfall = -self.margins.amin(1)
         size = shortfall + 2 * scores.abs().amax(1)
         error = sum_error(self.layer_bounds.graph.working.width + 100, scores.dtype)
-        return self.samples[shortfall < error * size]
+        return shortfall < error * size
 
     def within(self, relative_gap: float) -> Self:
         """The samples whose relative gap is below this."""
@@ -131,17 +131,18 @@ class OpenBounds:
         guess._bound_margins(schedule)
         return replace(guess, bounds=torch.minimum(guess.bounds, zero))
 
-    def note_rounding_obstacles(self) -> None:
-        """Note the samples that CROWN would prove for the real-valued function. Only near misses can be."""
-        if not len(self):
-            return
+    def within_rounding(self, amplification: float = _AMPLIFICATION) -> Tensor:
+        """A mask of the samples whose shortfall the layers' allowances for rounding could account for."""
         shares = (
             bounds.rounding_error.sum(-1) / (bounds.upper - bounds.lower).sum(-1)
             for bounds in self.layer_bounds.neurons
         )
         share = torch.cat([*shares], 1).sum(1).nan_to_num(torch.inf)
-        samples = self.samples[self.relative_gap < _AMPLIFICATION * share]
-        if len(samples):
+        return self.relative_gap < amplification * share
+
+    def note_rounding_obstacles(self) -> None:
+        """Note the samples that CROWN would prove for the real-valued function. Only near misses can be."""
+        if len(self) and len(samples := self.samples[self.within_rounding()]):
             # Our own rounding has to be well below the runtime's.
             graph = self.layer_bounds.graph
             if self.batch.context.model.dtype.itemsize >= 4:

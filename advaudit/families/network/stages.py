@@ -49,14 +49,33 @@ def relax_once(batch: Batch, attack_steps: int) -> None:
         bounds = bounds.crown(_unsaturated(graph))
         batch.forecast[bounds.samples] = bounds.relative_gap.double()
         near = bounds.within(_NEAR_FOR_SMOOTH).crown(all_unstable) if any(graph.smooth) else bounds
-        near.within(_NEAR).alpha_crown(steps=3).within(_NEAR / 4).tighten_layers(steps=1).alpha_crown(steps=3)
+        _tune_near_misses(near, _NEAR / 4)
         bounds = bounds.remaining(Method.RELAXATION)
         dual.briefly(bounds)
-        bounds = bounds.remaining(Method.RELAXATION).attack(attack_steps)
+        _settle_rounding(bounds.remaining(Method.RELAXATION).attack(attack_steps))
+
+
+def _tune_near_misses(bounds: OpenBounds, nearer: float) -> None:
+    """A little α-CROWN on the margins, and on the neurons too where the relative gap is then `nearer`."""
+    bounds.within(_NEAR).alpha_crown(steps=3).within(nearer).tighten_layers(steps=1).alpha_crown(steps=3)
+
+
+def _settle_rounding(bounds: OpenBounds) -> None:
+    """Bound again in float64 what our own rounding may keep open, and note what the runtime's does."""
+    batch = bounds.batch
+    if not len(bounds) or batch.dtype == torch.float64:
         bounds.note_rounding_obstacles()
-        if batch.dtype != torch.float64:
-            for again in _chunks(batch, bounds.close_calls):
-                OpenBounds.on(batch, again, torch.float64).crown(all_unstable)
+        return
+    again = bounds.close_calls
+    if batch.context.model.dtype.itemsize >= 4:  # a narrower runtime's rounding dwarfs ours
+        # Each layer's relaxation can double what the allowances before it have cost.
+        amplification = 2.0 ** min(len(bounds.layer_bounds.graph.layers) - 2, 30)
+        again |= bounds.within_rounding(amplification) & (bounds.relative_gap < _NEAR)
+    bounds[(~again).nonzero()[:, 0]].note_rounding_obstacles()
+    for samples in _chunks(batch, bounds.samples[again]):
+        precise = OpenBounds.on(batch, samples, torch.float64).crown(all_unstable)
+        _tune_near_misses(precise, _NEAR / 2)
+        precise.remaining(Method.RELAXATION).note_rounding_obstacles()
 
 
 def _can_guess(bounds: OpenBounds) -> bool:
