@@ -59,6 +59,12 @@ class OpenBounds:
         gaps = batch.x.new_full((len(samples), len(batch.context.model.rule.classes) - 1), torch.inf)
         return OpenBounds(batch, samples, layer_bounds, -gaps, gaps)
 
+    def in_float64(self) -> OpenBounds:
+        """The same samples afresh. The intermediate bounds so far spare stable neurons their passes."""
+        precise = OpenBounds.on(self.batch, self.samples, torch.float64)
+        precise.layer_bounds.neurons = self.layer_bounds.neurons
+        return precise
+
     def __len__(self) -> int:
         return len(self.samples)
 

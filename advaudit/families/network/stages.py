@@ -20,7 +20,7 @@ from advaudit.families.network.tools import bound_graph
 _SATURATED = 0.2  # a smooth neuron that bends less than this share of the layer's mean keeps its interval
 _NEAR, _NEAR_FOR_SMOOTH = 0.2, 0.4  # values of `OpenBounds.relative_gap` that are worth a second look
 _HOPELESS, _HOPELESS_FOR_SMOOTH = 0.996, 0.75  # and those that are not worth branching
-_FAR, _FAR_WHEN_TUNED = 0.35, 0.5  # guessed gaps that are not worth CROWN, and not worth branching
+_FAR, _FAR_WHEN_TUNED = 0.3, 0.5  # guessed gaps that are not worth CROWN, and not worth branching
 # From so many forward passes for CROWN, and so many neurons a layer, a guess costs about a tenth as much.
 _DEAR_CROWN, _WIDE_FOR_GUESS = 500, 512
 
@@ -72,8 +72,8 @@ def _settle_rounding(bounds: OpenBounds) -> None:
         amplification = 2.0 ** min(len(bounds.layer_bounds.graph.layers) - 2, 30)
         again |= bounds.within_rounding(amplification) & (bounds.relative_gap < _NEAR)
     bounds[(~again).nonzero()[:, 0]].note_rounding_obstacles()
-    for samples in _chunks(batch, bounds.samples[again]):
-        precise = OpenBounds.on(batch, samples, torch.float64).crown(all_unstable)
+    if again.any():
+        precise = bounds[again.nonzero()[:, 0]].in_float64().crown(all_unstable)
         _tune_near_misses(precise, _NEAR / 2)
         precise.remaining(Method.RELAXATION).note_rounding_obstacles()
 
