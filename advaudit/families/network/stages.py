@@ -57,7 +57,11 @@ def relax_once(batch: Batch, attack_steps: int) -> None:
 
 def _tune_near_misses(bounds: OpenBounds, nearer: float) -> None:
     """A little α-CROWN on the margins, and on the neurons too where the relative gap is then `nearer`."""
-    bounds.within(_NEAR).alpha_crown(steps=3).within(nearer).tighten_layers(steps=1).alpha_crown(steps=3)
+    graph = bounds.layer_bounds.graph
+    if any(map(graph.can_tighten, range(len(graph.layers)))):
+        bounds.within(_NEAR).alpha_crown(steps=3).within(nearer).tighten_layers(steps=1).alpha_crown(steps=3)
+    else:  # CROWN was a single pass, so α-CROWN would soon be most of the time
+        bounds.within(nearer).alpha_crown(steps=3)
 
 
 def _settle_rounding(bounds: OpenBounds) -> None:
@@ -71,8 +75,10 @@ def _settle_rounding(bounds: OpenBounds) -> None:
         # Each layer's relaxation can double what the allowances before it have cost.
         amplification = 2.0 ** min(len(bounds.layer_bounds.graph.layers) - 2, 30)
         again |= bounds.within_rounding(amplification) & (bounds.relative_gap < _NEAR)
-    bounds[(~again).nonzero()[:, 0]].note_rounding_obstacles()
-    if again.any():
+    if not again.any():
+        bounds.note_rounding_obstacles()
+    else:
+        bounds[(~again).nonzero()[:, 0]].note_rounding_obstacles()
         precise = bounds[again.nonzero()[:, 0]].in_float64().crown(all_unstable)
         _tune_near_misses(precise, _NEAR / 2)
         precise.remaining(Method.RELAXATION).note_rounding_obstacles()
