@@ -126,8 +126,7 @@ class ArgMax(Rule):
         least = lower.gather(1, rivals)
         if not self.saturates:
             return (least - most > self.head.gap).any(1)
-        wins_ties = self._wins_ties(rivals, own - (own > rivals).long())
-        return (least - most > self.head.gaps(least, most, wins_ties)).any(1)
+        return (least - most > self.head.gaps(least, most, self._wins_tie_with(rivals, own))).any(1)
 
     def answer(self, scores: Tensor) -> Tensor:
         return self.predict(self.head.apply(scores))
@@ -176,7 +175,7 @@ class ArgMax(Rule):
         scores = unit_rows(torch.arange(size, device=y.device), size)
         lower, negated_upper = lowest(torch.cat([scores, -scores]).expand(len(y), -1, -1)).chunk(2, 1)
         others = self.rival(targets, self._numbers(y))
-        wins_ties = self._wins_ties(others, targets - (targets > others).long())
+        wins_ties = self._wins_tie_with(others, targets)
         return self.head.gaps(lower[:, others], -negated_upper[:, targets], wins_ties)
 
     def proves(self, lowest: Callable[[Tensor, Tensor], Tensor], margins: Tensor, y: Tensor) -> Tensor:
@@ -227,6 +226,10 @@ class ArgMax(Rule):
 
     def _wins_ties(self, y: Tensor, which: Tensor) -> Tensor:
         return which >= y
+
+    def _wins_tie_with(self, y: Tensor, other: Tensor) -> Tensor:
+        """`_wins_ties` for a rival that is given by its class, and not by its number among y's rivals."""
+        return self._wins_ties(y, other - (other > y).long())
 
 
 @dataclass(frozen=True)
