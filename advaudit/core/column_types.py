@@ -92,4 +92,5 @@ def with_casts(preprocessing: Preprocessing, types: ColumnTypes) -> Preprocessin
             typed = typed.then(*feature.steps[at : at + 1])
         return typed
 
-    return replace(preprocessing, features=tuple(map(cast, preprocessing.features)), arrays=())
+    features, checked = (tuple(map(cast, part)) for part in (preprocessing.features, preprocessing.checked))
+    return replace(preprocessing, features=features, checked=checked, arrays=())

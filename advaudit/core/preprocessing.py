@@ -106,6 +106,7 @@ class Preprocessing:
     features: tuple[Feature, ...]
     sparse: bool = False  # the library hands them on as a sparse matrix
     arrays: tuple[SharedArray, ...] = ()  # in the order in which they are made
+    checked: tuple[Feature, ...] = ()  # partial results of curves, on which a later step raises for NaN
 
     @staticmethod
     def identity(size: int) -> Preprocessing:
@@ -119,7 +120,8 @@ class Preprocessing:
     def then(self, later: Preprocessing) -> Preprocessing:
         """This, and then preprocessing that takes its features as numbers."""
         features = tuple(self.features[one.column].then(*one.steps) for one in later.features)
-        return replace(self, features=features, sparse=later.sparse)
+        checked = tuple(self.features[one.column].then(*one.steps) for one in later.checked)
+        return replace(self, features=features, sparse=later.sparse, checked=self.checked + checked)
 
     def for_input(self, dtype: np.dtype[Any]) -> Preprocessing:
         """As it runs in a library that keeps float32 or float16 input in its type."""

@@ -165,4 +165,4 @@ def _essential(record: Any, name: str) -> Any:
         return None
     if isinstance(record, TreeEnsemble) and name == "values":
         return record.values[record.nodes.feature < 0]
-    return None if name in ("_stated", "arrays") else getattr(record, name)
+    return None if name in ("_stated", "arrays", "checked") else getattr(record, name)

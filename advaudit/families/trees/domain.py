@@ -28,6 +28,8 @@ class Domain:
         for feature in preprocessing.features:
             if not feature.is_reproducible:  # only curves have such a limit
                 needed[feature.column] += _never_nan(feature, takes_missing)
+        for feature in preprocessing.checked:
+            needed[feature.column].append(feature)
         found = {}
         for column, features in needed.items():
             if features:

@@ -69,6 +69,7 @@ class RawColumns:
     def __init__(self, size: int) -> None:
         self._uses = [_Use() for _ in range(size)]
         self._arrays: list[SharedArray] = []
+        self._checked: list[Feature] = []
 
     def flow(self) -> Flow:
         return Flow(tuple(Wire(Feature(column)) for column in range(len(self._uses))))
@@ -98,6 +99,8 @@ class RawColumns:
 
     def forbid_missing(self, wire: Wire) -> None:
         """Note that a step raises an error if a missing cell is still missing on this wire."""
+        if wire.filled(None) is None and not wire.feature.is_reproducible:  # a curve can make NaN of a number
+            self._checked.append(wire.feature)
         if wire.filled(None) is None and math.isnan(wire.feature.forward(np.array([math.nan]))[0]):
             self._uses[wire.feature.column].rejects_missing = True
 
@@ -150,7 +153,7 @@ class RawColumns:
             if math.isnan(result[0]) and not takes_missing:
                 self._uses[feature.column].rejects_missing = True
         columns = tuple(_column(use, at in read) for at, use in enumerate(self._uses))
-        return Preprocessing(columns, features, flow.sparse, tuple(self._arrays))
+        return Preprocessing(columns, features, flow.sparse, tuple(self._arrays), tuple(self._checked))
 
 
 def _imputed(wire: Wire) -> Feature:

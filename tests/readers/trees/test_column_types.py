@@ -113,3 +113,20 @@ def test_lightgbm_is_not_audited_on_an_array_of_integers_that_it_would_round():
     for rounding, x in ((model, large), (pipeline, frame)):
         with pytest.raises(InputError, match="rounds to float32"):
             advaudit.audit(rounding, (x, y), 1, norm="inf")
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("rising", [False, True])
+@pytest.mark.parametrize(
+    "rejecting", [FunctionTransformer(np.arcsinh, validate=True), SimpleImputer(missing_values=99)]
+)
+def test_no_certificate_where_a_step_rejects_the_nan_that_a_curve_makes(rejecting, rising, tmp_path):
+    x = np.linspace(0, 10, 200)[:, None]
+    y = ((x[:, 0] > 5) == rising).astype(int)
+    trees = xgboost.XGBClassifier(n_estimators=5, n_jobs=1)
+    pipeline = make_pipeline(FunctionTransformer(np.sqrt), rejecting, trees).fit(x, y)
+    with pytest.raises(ValueError, match="NaN"):
+        pipeline.predict([[-0.5]])
+    joblib.dump(pipeline, path := tmp_path / "model.joblib")
+    assert advaudit.audit(path, (x[:5], y[:5]), 1, norm="inf").samples.undecided == 5
+    assert advaudit.audit(path, (x[40:45], y[40:45]), 1, norm="inf").samples.certified == 5
